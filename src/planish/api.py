@@ -1,0 +1,81 @@
+"""`planish.compile`."""
+
+import os
+import zipfile
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from planish.base.dtypes import dtype_of
+from planish.base.errors import InputError
+from planish.frontends.choose import frontend_for
+from planish.frontends.request import Request
+from planish.ir.declared import Declared
+from planish.pipeline import compile_model
+from planish.program import Program
+from planish.runtime.signature import Signature
+from planish.targets.base import Options
+
+Weights = Mapping[str, Any] | str | os.PathLike[str]
+
+
+def compile(
+    model: Any,
+    *,
+    target: str = "cpu",
+    inputs: Mapping[str, Any] | None = None,
+    weights: Weights | None = None,
+    outputs: Iterable[str] | None = None,
+    entry: str | None = None,
+    threads: int | None = None,
+    fusion: str = "full",
+    precision: str = "default",
+    cpu: str | None = None,
+    architecture: str | os.PathLike[str] | None = None,
+    cache: bool = True,
+) -> Program:
+    """Compiles a model into a `Program`. docs/api.md describes each argument."""
+    options = Options(target, threads, fusion, precision, cpu, os.fspath(architecture) if architecture else None)
+    frontend, request = frontend_for(model), make_request(inputs, weights, outputs, entry)
+    return Program(
+        partial(compile_model, frontend, options=options), request, lambda: Signature(*frontend.declared(request))
+    )
+
+
+def make_request(
+    inputs: Mapping[str, Any] | None, weights: Weights | None, outputs: Iterable[str] | None, entry: str | None
+) -> Request:
+    types = {name: _declared(given) for name, given in (inputs or {}).items()}
+    arrays = read_arrays(weights) if isinstance(weights, str | os.PathLike) else dict(weights or {})
+    return Request(
+        types, arrays, None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs), entry
+    )
+
+
+def _declared(given: Any) -> Declared:
+    if isinstance(given, Declared | str):
+        return Declared.parse(given) if isinstance(given, str) else given
+    example = np.asarray(given)
+    return Declared(dtype_of(example.dtype), example.shape)
+
+
+def read_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The arrays of a .npz or .safetensors file."""
+    name = os.fspath(path)
+    if name.endswith(".safetensors"):
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+
+        try:
+            return load_file(name)
+        except (OSError, SafetensorError) as error:
+            raise InputError(f"{name}: cannot be read: {error}") from None
+    try:
+        with np.lib.npyio.NpzFile(name) as archive:  # type: ignore[arg-type]
+            return dict(archive)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{name}: cannot be read as a .npz file: {getattr(error, 'strerror', None) or error}"
+        ) from None

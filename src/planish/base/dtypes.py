@@ -1,0 +1,80 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from planish.base.errors import UnsupportedError
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    name: str
+    numpy: np.dtype[Any]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+    @property
+    def bytes(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return "f" in self.name
+
+    @property
+    def is_integer(self) -> bool:
+        return self.name[0] in "iu"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.name[0] == "i"
+
+    @property
+    def compute(self) -> DType:
+        """The type that arithmetic on this one is done in: 16-bit floats are only stored."""
+        return F32 if self in (F16, BF16) else self
+
+    @property
+    def lowest(self) -> float | int:
+        return -np.inf if self.is_float else 0 if self is BOOL else int(np.iinfo(self.numpy).min)
+
+    @property
+    def highest(self) -> float | int:
+        return np.inf if self.is_float else 1 if self is BOOL else int(np.iinfo(self.numpy).max)
+
+
+BOOL = DType("bool", np.dtype(np.bool_))
+I8, I16, I32, I64 = (DType(f"i{bits}", np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (DType(f"u{bits}", np.dtype(f"uint{bits}")) for bits in (8, 16, 32, 64))
+F16, F32, F64 = (DType(f"f{bits}", np.dtype(f"float{bits}")) for bits in (16, 32, 64))
+BF16 = DType("bf16", np.dtype(ml_dtypes.bfloat16))
+
+DTYPES = {t.name: t for t in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)}
+_BY_NUMPY = {t.numpy: t for t in DTYPES.values()}
+
+
+def dtype_of(numpy_type: np.dtype[Any]) -> DType:
+    found = _BY_NUMPY.get(numpy_type if numpy_type.isnative else numpy_type.newbyteorder("="))
+    if found is None:
+        raise UnsupportedError(f"element type {numpy_type} is not supported; the types are {', '.join(DTYPES)}")
+    return found
+
+
+def integer_type(bits: int, *, signed: bool = True) -> DType:
+    return DTYPES[f"{'i' if signed else 'u'}{bits}"]

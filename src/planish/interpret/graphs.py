@@ -1,0 +1,115 @@
+"""Runs the graph IR with NumPy."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from planish.base.dtypes import Array
+from planish.base.errors import InputError, VerificationError
+from planish.ir.checks import refusal
+from planish.ir.graph import Graph, Kind, Node, Op, Requirement, Value
+from planish.ir.types import TensorType
+from planish.operators import building
+from planish.operators.control import If, Loop, ReadSize
+from planish.symbolic import Size, Symbol, evaluate, substitute
+
+Bindings = dict[Symbol, int]
+Observer = Callable[[Value, Array], None]
+
+
+def interpret(graph: Graph, inputs: Sequence[Array], symbols: Bindings, observe: Observer | None = None) -> list[Array]:
+    """`symbols` holds the sizes of the inputs, and gains those that are bound on the way."""
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    nodes = graph.nodes()
+    uses = Counter([value for node in nodes for value in node.inputs] + graph.outputs)
+    for symbol in graph.binders:
+        symbols.pop(symbol, None)
+    waiting = _check(graph, list(graph.requirements), symbols)
+    for node in nodes:
+        try:
+            with np.errstate(all="ignore"):
+                results = _run(node, [values[value] for value in node.inputs], symbols, observe)
+        except IndexError as error:
+            raise InputError(f"{graph.provenance.describe(node.origins)}: {error}") from None
+        except MemoryError:
+            raise InputError(f"{graph.provenance.describe(node.origins)}: its result does not fit in memory") from None
+        if node.op.binds:
+            waiting = _check(graph, waiting, symbols)
+        for value, array in zip(node.outputs, results, strict=True):
+            if (array.dtype, array.shape) != (value.dtype.numpy, _shape(value.shape, symbols)):
+                raise VerificationError(f"{node.op} gave {array.dtype}{list(array.shape)} for {value.type}")
+            values[value] = array
+            if observe:
+                observe(value, array)
+        for value in node.inputs:
+            uses[value] -= 1
+            if not uses[value]:
+                del values[value]
+    return [values[value] for value in graph.outputs]
+
+
+def _check(graph: Graph, requirements: list[Requirement], symbols: Bindings) -> list[Requirement]:
+    """Checks those whose symbols have values, and returns the rest."""
+    for check in requirements:
+        if check.symbols <= symbols.keys() and evaluate(check.condition, symbols) < 0:
+            place = graph.provenance.describe(check.origins)
+            raise refusal(
+                place, check.message, _shape(check.shown, symbols), check.origins if check.is_broadcast else None
+            )
+    return [check for check in requirements if not check.symbols <= symbols.keys()]
+
+
+def _shape(shape: Sequence[Size], symbols: Bindings) -> tuple[int, ...]:
+    return tuple(evaluate(extent, symbols) for extent in shape)
+
+
+def _run(node: Node, operands: list[Array], symbols: Bindings, observe: Observer | None) -> list[Array]:
+    op = node.op
+    if isinstance(op, ReadSize):
+        symbols[op.symbol] = int(operands[0])
+        return []
+    if isinstance(op, If):
+        results = interpret(op.branches[evaluate(op.condition, symbols) == 0], operands, symbols, observe)
+        _bind(op.binds, node.outputs, results, symbols)
+        return results
+    if isinstance(op, Loop):
+        return _loop(op, operands, symbols, observe)
+    shape = _shape(node.output.shape, symbols)
+    if 0 in shape:
+        return [np.zeros(shape, node.output.dtype.numpy)]
+    known: Any = symbols
+    op = op.map_sizes(lambda size: substitute(size, known)) if op.symbols() else op
+    return [_expanded(op, node, operands) if op.kind is Kind.COMPOSITE else np.asarray(op.evaluate(*operands))]
+
+
+def _expanded(op: Op, node: Node, operands: list[Array]) -> Array:
+    with building(Graph()) as graph:
+        inputs = [graph.add_input("", TensorType(x.dtype, array.shape)) for x, array in zip(node.inputs, operands)]
+        graph.add_output("", op.expand(*inputs))
+    return interpret(graph, operands, {})[0]
+
+
+def _bind(fresh: Sequence[Symbol], values: Sequence[Value], arrays: Sequence[Array], symbols: Bindings) -> None:
+    for value, array in zip(values, arrays):
+        symbols.update({s: n for s, n in zip(value.shape, array.shape) if isinstance(s, Symbol) and s in fresh})
+
+
+def _loop(op: Loop, operands: list[Array], symbols: Bindings, observe: Observer | None) -> list[Array]:
+    state, captured = operands[: op.carried], operands[op.carried :]
+    items: list[list[Array]] = []
+    limit = evaluate(op.limit, symbols)
+    _bind(op.binds, op.body.inputs, state, symbols)
+    while len(items) < limit and (not op.conditional or state[0]):
+        symbols[op.iteration] = len(items)
+        results = interpret(op.body, state + captured, symbols, observe)
+        state = results[: op.carried]
+        items.append(results[op.carried :])
+        _bind(op.binds, op.body.inputs, state, symbols)
+    if op.conditional and isinstance(op.trips, Symbol):
+        symbols[op.trips] = len(items)
+    return state + [
+        np.array([row[i] for row in items], item.dtype.numpy).reshape(len(items), *_shape(item.shape, symbols))
+        for i, item in enumerate(op.body.outputs[op.carried :])
+    ]

@@ -1,0 +1,104 @@
+"""The host IR: checks, memory, launches and control flow, in the order in which they happen.
+
+Sizes stay expressions; a target computes each where it is first needed. Memory comes from numbered slots, each of
+which holds one tensor at a time and only ever grows.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from planish.base.origins import Origins
+from planish.ir.graph import Requirement
+from planish.ir.loops import Group, Tensor
+from planish.symbolic import Size, Symbol
+
+
+@dataclass(eq=False)
+class Check:
+    requirement: Requirement
+
+
+@dataclass(eq=False)
+class Allocate:
+    """Puts a tensor in a slot. With `keep`, what the slot held stays at its start."""
+
+    tensor: Tensor
+    slot: int
+    bytes: Size
+    origins: Origins
+    keep: bool = False
+
+
+@dataclass(eq=False)
+class View:
+    """Puts a tensor `offset` bytes into another."""
+
+    tensor: Tensor
+    base: Tensor
+    offset: Size = 0
+
+
+@dataclass(eq=False)
+class Swap:
+    """Exchanges the memory of two slots. Tensors stay where they are."""
+
+    slots: tuple[int, int]
+
+
+@dataclass(eq=False)
+class Copy:
+    target: Tensor
+    source: Tensor
+
+
+@dataclass(eq=False)
+class Launch:
+    id: int
+    group: Group
+    origins: Origins
+    """The group's, and those of the branches and loops around it."""
+    conditions: tuple[str, ...]
+
+
+@dataclass(eq=False)
+class ReadScalar:
+    symbol: Symbol
+    source: Tensor
+
+
+@dataclass(eq=False)
+class Bind:
+    """Gives symbols new values, all at once."""
+
+    values: dict[Symbol, Size]
+
+
+@dataclass(eq=False)
+class If:
+    condition: Size
+    bodies: tuple[list[Step], list[Step]]
+
+
+@dataclass(eq=False)
+class While:
+    """Counts `iteration` from 0, while it is below `limit` and the one-element `flag`, if any, is true."""
+
+    iteration: Symbol
+    limit: Size
+    flag: Tensor | None
+    body: list[Step]
+
+
+Step = Check | Allocate | View | Swap | Copy | Launch | ReadScalar | Bind | If | While
+
+
+@dataclass(eq=False)
+class HostProgram:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    provided: set[Tensor]
+    """The outputs whose sizes follow from the inputs', so that the caller allocates them."""
+    steps: list[Step]
+    slots: int
+    launches: list[Launch]

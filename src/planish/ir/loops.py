@@ -1,0 +1,325 @@
+"""The loop IR: stages that each define a tensor by a scalar expression, and the groups that they are fused into."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+from planish.base.dtypes import I64, Array, DType
+from planish.base.origins import NO_ORIGINS, Origins
+from planish.ir import scalars
+from planish.ir.graph import Requirement
+from planish.ir.scalars import Load, Scalar
+from planish.ir.types import Axis, Index, TensorType, flatten
+from planish.symbolic import Size, Symbol, substitute
+
+Rewrite = Callable[[Scalar], Scalar]
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    name: str
+    type: TensorType
+    order: tuple[int, ...] | None = None
+    """The dimensions from outermost to innermost in memory; None until a layout is chosen, and then row-major."""
+    constant: Array | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.type}"
+
+    @property
+    def dimensions(self) -> tuple[int, ...]:
+        return self.order or tuple(range(self.type.rank))
+
+    def offset(self, index: Index) -> Size:
+        return flatten([index[d] for d in self.dimensions], [self.type.shape[d] for d in self.dimensions])
+
+
+@dataclass(frozen=True)
+class Core:
+    """The part of a stage that looks at many elements to make one. The stage's body reads it as `Result`."""
+
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
+
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        return ()
+
+    def operands(self) -> dict[str, Scalar]:
+        return {name: item for name, item in vars(self).items() if isinstance(item, Scalar)}
+
+    def map(self, rewrite: Rewrite) -> Self:
+        return replace(self, **{name: rewrite(item) for name, item in self.operands().items()})
+
+
+@dataclass(frozen=True)
+class Reduction(Core):
+    combine: str  # add, mul, max or min
+    axes: tuple[Axis, ...]
+    term: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        return self.term.dtype
+
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        return self.axes
+
+
+@dataclass(frozen=True)
+class Window:
+    """Output `row` and `tap` read the input at `position` = row * stride + tap * dilation. Either may be 0."""
+
+    row: Size
+    tap: Size
+    position: Axis
+    stride: int
+    dilation: int
+
+    @property
+    def taps(self) -> Size:
+        return self.tap.extent if isinstance(self.tap, Axis) else 1
+
+    def footprint(self, rows: Size) -> Size:
+        return (rows - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+
+
+@dataclass(frozen=True)
+class Contraction(Core):
+    """The sum of left * right over `depth` and the windows' taps: matmul, einsum and every convolution.
+
+    `left` depends on `batch`, `rows` and `depth`, with a position in place of each window's row. `right` depends on
+    `batch`, `columns`, `depth` and the taps. Both may be narrower than the `accumulator`.
+    """
+
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    columns: tuple[Axis, ...]
+    depth: tuple[Axis, ...]
+    windows: tuple[Window, ...]
+    left: Scalar
+    right: Scalar
+    accumulator: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.accumulator
+
+    @property
+    def taps(self) -> tuple[Axis, ...]:
+        return tuple(w.tap for w in self.windows if isinstance(w.tap, Axis))
+
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        return self.taps + self.depth
+
+    @property
+    def left_axes(self) -> tuple[Axis, ...]:
+        windowed = {w.row for w in self.windows}
+        plain = tuple(row for row in self.rows if row not in windowed)
+        return self.batch + plain + tuple(w.position for w in self.windows) + self.depth
+
+    def as_reduction(self) -> Reduction:
+        left = self.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in self.windows})
+        factors = (scalars.cast(factor, self.accumulator) for factor in (left, self.right))
+        return Reduction("add", self.inner_axes, scalars.apply("mul", *factors))
+
+
+@dataclass(frozen=True)
+class Attention(Core):
+    """softmax(score) times `value`, along `keys`, where `score` reads the sum of query * key over `depth` as `Result`.
+
+    With `zero_undefined`, a row whose softmax is NaN weighs nothing.
+    """
+
+    batch: tuple[Axis, ...]
+    queries: Axis
+    keys: Axis
+    depth: Axis
+    features: Axis
+    query: Scalar
+    key: Scalar
+    value: Scalar
+    score: Scalar
+    zero_undefined: bool
+
+    @property
+    def dtype(self) -> DType:
+        return self.score.dtype
+
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        return self.keys, self.depth
+
+
+@dataclass(frozen=True)
+class Scan(Core):
+    """The running total of `term` along one of the stage's axes."""
+
+    combine: str
+    along: Axis
+    term: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        return self.term.dtype
+
+
+@dataclass(frozen=True)
+class Ranking(Core):
+    """Element n of the stage's axis `along` is the position among `candidates` of the n-th least `key`.
+
+    Equal keys keep their order. `along` is 0 where only the least is wanted.
+    """
+
+    along: Size
+    candidates: Axis
+    key: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        return I64
+
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        return (self.candidates,)
+
+
+@dataclass(frozen=True)
+class Scatter(Core):
+    """Once the body has filled the target, each `update` in row-major order goes to the element that `place` loads."""
+
+    combine: str | None
+    axes: tuple[Axis, ...]
+    place: Scalar  # a load of the stage's own target
+    update: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        return self.update.dtype
+
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        return self.axes
+
+
+@dataclass(eq=False)
+class Stage:
+    """For all `axes`: target[index] = body. Every element of the target is written once."""
+
+    target: Tensor
+    axes: tuple[Axis, ...]
+    index: Index
+    body: Scalar
+    core: Core | None = None
+    origins: Origins = NO_ORIGINS
+
+    def expressions(self) -> list[Scalar]:
+        return [*(self.core.operands().values() if self.core else ()), self.body]
+
+    def loads(self) -> list[Load]:
+        return [load for load in scalars.loads_in(*self.expressions()) if load.tag is not self.target]
+
+    def reads(self) -> list[Tensor]:
+        return list(dict.fromkeys(load.tag for load in self.loads()))
+
+    def map(self, rewrite: Rewrite) -> Stage:
+        return replace(self, body=rewrite(self.body), core=self.core and self.core.map(rewrite))
+
+    def reindex(self, axes: tuple[Axis, ...], mapping: dict[Symbol, Size]) -> None:
+        """Ranges over other axes, given the old ones in terms of them."""
+        self.axes, self.body = axes, self.body.substitute(mapping)
+        self.index = tuple(substitute(i, mapping) for i in self.index)
+
+
+@dataclass(eq=False)
+class Group:
+    """A fused operator: stages that run one after another on each tile of the loops that they share."""
+
+    stages: list[Stage]
+    shared: list[tuple[Axis, ...]]
+    """For each stage, its own names for the shared loops."""
+    local: set[Tensor] = field(default_factory=set)
+    """Targets that nothing outside reads: they live only as long as a tile."""
+
+    @property
+    def origins(self) -> Origins:
+        return NO_ORIGINS.union(*(stage.origins for stage in self.stages))
+
+    def reads(self) -> list[Tensor]:
+        own = {stage.target for stage in self.stages}
+        return list(dict.fromkeys(t for stage in self.stages for t in stage.reads() if t not in own))
+
+    def writes(self) -> list[Tensor]:
+        return [stage.target for stage in self.stages if stage.target not in self.local]
+
+
+@dataclass(eq=False)
+class ReadSize:
+    """Gives a symbol the value of a one-element i64 tensor."""
+
+    symbol: Symbol
+    source: Tensor
+    origins: Origins
+
+
+@dataclass(eq=False)
+class Branch:
+    """Runs `bodies[0]` where `condition` is not 0, else `bodies[1]`. Each takes all of `operands`."""
+
+    condition: Size
+    operands: list[Tensor]
+    bodies: tuple[Block, Block]
+    results: list[Tensor]
+    binds: tuple[Symbol, ...]
+    origins: Origins
+
+
+@dataclass(eq=False)
+class Repeat:
+    """The lowered form of `operators.Loop`, whose conventions it keeps."""
+
+    limit: Size
+    iteration: Symbol
+    trips: Size
+    carried: int
+    conditional: bool
+    operands: list[Tensor]
+    body: Block
+    results: list[Tensor]
+    binds: tuple[Symbol, ...]
+    origins: Origins
+
+
+HostStep = ReadSize | Branch | Repeat
+
+
+@dataclass(eq=False)
+class Block:
+    """A lowered graph or region. Its inputs and outputs are row-major, and no two of them share memory."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    steps: list[Group | HostStep]
+    requirements: list[Requirement]
+
+    def groups(self) -> list[Group]:
+        """Every group in program order, those inside control flow too."""
+        found: list[Group] = []
+        for step in self.steps:
+            found += [step] if isinstance(step, Group) else [g for body in bodies_of(step) for g in body.groups()]
+        return found
+
+
+def bodies_of(step: HostStep) -> tuple[Block, ...]:
+    return step.bodies if isinstance(step, Branch) else (step.body,) if isinstance(step, Repeat) else ()
+
+
+def tensors_read(step: Stage | Group | HostStep) -> list[Tensor]:
+    if isinstance(step, Stage | Group):
+        return step.reads()
+    return [step.source] if isinstance(step, ReadSize) else step.operands

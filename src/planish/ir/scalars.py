@@ -1,0 +1,268 @@
+"""Scalar expressions: how the loop IR says what one element is. They are interned, so equal work is shared."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from planish.base.dtypes import BOOL, I64, DType
+from planish.base.origins import Origins
+from planish.symbolic import (
+    Atom,
+    Opaque,
+    Size,
+    Symbol,
+    atoms_of,
+    map_atoms,
+    proves_nonnegative,
+    substitute,
+    symbols_of,
+)
+
+_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+
+
+class Scalar:
+    __slots__ = ("__weakref__", "args", "digest", "dtype", "lookups", "sizes", "symbols", "tag")
+    dtype: DType
+    tag: Any
+    args: tuple[Scalar, ...]
+    sizes: tuple[Size, ...]
+    lookups: tuple[Scalar, ...]  # the expressions behind the indirect indices in `sizes`
+    symbols: frozenset[Symbol]
+    digest: int
+
+    @classmethod
+    def make(cls, dtype: DType, tag: Any, args: tuple[Scalar, ...] = (), sizes: tuple[Size, ...] = ()) -> Self:
+        key = (cls, dtype, tag, args, sizes)
+        found = _interned.get(key)
+        if found is None:
+            found = object.__new__(cls)
+            found.dtype, found.tag, found.args, found.sizes = dtype, tag, args, sizes
+            found.symbols = symbols_of(*sizes).union(*[arg.symbols for arg in args])
+            atoms = (atom for size in sizes for atom in atoms_of(size, nested=True))
+            found.lookups = tuple(atom.payload for atom in atoms if isinstance(atom, Opaque))
+            label = tag if isinstance(tag, str) else getattr(tag, "name", "")
+            parts = [getattr(part, "digest", part) for part in args + sizes]
+            found.digest = hash((zlib.crc32(label.encode(errors="replace")), *parts))
+            found = _interned.setdefault(key, found)
+        return found
+
+    def rebuild(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return self if (args, sizes) == (self.args, self.sizes) else self.make(self.dtype, self.tag, args, sizes)
+
+    def substitute(self, mapping: Mapping[Symbol, Size]) -> Scalar:
+        done: dict[Scalar, Scalar] = {}
+
+        def visit(part: Scalar) -> Scalar:
+            if part.symbols.isdisjoint(mapping):
+                return part
+            if part not in done:
+                sizes = tuple(substitute(size, mapping) for size in part.sizes)
+                done[part] = part.rebuild(tuple(map(visit, part.args)), sizes)
+            return done[part]
+
+        return visit(self)
+
+    def text(self, args: list[str]) -> str:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.text([*map(repr, self.args)])
+
+
+class Literal(Scalar):
+    __slots__ = ()
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.tag, self.dtype.numpy)[0]
+
+    def text(self, args: list[str]) -> str:
+        return str(self.value)
+
+
+class IndexValue(Scalar):
+    """A size or an index, as an i64."""
+
+    __slots__ = ()
+
+    def text(self, args: list[str]) -> str:
+        return f"index({self.sizes[0]})"
+
+
+class Load(Scalar):
+    """One element of `tag`, which is a graph value during fusion and a tensor after it."""
+
+    __slots__ = ()
+
+    def text(self, args: list[str]) -> str:
+        return f"{self.tag.name}[{', '.join(map(str, self.sizes))}]"
+
+
+class Apply(Scalar):
+    """The scalar function named by `tag`."""
+
+    __slots__ = ()
+
+    def text(self, args: list[str]) -> str:
+        name = {"cast": self.dtype.name, "bitcast": f"as_{self.dtype}"}.get(self.tag, self.tag)
+        return f"{name}({', '.join(args)})"
+
+
+class Guard(Scalar):
+    """`args[0]` where every one of `sizes` is non-negative, else `args[1]`. Only the chosen side is evaluated."""
+
+    __slots__ = ()
+
+    def rebuild(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return self if (args, sizes) == (self.args, self.sizes) else guard(sizes, *args)
+
+    def text(self, args: list[str]) -> str:
+        return f"({args[0]} if {' and '.join(f'{size} >= 0' for size in self.sizes)} else {args[1]})"
+
+
+@dataclass(frozen=True)
+class RangeCheck:
+    """Names the operation to blame for an index that is out of range."""
+
+    origins: Origins
+
+
+class Checked(Scalar):
+    """`args[0]` as an index below `sizes[0]`, negative values counting from the end. Any other ends the run."""
+
+    __slots__ = ()
+
+    def text(self, args: list[str]) -> str:
+        return f"checked({args[0]}, {self.sizes[0]})"
+
+
+class Result(Scalar):
+    """The result of the stage's core, such as a contraction's sum."""
+
+    __slots__ = ()
+
+    def text(self, args: list[str]) -> str:
+        return self.tag
+
+
+def literal(value: Any, dtype: DType) -> Literal:
+    return Literal.make(dtype, np.asarray(value).astype(dtype.numpy).tobytes())
+
+
+def index_value(size: Size) -> Scalar:
+    return literal(size, I64) if isinstance(size, int) else IndexValue.make(I64, None, (), (size,))
+
+
+def load(source: Any, index: Iterable[Size]) -> Load:
+    return Load.make(source.type.dtype, source, (), tuple(index))
+
+
+def result(dtype: DType, name: str = "result") -> Result:
+    return Result.make(dtype, name)
+
+
+def cast(value: Scalar, dtype: DType) -> Scalar:
+    if isinstance(value, Literal) and (value.dtype.compute is dtype or not any(value.tag)):
+        return literal(value.value, dtype)
+    if isinstance(value, Guard) and value.dtype is not dtype:  # guards stay outermost, where loops can be cut at them
+        return guard(value.sizes, *(cast(side, dtype) for side in value.args))
+    return value if value.dtype is dtype else Apply.make(dtype, "cast", (value,))
+
+
+def after(first: Scalar, value: Scalar) -> Scalar:
+    """`value`, once `first` was evaluated for the sake of its checks."""
+    return Apply.make(value.dtype, "after", (first, value))
+
+
+def bitcast(value: Scalar, dtype: DType) -> Scalar:
+    return Apply.make(dtype, "bitcast", (value,))
+
+
+PREDICATES = frozenset({"eq", "ne", "lt", "le", "isnan"})
+
+
+def apply(name: str, *args: Scalar) -> Scalar:
+    """Applies a function; 16-bit floats are widened for it, and the result is rounded."""
+    dtype = args[-1].dtype
+    if name == "select":
+        return Apply.make(dtype, name, args)
+    wide = tuple(cast(arg, dtype.compute) for arg in args)
+    return Apply.make(BOOL, name, wide) if name in PREDICATES else cast(Apply.make(dtype.compute, name, wide), dtype)
+
+
+def guard(conditions: Iterable[Size], inside: Scalar, outside: Scalar) -> Scalar:
+    if isinstance(inside, Guard) and inside.args[1] is outside and not inside.lookups:
+        conditions, inside = (*conditions, *inside.sizes), inside.args[0]
+    if inside is outside:
+        return inside
+    open_conditions = tuple(dict.fromkeys(c for c in conditions if not proves_nonnegative(c)))
+    if any(proves_nonnegative(-c - 1) for c in open_conditions):
+        return outside
+    return Guard.make(inside.dtype, None, (inside, outside), open_conditions) if open_conditions else inside
+
+
+def choose(position: Size, starts: Sequence[Size], options: Sequence[Scalar]) -> Scalar:
+    """The last option whose start is not above `position`, by bisection."""
+    if len(options) == 1:
+        return options[0]
+    half = len(options) // 2
+    below, above = choose(position, starts[:half], options[:half]), choose(position, starts[half:], options[half:])
+    return guard([position - starts[half]], above, below)
+
+
+def checked_index(value: Scalar, extent: Size, origins: Origins) -> Size:
+    return _lookup(Checked.make(I64, RangeCheck(origins), (cast(value, I64),), (extent,)), extent)
+
+
+def _lookup(check: Scalar, extent: Size) -> Size:
+    """An index that is known to be in range needs no check, and stays in the algebra."""
+    value = check.args[0]
+    if isinstance(value, IndexValue | Literal):
+        size = int(value.value) if isinstance(value, Literal) else value.sizes[0]
+        if not any(isinstance(atom, Opaque) for atom in atoms_of(size, nested=True)):
+            for candidate in (size, size + extent):
+                if proves_nonnegative(candidate) and proves_nonnegative(extent - 1 - candidate):
+                    return candidate if candidate is size or proves_nonnegative(-1 - size) else Opaque(check, extent)
+    return Opaque(check, extent)
+
+
+def walk(*roots: Scalar) -> list[Scalar]:
+    """Every distinct part of these expressions, operands first."""
+    order: dict[Scalar, None] = {}
+    pending = [(root, False) for root in reversed(roots)]
+    while pending:
+        part, ready = pending.pop()
+        if ready:
+            order[part] = None
+        elif part not in order:
+            pending.append((part, True))
+            pending += [(child, False) for child in reversed(part.args + part.lookups)]
+    return list(order)
+
+
+def loads_in(*roots: Scalar) -> list[Load]:
+    return [part for part in walk(*roots) if isinstance(part, Load)]
+
+
+def transform(root: Scalar, replace: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
+    """Rebuilds an expression from its leaves up; `replace` gets each old part and its rebuilt form."""
+    done: dict[Scalar, Scalar] = {}
+
+    def leaf(atom: Atom) -> Size:
+        return _lookup(done[atom.payload], atom.extent) if isinstance(atom, Opaque) else atom
+
+    for part in walk(root):
+        sizes = tuple(map_atoms(size, leaf) for size in part.sizes) if part.lookups else part.sizes
+        done[part] = replace(part, part.rebuild(tuple([done[arg] for arg in part.args]), sizes))
+    return done[root]
+
+
+def replace_parts(root: Scalar, replacements: Mapping[Scalar, Scalar]) -> Scalar:
+    return transform(root, lambda old, new: replacements.get(old, new))

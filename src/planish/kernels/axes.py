@@ -1,0 +1,95 @@
+"""Reshapes the loops of a stage without changing what it computes. Here every index is one flat offset."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from planish.ir import loops, scalars
+from planish.ir.loops import Stage, Tensor
+from planish.ir.scalars import Scalar
+from planish.ir.types import Axis, Index, axis
+from planish.symbolic import FloorDiv, Mod, Size, Symbol, atoms_of, linear_in, recombine, substitute
+
+Addressing = Callable[[Tensor, Index], Size]
+
+
+def flatten_loads(expression: Scalar, offset: Addressing = Tensor.offset) -> Scalar:
+    def flatten(_: Scalar, part: Scalar) -> Scalar:
+        return scalars.load(part.tag, [offset(part.tag, part.sizes)]) if isinstance(part, scalars.Load) else part
+
+    return scalars.transform(expression, flatten)
+
+
+def flatten_stage(stage: Stage, offset: Addressing = Tensor.offset) -> Stage:
+    return replace(stage.map(lambda e: flatten_loads(e, offset)), index=(offset(stage.target, stage.index),))
+
+
+def substituted(stage: Stage, axes: tuple[Axis, ...], mapping: Mapping[Symbol, Size]) -> Stage:
+    """The stage over other outer axes, given old axes in terms of new ones."""
+    changed = stage.map(lambda e: e.substitute(mapping))
+    return replace(changed, axes=axes, index=tuple(substitute(i, mapping) for i in stage.index))
+
+
+def sizes_in(*expressions: Scalar) -> list[Size]:
+    return list(dict.fromkeys(size for part in scalars.walk(*expressions) for size in part.sizes))
+
+
+def stage_sizes(stage: Stage) -> list[Size]:
+    return [*stage.index, *sizes_in(*stage.expressions())]
+
+
+def find_split(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[Axis, Axis, Axis] | None:
+    """An axis that some index divides by a factor of its extent, and the two axes that would need no division."""
+    for size in sizes:
+        for atom in atoms_of(size, nested=True):
+            if isinstance(atom, FloorDiv | Mod):
+                for a in axes:
+                    linear = linear_in(atom.left, a)
+                    if linear and linear[0] == 1 and linear[1] % atom.right == 0 and a.extent % atom.right == 0:
+                        return a, axis(f"{a.name}h", a.extent // atom.right), axis(f"{a.name}l", atom.right)
+    return None
+
+
+def find_merge(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[Axis, Axis] | None:
+    """Two axes that every index sees only as outer * inner.extent + inner."""
+    slopes = {a: [linear_in(size, a) for size in sizes] for a in axes}
+    usable = {a: [pair[0] for pair in found if pair] for a, found in slopes.items() if all(found)}
+    for outer, coarse in usable.items():
+        for inner, fine in usable.items():
+            if outer is not inner and all(c == f * inner.extent for c, f in zip(coarse, fine)):
+                return outer, inner
+    return None
+
+
+def simplified_axes(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[tuple[Axis, ...], dict[Symbol, Size]]:
+    """As few axes as will do, with no needless division; and the old axes in terms of them."""
+    mapping: dict[Symbol, Size] = {a: a for a in axes}
+
+    def change(step: dict[Symbol, Size], new: tuple[Axis, ...]) -> None:
+        nonlocal axes, sizes, mapping
+        at = max(axes.index(a) for a in axes if a in step)
+        axes = tuple(a for a in (*axes[:at], *new, *axes[at:]) if a not in step)
+        sizes = [recombine(substitute(size, step)) for size in sizes]
+        mapping = {old: substitute(size, step) for old, size in mapping.items()}
+
+    while True:
+        if single := [a for a in axes if a.extent == 1]:
+            change(dict.fromkeys(single, 0), ())
+        elif split := find_split(axes, sizes):
+            whole, high, low = split
+            change({whole: high * low.extent + low}, (high, low))
+        else:
+            break
+    while merge := find_merge(axes, sizes):
+        outer, inner = merge
+        joined = axis(f"{outer.name}{inner.name}", outer.extent * inner.extent)
+        change({outer: 0, inner: joined}, (joined,))
+    return axes, {old: new for old, new in mapping.items() if old is not new}
+
+
+def simplify(stage: Stage) -> Stage:
+    """For a stage with no core, or with a reduction."""
+    stage = substituted(stage, *simplified_axes(stage.axes, stage_sizes(stage)))
+    if isinstance(stage.core, loops.Reduction):
+        inner, mapping = simplified_axes(stage.core.axes, sizes_in(stage.core.term))
+        stage = replace(stage, core=replace(stage.core, axes=inner, term=stage.core.term.substitute(mapping)))
+    return stage

@@ -1,0 +1,48 @@
+"""Chooses the order in which each stored tensor's dimensions lie in memory. No copy is ever made to change it."""
+
+from planish.ir import loops
+from planish.ir.loops import Stage
+from planish.ir.types import Axis, typical
+from planish.symbolic import Atom, Size, Symbol, evaluate, symbols_of
+
+
+def choose_layout(stage: Stage) -> None:
+    """A contraction writes its columns innermost, which makes activations channels-last. Others follow their input."""
+    rank = {axis: number for number, axis in enumerate(loop_order(stage))}
+
+    def depth(d: int) -> int:
+        return max((rank[s] for s in symbols_of(stage.index[d]) if isinstance(s, Axis)), default=-1)
+
+    stage.target.order = tuple(sorted(range(stage.target.type.rank), key=depth))
+
+
+def loop_order(stage: Stage) -> tuple[Axis, ...]:
+    core = stage.core
+    if isinstance(core, loops.Contraction):
+        return (core.rows + core.batch if core.windows else core.batch + core.rows) + core.columns
+    if isinstance(core, loops.Attention):
+        return (*core.batch[:-1], core.queries, *core.batch[-1:], core.features)  # heads side by side, as they are read
+    offsets = [(load.tag, load.tag.offset(load.sizes)) for load in stage.loads() if not load.lookups]
+    if not offsets:
+        return stage.axes
+    _, offset = max(offsets, key=lambda p: (len(symbols_of(p[1]).intersection(stage.axes)), typical(p[0].type.size)))
+    strides = {axis: step for axis in stage.axes if (step := typical_stride(offset, axis))}
+    moving = iter(sorted(strides, key=lambda axis: -strides[axis]))
+    return tuple(next(moving) if axis in strides else axis for axis in stage.axes)
+
+
+def typical_stride(offset: Size, axis: Axis) -> float:
+    """About how far an offset moves for one step along an axis; 0 only if it does not depend on it."""
+    if axis not in symbols_of(offset):
+        return 0
+
+    def at(position: int) -> int:
+        def leaf(atom: Atom) -> int:
+            if atom is axis or not isinstance(atom, Symbol):
+                return position * (axis in atom.symbols)
+            return 0 if isinstance(atom, Axis) else max(atom.hint, 2)
+
+        return evaluate(offset, leaf)
+
+    far = max(typical(axis.extent) - 1, 1)
+    return min((step for step in (abs(at(1) - at(0)), abs(at(far) - at(0)) / far) if step), default=1)

@@ -1,0 +1,278 @@
+"""What the host decides at run time: sizes that come from data, branches and loops."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from planish.base.dtypes import BOOL, I64
+from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
+from planish.ir.graph import Graph, Kind, Op, Value
+from planish.ir.types import TensorType
+from planish.operators.build import building, capture, current, emit_all, require, size_array
+from planish.operators.pointwise import cast, maximum
+from planish.operators.views import narrow, reshape
+from planish.symbolic import Size, Symbol, symbols_of
+from planish.symbolic import maximum as larger
+
+MAX_NESTING = 32
+ENDLESS = (1 << 63) - 1
+
+
+@dataclass(frozen=True)
+class ReadSize(Op):
+    """Binds a symbol to the value of an i64 scalar. Reading one scalar twice gives one symbol."""
+
+    symbol: Symbol = field(compare=False)
+    kind = Kind.HOST
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return (self.symbol,)
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        return []
+
+
+class Control(Op):
+    """Two of these are never the same op, since their regions are their own."""
+
+    kind = Kind.HOST
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    @cached_property
+    def _free_symbols(self) -> set[Symbol]:
+        return Op.symbols(self).union(*(region.free_symbols() for region in self.regions)) - self._own_symbols()
+
+    def _own_symbols(self) -> set[Symbol]:
+        return set(self.binds)
+
+    def symbols(self) -> set[Symbol]:
+        return set(self._free_symbols)
+
+
+@dataclass(frozen=True, eq=False)
+class If(Control):
+    """Runs the first branch where `condition` is not 0. Both take all operands.
+
+    A size of a result on which the branches disagree is one of `fresh`.
+    """
+
+    condition: Size
+    branches: tuple[Graph, Graph]
+    types: tuple[TensorType, ...]
+    fresh: tuple[Symbol, ...]
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return self.branches
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return self.fresh
+
+    def infer(self, *operands: TensorType) -> list[TensorType]:
+        return list(self.types)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop(Control):
+    """Runs `body` up to `limit` times, counting in `iteration`.
+
+    The first `carried` operands are the state, which the body's first outputs replace. Its other outputs are
+    stacked along a new first axis of size `trips`. If `conditional`, the loop stops when the first of the state is
+    false. A size of the state that changes between iterations is one of `fresh`, as is an unknown `trips`.
+    """
+
+    limit: Size
+    iteration: Symbol
+    trips: Size
+    carried: int
+    conditional: bool
+    body: Graph
+    fresh: tuple[Symbol, ...]
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return self.fresh
+
+    def _own_symbols(self) -> set[Symbol]:
+        return {self.iteration, *self.fresh}
+
+    def infer(self, *operands: TensorType) -> list[TensorType]:
+        stacked = [TensorType(item.dtype, (self.trips, *item.shape)) for item in self.body.outputs[self.carried :]]
+        return [state.type for state in self.body.inputs[: self.carried]] + stacked
+
+
+def fresh_symbol(low: int | None = 0, high: Size | None = None) -> Symbol:
+    return Symbol(f"#{next(current().serials)}", low, high)
+
+
+def read_size(x: Value, *, at_least_zero: bool = False) -> Size:
+    """The value of a one-element tensor as a size; with `at_least_zero`, 0 in place of a negative one."""
+    x = capture(cast(reshape(x, ()), I64))
+    known = size_array(x)
+    if known is not None:
+        return larger(known.item(), 0) if at_least_zero else known.item()
+    x = maximum(x, 0) if at_least_zero else x
+    op = ReadSize(fresh_symbol(0 if at_least_zero else None))
+    emit_all(op, x)
+    return current().table[op, x].op.binds[0]
+
+
+def read_sizes(x: Value) -> list[Size]:
+    """The elements of an integer tensor as sizes: symbolically where they are known, else read at run time."""
+    known = size_array(x)
+    if known is not None:
+        return list(known.flat)
+    flat = reshape(x, (x.size,))
+    return [read_size(narrow(flat, 0, i, 1)) for i in range(static_size(x.size, "the number of sizes"))]
+
+
+def read_shape(x: Value) -> list[Size]:
+    """As `read_sizes`, for sizes that are required not to be negative, which keeps them simple."""
+    found = read_sizes(x)
+    for extent in found:
+        require(extent, "a size cannot be {}", extent)
+    if size_array(x) is not None:
+        return found
+    return [read_size(narrow(reshape(x, (len(found),)), 0, i, 1), at_least_zero=True) for i in range(len(found))]
+
+
+def static_size(size: Size, what: str) -> int:
+    """A size that decides a rank or an axis. If it is symbolic, the program is specialised on first use."""
+    if not isinstance(size, int):
+        raise _needs(what, [], symbols_of(size))
+    return size
+
+
+def static_values(x: Value, what: str) -> list:
+    """The elements of a tensor that decides a rank or an axis; see `static_size`."""
+    if x.constant is None:
+        raise _needs(what, [x], frozenset())
+    return x.constant.ravel().tolist()
+
+
+def _needs(what: str, pending: list[Value], symbols: frozenset[Symbol]) -> UnsupportedError:
+    """Finds the inputs of the model whose values or shapes, once fixed, would make these constants."""
+    graphs = [current()]
+    while graphs[-1].parent:
+        graphs.append(graphs[-1].parent)
+    root, seen, values = graphs[-1], set(), set()
+    pending = pending + [x for graph in graphs for node in graph.binders_of(symbols) for x in node.inputs]
+    while pending:
+        x = pending.pop()
+        if x in seen:
+            continue
+        seen.add(x)
+        if x.node:
+            symbols |= x.node.symbols()
+            pending += x.node.inputs + [
+                v for g in graphs for node in g.binders_of(x.node.symbols()) for v in node.inputs
+            ]
+        elif x.graph is root:
+            values.add(x.name)
+        else:
+            pending += [outer for outer, inner in x.graph.captures.items() if inner is x]
+    shapes = {x.name for x in root.inputs if symbols & symbols_of(*x.shape)}
+    if not values and not shapes:
+        return UnsupportedError(f"{what} must be known before the model runs, but is computed by it")
+    message = f"{what} depends on the input {', '.join(sorted(values | shapes))}"
+    return NeedsValuesError(message, frozenset(values), frozenset(shapes))
+
+
+def _region() -> Graph:
+    parent = current()
+    depth, graph = 1, parent
+    while graph.parent:
+        depth, graph = depth + 1, graph.parent
+    if depth > MAX_NESTING:
+        raise UnsupportedError(f"branches and loops are nested more than {MAX_NESTING} deep")
+    region = Graph(parent=parent)
+    region.origins = parent.origins
+    return region
+
+
+def _finish(region: Graph, results: Sequence[Value]) -> None:
+    for number, value in enumerate(results):
+        region.add_output(f"result_{number}", capture(value, region))
+
+
+def cond(
+    predicate: Value, if_true: Callable[[], Sequence[Value]], if_false: Callable[[], Sequence[Value]]
+) -> list[Value]:
+    """Builds both branches, which may use any value around them. A constant predicate builds only one."""
+    condition = read_size(cast(predicate, BOOL), at_least_zero=True)
+    if isinstance(condition, int):
+        return list(if_true() if condition else if_false())
+    branches = _region(), _region()
+    for region, build in zip(branches, (if_true, if_false)):
+        with building(region):
+            _finish(region, build())
+    first, second = ([value.type for value in region.outputs] for region in branches)
+    if [t.dtype for t in first] != [t.dtype for t in second]:
+        raise ModelError(f"one branch gives {first}, and the other {second}")
+    if [t.rank for t in first] != [t.rank for t in second]:
+        raise _needs(f"the rank of a result (one branch gives {first}, the other {second})", [predicate], frozenset())
+    inner = {symbol for region in branches for symbol in region.binders}
+    fresh: dict[tuple[Size, Size], Symbol] = {}
+
+    def join(a: Size, b: Size) -> Size:
+        return a if a == b and inner.isdisjoint(symbols_of(a)) else fresh.setdefault((a, b), fresh_symbol())
+
+    types = tuple(TensorType(a.dtype, tuple(map(join, a.shape, b.shape))) for a, b in zip(first, second))
+    operands = list(branches[0].captures | branches[1].captures)
+    for region in branches:
+        region.inputs = [region.captures.get(x) or Value(region, x.type, name=x.name) for x in operands]
+    return emit_all(If(condition, branches, types, tuple(fresh.values())), *operands)
+
+
+LoopBody = Callable[[Symbol, list[Value]], tuple[Sequence[Value], Sequence[Value]]]
+
+
+def loop(
+    limit: Size | None, state: Sequence[Value], body: LoopBody, *, conditional: bool = False
+) -> tuple[list[Value], list[Value]]:
+    """Repeats body(iteration, state) -> (next state, items), and gives the last state and the stacked items.
+
+    See `Loop`. `body` is built again whenever it shows that a size of the state changes.
+    """
+    limit = ENDLESS if limit is None else larger(limit, 0)
+    iteration = fresh_symbol(0, limit - 1 if limit != 0 else None)
+    state = [cast(reshape(x, ()), BOOL) if conditional and i == 0 else x for i, x in enumerate(state)]
+    changing: dict[tuple[int, int], Symbol] = {}
+    provenance = current().provenance
+    recorded = len(provenance.operations)
+    while True:
+        provenance.forget_from(recorded)
+        region = _region()
+        region.iteration = iteration
+        for i, x in enumerate(state):
+            region.add_input(x.name, TensorType(x.dtype, tuple(changing.get((i, d), n) for d, n in enumerate(x.shape))))
+        with building(region):
+            after, items = map(list, body(iteration, region.inputs[: len(state)]))
+            if conditional:
+                after[0] = reshape(after[0], ())
+            _finish(region, after + items)
+        if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
+            raise ModelError(
+                f"a loop starts with {[x.type for x in state]}, but goes on with {[x.type for x in after]}"
+            )
+        changed = [(i, d) for i, x in enumerate(after) for d, n in enumerate(x.shape) if n != region.inputs[i].shape[d]]
+        if all(place in changing for place in changed):
+            break
+        changing |= {place: fresh_symbol() for place in changed if place not in changing}
+    varying = {iteration, *changing.values(), *region.binders}
+    if any(varying & symbols_of(*item.shape) for item in items):
+        raise UnsupportedError("a loop stacks values whose shape may change from one iteration to the next")
+    trips = fresh_symbol() if conditional else limit
+    fresh = (*changing.values(), *([trips] if isinstance(trips, Symbol) and conditional else []))
+    op = Loop(limit, iteration, trips, len(state), conditional, region, fresh)
+    results = emit_all(op, *state, *region.captures)
+    return results[: len(state)], results[len(state) :]

@@ -1,0 +1,139 @@
+"""Writes the host program of a block."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from planish.base.origins import NO_ORIGINS, Origins
+from planish.ir import host, loops
+from planish.ir.graph import SEED
+from planish.ir.loops import Block, Group, Tensor
+from planish.plan.arena import Arena
+from planish.symbolic import Size, Symbol, symbols_of
+
+Home = int | tuple[Tensor, Size]  # a slot, or a place inside another tensor
+
+
+@dataclass(frozen=True)
+class _Context:
+    bound: frozenset[Symbol]
+    origins: Origins = NO_ORIGINS
+    conditions: tuple[str, ...] = ()
+
+    def inside(self, origins: Origins, condition: str, *symbols: Symbol) -> "_Context":
+        return _Context(self.bound.union(symbols), self.origins | origins, (*self.conditions, condition))
+
+
+def plan(block: Block) -> host.HostProgram:
+    known = symbols_of(*(extent for tensor in block.inputs for extent in tensor.type.shape))
+    provided = {tensor for tensor in block.outputs if symbols_of(*tensor.type.shape) <= known}
+    planner = _Planner({tensor: (tensor, 0) for tensor in provided})
+    steps = planner.block(block, _Context(known | {SEED}))
+    return host.HostProgram(block.inputs, block.outputs, provided, steps, len(planner.arena.classes), planner.launches)
+
+
+class _Planner:
+    def __init__(self, homes: dict[Tensor, Home]) -> None:
+        self.homes, self.arena = homes, Arena()
+        self.launches: list[host.Launch] = []
+
+    def block(self, block: Block, context: _Context) -> list[host.Step]:
+        last_use = {t: step for step in block.steps for t in (*_results(step), *loops.tensors_read(step))}
+        own = {tensor for step in block.steps for tensor in _results(step)}.difference(block.outputs)
+        dying: dict[object, list[Tensor]] = defaultdict(list)
+        for tensor, reader in last_use.items():
+            dying[reader] += [tensor] * (tensor in own)
+        waiting = block.requirements
+        steps: list[host.Step] = []
+        for step in (None, *block.steps):
+            if isinstance(step, Group):
+                steps += [placed for tensor in step.writes() for placed in self._place(tensor, step.origins)]
+                self.launches.append(
+                    host.Launch(len(self.launches), step, step.origins | context.origins, context.conditions)
+                )
+                steps.append(self.launches[-1])
+            else:
+                if step is not None:
+                    steps += self._host_step(step, context)
+                    bound = (step.symbol,) if isinstance(step, loops.ReadSize) else step.binds
+                    context = _Context(context.bound.union(bound), context.origins, context.conditions)
+                steps += [host.Check(check) for check in waiting if check.symbols <= context.bound]
+                waiting = [check for check in waiting if not check.symbols <= context.bound]
+            for tensor in dying[step]:
+                self.arena.give_back(self._slot(tensor))
+        assert not waiting, "a requirement uses a symbol that nothing binds"
+        return steps
+
+    def _home(self, tensor: Tensor) -> Home:
+        if tensor not in self.homes:
+            self.homes[tensor] = self.arena.take(tensor.type.bytes)
+        return self.homes[tensor]
+
+    def _slot(self, tensor: Tensor) -> int:
+        home = self._home(tensor)
+        assert isinstance(home, int)
+        return home
+
+    def _place(self, tensor: Tensor, origins: Origins) -> list[host.Step]:
+        home = self._home(tensor)
+        if isinstance(home, int):
+            return [host.Allocate(tensor, home, tensor.type.bytes, origins)]
+        return [] if home[0] is tensor else [host.View(tensor, *home)]
+
+    def _host_step(self, step: loops.HostStep, context: _Context) -> list[host.Step]:
+        if isinstance(step, loops.ReadSize):
+            return [host.ReadScalar(step.symbol, step.source)]
+        return self._branch(step, context) if isinstance(step, loops.Branch) else self._repeat(step, context)
+
+    def _branch(self, step: loops.Branch, context: _Context) -> list[host.Step]:
+        """Each side writes its results where the branch's belong."""
+        homes = [self._home(result) for result in step.results]
+        bodies: list[list[host.Step]] = []
+        for body, relation in zip(step.bodies, ("!=", "==")):
+            self.homes.update(zip(body.outputs, homes))
+            steps: list[host.Step] = [*map(host.View, body.inputs, step.operands)]
+            steps += self.block(body, context.inside(step.origins, f"{step.condition} {relation} 0"))
+            steps += map(host.View, step.results, body.outputs)
+            bodies.append([*steps, _bind_sizes(step.binds, step.results, body.outputs)])
+        return [host.If(step.condition, (bodies[0], bodies[1]))]
+
+    def _repeat(self, step: loops.Repeat, context: _Context) -> list[host.Step]:
+        """The state alternates between two slots, and stacked items are written straight into their results."""
+        body, carried, origins = step.body, step.carried, step.origins
+        state, updated = body.inputs[:carried], body.outputs[:carried]
+        before: list[host.Step] = [
+            *map(host.View, body.inputs, step.operands),
+            _bind_sizes(step.binds, state, step.operands),
+        ]
+        inside: list[host.Step] = []
+        after: list[host.Step] = []
+        if step.conditional and isinstance(step.trips, Symbol):
+            after.append(host.Bind({step.trips: step.iteration}))
+        for item, stacked in zip(body.outputs[carried:], step.results[carried:]):
+            self.homes[item] = stacked, step.iteration * item.type.bytes
+            if step.conditional:
+                slot = self._slot(stacked)
+                inside.append(host.Allocate(stacked, slot, (step.iteration + 1) * item.type.bytes, origins, keep=True))
+                after.append(host.Allocate(stacked, slot, stacked.type.bytes, origins, keep=True))
+            else:
+                before += self._place(stacked, origins)
+        pairs = [(self._slot(tensor), self.arena.take(tensor.type.bytes)) for tensor in updated]
+        changing = [symbol for symbol in step.binds if symbol is not step.trips]
+        inside += self.block(
+            body, context.inside(origins, f"{step.iteration} < {step.trips}", step.iteration, *changing)
+        )
+        inside += [*map(host.View, state, updated), *map(host.Swap, pairs), _bind_sizes(step.binds, state, updated)]
+        for result, last in zip(step.results, state):
+            after += [*self._place(result, origins), host.Copy(result, last)]
+        for pair in pairs:
+            for slot in pair:
+                self.arena.give_back(slot)
+        return [*before, host.While(step.iteration, step.limit, state[0] if step.conditional else None, inside), *after]
+
+
+def _results(step: Group | loops.HostStep) -> list[Tensor]:
+    return step.writes() if isinstance(step, Group) else [] if isinstance(step, loops.ReadSize) else step.results
+
+
+def _bind_sizes(fresh: tuple[Symbol, ...], named: list[Tensor], actual: list[Tensor]) -> host.Bind:
+    pairs = (pair for a, b in zip(named, actual) for pair in zip(a.type.shape, b.type.shape))
+    return host.Bind({name: size for name, size in pairs if isinstance(name, Symbol) and name in fresh})

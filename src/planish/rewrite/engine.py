@@ -1,0 +1,123 @@
+"""Applies rules until none fires, with constant folding, CSE and DCE. It keeps the origins, so no rule has to."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from planish.base.errors import VerificationError
+from planish.base.origins import Origins
+from planish.ir.graph import Graph, Kind, Node, Value
+from planish.operators.build import building, fold
+
+_MAX_SWEEPS = 100
+
+
+@dataclass(frozen=True)
+class Declined:
+    """A rule's pattern is there, but the rule is not applied. The reason reaches the report."""
+
+    reason: str
+
+
+Outcome = Value | Declined | None
+
+
+@dataclass(frozen=True)
+class Rule:
+    apply: Callable[..., Outcome]
+    roots: tuple[str, ...]
+    commutative: bool = False
+    reported: bool = True
+
+    @property
+    def title(self) -> str:
+        return self.apply.__name__.replace("_", " ")
+
+    @property
+    def identity(self) -> str:
+        return " ".join((self.apply.__doc__ or "").split())
+
+
+RULES: list[Rule] = []
+
+
+def rule(*roots: str, commutative: bool = False, reported: bool = True) -> Callable[[Callable[..., Outcome]], Rule]:
+    """Registers function(result, *operands) for the ops of these names. Its docstring states the identity."""
+
+    def register(function: Callable[..., Outcome]) -> Rule:
+        RULES.append(Rule(function, roots, commutative, reported))
+        return RULES[-1]
+
+    return register
+
+
+def rewrite(graph: Graph, rules: Iterable[Rule]) -> None:
+    table: dict[str, list[Rule]] = defaultdict(list)
+    for each in rules:
+        for root in each.roots:
+            table[root].append(each)
+    for region in graph.with_regions():
+        for _ in range(_MAX_SWEEPS):
+            sweep = _Sweep(region, table)
+            if not sweep.run():
+                break
+        else:
+            raise VerificationError("the rewrite rules do not reach a fixed point")
+        for origins, declining, reason in sweep.refusals:  # only those that still stand
+            graph.provenance.decide(origins, f"did not {declining.title}", reason)
+
+
+class _Sweep:
+    def __init__(self, graph: Graph, table: dict[str, list[Rule]]) -> None:
+        self.graph, self.table = graph, table
+        self.dead: set[Node] = set()
+        self.refusals: list[tuple[Origins, Rule, str]] = []
+
+    def run(self) -> bool:
+        graph, changed = self.graph, False
+        for node in graph.prune():
+            if node not in self.dead and node.op.kind not in (Kind.HOST, Kind.SOURCE):
+                with building(graph, node.origins):
+                    changed |= self._share_or_fold(node) or any(
+                        self._try(r, node) for r in self.table.get(node.op.name, ())
+                    )
+        return changed
+
+    def _share_or_fold(self, node: Node) -> bool:
+        provenance = self.graph.provenance
+        twin = self.graph.table.setdefault(node.key, node)
+        if twin is not node:
+            provenance.merged.update(dict.fromkeys(node.origins - twin.origins, twin.origins))
+            self.dead.update(self.graph.replace(node.output, twin.output))
+        elif (folded := fold(node.op, node.inputs, node.output.type)) is not None:
+            provenance.folded.update(node.origins)
+            self.dead.update(self.graph.replace(node.output, folded))
+        return node in self.dead
+
+    def _try(self, rule: Rule, node: Node) -> bool:
+        graph = self.graph
+        for operands in (node.inputs, node.inputs[::-1])[: 1 + rule.commutative]:
+            created = graph.created = []
+            outcome = rule.apply(node.output, *operands)
+            graph.created = None
+            if isinstance(outcome, Value) and outcome is not node.output and outcome.type == node.output.type:
+                self._replace(rule, node, outcome, created)
+                return True
+            graph.discard(created)
+            if isinstance(outcome, Declined):
+                self.refusals.append((node.origins, rule, outcome.reason))
+        return False
+
+    def _replace(self, rule: Rule, node: Node, new: Value, created: list[Node]) -> None:
+        provenance = self.graph.provenance
+        dead = self.graph.replace(node.output, new)
+        self.dead.update(dead)
+        heirs = [heir for heir in created if heir.op.kind is not Kind.SOURCE]
+        provenance.folded.update(*(old.origins for old in dead if old.op.kind is Kind.SOURCE))
+        origins = provenance.union(old.origins for old in [node, *dead] if old.op.kind is not Kind.SOURCE)
+        for heir in heirs:
+            heir.origins = origins
+        if not heirs:
+            provenance.views.update(origins)
+        if rule.reported:
+            provenance.decide(origins, rule.title, rule.identity)

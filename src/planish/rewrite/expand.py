@@ -1,0 +1,16 @@
+"""Spells composites out in primitives, once no rule needs them whole."""
+
+from planish.ir.graph import Graph, Value
+from planish.operators.composites import Attention
+from planish.rewrite.engine import Rule, rewrite
+
+
+def expand_composites(graph: Graph, *, tiled_attention: bool) -> None:
+    def expand(y: Value, *operands: Value) -> Value | None:
+        assert y.node is not None
+        op = y.node.op
+        if isinstance(op, Attention) and tiled_attention and op.can_be_tiled(y.node):
+            return None
+        return op.expand(*operands)
+
+    rewrite(graph, [Rule(expand, ("mean", "softmax", "normalise", "gelu", "attention"), reported=False)])

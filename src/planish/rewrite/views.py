@@ -1,0 +1,33 @@
+"""Chains of views, as one. No view is ever run, so this only keeps patterns visible and indices short."""
+
+from planish import operators as ops
+from planish.ir.graph import Value
+from planish.operators.pointwise import Elementwise, common_shape
+from planish.operators.views import Reshape, Transpose
+from planish.rewrite.engine import rule
+
+
+@rule("transpose")
+def merge_transposes(y: Value, x: Value) -> Value | None:
+    """transpose(transpose(x, p), q)  ->  transpose(x, p[q])"""
+    inner, outer = x.op(Transpose), y.op(Transpose)
+    return ops.transpose(x.source, [inner.order[d] for d in outer.order]) if inner and outer else None
+
+
+@rule("reshape", reported=False)
+def merge_reshapes(y: Value, x: Value) -> Value | None:
+    """reshape(reshape(x, a), b)  ->  reshape(x, b)"""
+    if not x.op(Reshape):
+        return None
+    return x.source if x.source.shape == y.shape else ops.emit(Reshape(y.shape), x.source)
+
+
+@rule("add", "sub", "mul", "div", "min", "max", "select", "eq", "lt", "le", reported=False)
+def broadcast_implicitly(y: Value, *operands: Value) -> Value | None:
+    """f(broadcast(a), b)  ->  broadcast(f(a, b))"""
+    op = y.op(Elementwise)
+    narrow = [x.source if x.operands("broadcast") else x for x in operands]
+    if op is None or narrow == list(operands):
+        return None
+    found = ops.emit(op, *narrow)
+    return found if common_shape(*(x.shape for x in narrow)) == y.shape else ops.broadcast_to(found, y.shape)

@@ -1,0 +1,58 @@
+"""What every target gives back."""
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from planish.base.dtypes import Array
+from planish.base.errors import InputError, UnsupportedError
+from planish.runtime.signature import Signature
+
+
+@dataclass(frozen=True)
+class Measurement:
+    nanoseconds: list[int]
+    """By launch, added up over its `calls`."""
+    calls: list[int]
+    sizes: dict[str, int]
+    """The last value of each symbol, by name."""
+
+
+class Executable:
+    signature: Signature
+
+    def arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
+        """The feeds in order, as `run` takes them. A target with its own memory also lets its own arrays through."""
+        return self.signature.arrays(feeds)
+
+    def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
+        """The results share memory with nothing."""
+        raise NotImplementedError
+
+    def run_on_device(self, arrays: Sequence[Array], seed: int | None = None) -> list[Any]:
+        """As `run`, but the results stay where the target computes."""
+        return self.run(arrays, seed)
+
+    def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
+        """Runs once, with a clock on each launch."""
+        raise UnsupportedError("this target has no launches to time")
+
+    def report_sections(self) -> dict[str, Any]:
+        """What this target adds to the report."""
+        return {}
+
+    def export(self, format: str, path: Path) -> None:
+        """Writes one of the target's own ahead-of-time formats."""
+        raise UnsupportedError(f"this target cannot be built in the format '{format}'")
+
+
+def seed_value(seed: int | None) -> int:
+    """The call's seed as an i64, or a fresh one."""
+    try:
+        bits = os.urandom(8) if seed is None else (operator.index(seed) % (1 << 64)).to_bytes(8, "little")
+    except TypeError:
+        raise InputError(f"a seed is a whole number, not {seed!r}") from None
+    return int.from_bytes(bits, "little", signed=True)

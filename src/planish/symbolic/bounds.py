@@ -1,0 +1,108 @@
+"""What is certain about a size, given the bounds of its symbols. Every divisor is taken to be positive."""
+
+from functools import lru_cache
+from math import inf
+
+from planish.symbolic.polynomial import (
+    Atom,
+    Expr,
+    FloorDiv,
+    Max,
+    Min,
+    Mod,
+    Opaque,
+    Size,
+    Symbol,
+    atoms_of,
+    split_on,
+)
+
+Interval = tuple[float, float]  # exact ints, or infinities
+
+_PROOF_DEPTH = 6
+_HUGE = 1 << 256  # wider bounds say nothing, and would overflow on meeting an infinity
+
+
+def interval(size: Size) -> Interval:
+    if not isinstance(size, Expr):
+        return size, size
+    if size.interval is None:
+        low, high = _atom_interval(size) if isinstance(size, Atom) else _polynomial_interval(size)
+        size.interval = (-inf if low < -_HUGE else min(low, _HUGE)), (inf if high > _HUGE else max(high, -_HUGE))
+    return size.interval
+
+
+def _polynomial_interval(size: Expr) -> Interval:
+    low: float = 0
+    high: float = 0
+    for monomial, coefficient in size.terms:
+        term: Interval = (coefficient, coefficient)
+        for atom in monomial:
+            corners = [a * b if a and b else 0 for a in term for b in interval(atom)]
+            term = min(corners), max(corners)
+        low, high = low + term[0], high + term[1]
+    return low, high
+
+
+def _atom_interval(atom: Atom) -> Interval:
+    if isinstance(atom, Symbol):
+        return -inf if atom.low is None else atom.low, inf if atom.high is None else interval(atom.high)[1]
+    if isinstance(atom, Opaque):
+        return 0, max(0, interval(atom.extent)[1] - 1)
+    (a, b), (c, d) = map(interval, atom.fields)
+    if isinstance(atom, Min):
+        return min(a, c), min(b, d)
+    if isinstance(atom, Max):
+        return max(a, c), max(b, d)
+    c, d = max(c, 1), max(d, 1)
+    if isinstance(atom, Mod):
+        return 0, min(d - 1, b if a >= 0 else inf)
+    corners = [x if x in (inf, -inf) else (-(x < 0) if y == inf else x // y) for x in (a, b) for y in (c, d)]
+    return min(corners), max(corners)
+
+
+def proves_nonnegative(size: Size) -> bool:
+    return _proves(size, _PROOF_DEPTH) if isinstance(size, Expr) else size >= 0
+
+
+def proves_at_most(smaller: Size, larger: Size) -> bool:
+    return proves_nonnegative(larger - smaller)
+
+
+@lru_cache(maxsize=1 << 15)
+def _proves(size: Size, depth: int) -> bool:
+    """Replaces one atom by its worst case, and goes on with what is left."""
+    low, high = interval(size)
+    if low >= 0 or high < 0 or depth == 0:
+        return low >= 0
+    # Compound atoms go first, since their bounds bring in the symbols that may cancel.
+    candidates = sorted(atoms_of(size), key=lambda atom: (isinstance(atom, Symbol), -len(atom.symbols)))
+    for atom in candidates:
+        slope, rest = split_on(size, atom)
+        slope_low, slope_high = interval(slope)
+        if slope_low < 0 < slope_high:
+            continue
+        worst_cases, needs_all = _worst_cases(atom, slope, rest, rising=slope_low >= 0)
+        if worst_cases:
+            return (all if needs_all else any)(_proves(case, depth - 1) for case in worst_cases)
+    return False
+
+
+def _worst_cases(atom: Atom, slope: Size, rest: Size, *, rising: bool) -> tuple[list[Size], bool]:
+    """Sizes whose being non-negative (all of them, or any) makes slope * atom + rest so."""
+    bounds: list[Size] = []
+    if isinstance(atom, Min | Max):
+        return [slope * side + rest for side in atom.fields], rising == isinstance(atom, Min)
+    if isinstance(atom, FloorDiv):
+        numerator = atom.left - atom.right + 1 if rising else atom.left
+        cases = [slope * numerator + (rest + 1) * atom.right - 1]  # an integer above -1 is not negative
+        extreme = interval(atom)[0 if rising else 1]
+        return cases + ([slope * extreme + rest] if isinstance(extreme, int) else []), False
+    if isinstance(atom, Mod):
+        bounds = [0] if rising else [atom.right - 1] + [atom.left] * (interval(atom.left)[0] >= 0)
+    elif isinstance(atom, Opaque):
+        bounds = [0 if rising else atom.extent - 1]
+    elif isinstance(atom, Symbol) and atom.high is not None:
+        bound = atom.low if rising else atom.high
+        bounds = [] if bound is None else [bound]
+    return [slope * bound + rest for bound in bounds], False

@@ -1,0 +1,288 @@
+"""Interned integer polynomials, and the atoms that they range over."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeAlias
+from weakref import WeakValueDictionary
+
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+
+DEFAULT_HINT = 128
+
+_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+
+
+class Expr:
+    """A polynomial that is not a constant. Equal polynomials are the same object."""
+
+    __slots__ = ("__weakref__", "digest", "interval", "symbols", "terms")
+    terms: Terms
+    symbols: frozenset[Symbol]
+    digest: int  # the same in every process, so that terms always stand in one order
+    interval: tuple[float, float] | None
+    divide: ClassVar[Callable[[Size, Size], Size]]  # set by `simplify`, which builds on this module
+    remainder: ClassVar[Callable[[Size, Size], Size]]
+
+    def __add__(self, other: Size) -> Size:
+        if other == 0:
+            return self
+        total = dict(self.terms)
+        for monomial, coefficient in terms_of(other):
+            total[monomial] = total.get(monomial, 0) + coefficient
+        return from_terms(total)
+
+    def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
+        total: dict[Monomial, int] = {}
+        for right, b in terms_of(other):
+            for left, a in self.terms:
+                monomial = tuple(sorted(left + right, key=_rank)) if left and right else left or right
+                total[monomial] = total.get(monomial, 0) + a * b
+        return from_terms(total)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return Expr.divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return Expr.divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return Expr.remainder(self, other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return Expr.remainder(other, self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"the size {self} is not known until run time: prove it, require it or take a hint")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_terms, (dict(self.terms),)
+
+    def __repr__(self) -> str:
+        text = ""
+        for monomial, coefficient in self.terms:
+            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + [*map(repr, monomial)]
+            text += (" - " if coefficient < 0 else " + ") + "*".join(factors)
+        return text[3:] if text[1] == "+" else "-" + text[3:]
+
+
+Size: TypeAlias = int | Expr
+
+
+class Atom(Expr):
+    """A factor that the polynomial arithmetic does not look into."""
+
+    __slots__ = ("fields", "rank")
+    fields: tuple[Any, ...]
+    rank: tuple[str, int]
+
+    @classmethod
+    def _intern(cls, fields: tuple[Any, ...], label: str, symbols: frozenset[Symbol] | None) -> Self:
+        key = (cls, fields)
+        found = _interned.get(key)
+        if found is None:
+            found = object.__new__(cls)
+            found.fields, found.interval, found.terms = fields, None, (((found,), 1),)
+            found.symbols = frozenset([found]) if symbols is None else symbols  # type: ignore[list-item]
+            parts = (getattr(f, "digest", f if isinstance(f, int) else 0) for f in fields)
+            found.digest = hash((zlib.crc32(label.encode(errors="replace")), *parts))
+            found.rank = (label, found.digest)
+            found = _interned.setdefault(key, found)
+        return found
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.fields
+
+
+class Symbol(Atom):
+    """An integer known at run time, from `low` to `high` inclusive; None is unbounded."""
+
+    __slots__ = ()
+
+    def __new__(cls, name: str, low: int | None = 0, high: Size | None = None, hint: int = DEFAULT_HINT) -> Self:
+        return cls._intern((name, low, high, hint), name, None)
+
+    @property
+    def name(self) -> str:
+        return self.fields[0]
+
+    @property
+    def low(self) -> int | None:
+        return self.fields[1]
+
+    @property
+    def high(self) -> Size | None:
+        return self.fields[2]
+
+    @property
+    def hint(self) -> int:
+        return self.fields[3]
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Binary(Atom):
+    """Build these through `simplify`: the constructors take operands that are already in normal form."""
+
+    __slots__ = ()
+    template: ClassVar[str]
+
+    def __new__(cls, left: Size, right: Size) -> Self:
+        return cls._intern((left, right), "~" + cls.template, symbols_of(left) | symbols_of(right))
+
+    @property
+    def left(self) -> Size:
+        return self.fields[0]
+
+    @property
+    def right(self) -> Size:
+        return self.fields[1]
+
+    def __repr__(self) -> str:
+        infix = self.template.startswith("(")
+        return self.template.format(*(f"({f})" if infix and type(f) is Expr else f for f in self.fields))
+
+
+class FloorDiv(Binary):
+    __slots__ = ()
+    template = "({} // {})"
+
+
+class Mod(Binary):
+    __slots__ = ()
+    template = "({} % {})"
+
+
+class Min(Binary):
+    __slots__ = ()
+    template = "min({}, {})"
+
+
+class Max(Binary):
+    __slots__ = ()
+    template = "max({}, {})"
+
+
+class Payload(Protocol):
+    @property
+    def symbols(self) -> frozenset[Symbol]: ...
+
+    def substitute(self, mapping: Mapping[Symbol, Size]) -> Payload: ...
+
+
+class Opaque(Atom):
+    """An index in [0, extent) that comes from outside the algebra, such as from a tensor."""
+
+    __slots__ = ()
+
+    def __new__(cls, payload: Payload, extent: Size) -> Self:
+        return cls._intern((payload, extent), "~~", payload.symbols | symbols_of(extent))
+
+    @property
+    def payload(self) -> Any:
+        return self.fields[0]
+
+    @property
+    def extent(self) -> Size:
+        return self.fields[1]
+
+    def __repr__(self) -> str:
+        return repr(self.payload)
+
+
+def _rank(atom: Atom) -> tuple[str, int]:
+    return atom.rank
+
+
+def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[tuple[str, int]]]:
+    return -len(term[0]), [atom.rank for atom in term[0]]
+
+
+def from_terms(coefficients: Mapping[Monomial, int]) -> Size:
+    items = [term for term in coefficients.items() if term[1]]
+    if not items:
+        return 0
+    if len(items) == 1:
+        monomial, coefficient = items[0]
+        if not monomial:
+            return coefficient
+        if coefficient == 1 and len(monomial) == 1:
+            return monomial[0]
+    else:
+        items.sort(key=_term_order)
+    terms = tuple(items)
+    found = _interned.get(terms)
+    if found is None:
+        found = Expr()
+        found.terms, found.interval = terms, None
+        found.symbols = frozenset().union(*[atom.symbols for monomial, _ in terms for atom in monomial])
+        found.digest = hash(tuple([(2 * c, *[atom.digest for atom in monomial]) for monomial, c in terms]))
+        found = _interned.setdefault(terms, found)
+    return found
+
+
+def terms_of(size: Size) -> Terms:
+    """Highest degree first; a constant term is last, with an empty monomial."""
+    return size.terms if isinstance(size, Expr) else (((), int(size)),) if size else ()
+
+
+def symbols_of(*sizes: Size) -> frozenset[Symbol]:
+    return frozenset().union(*[size.symbols for size in sizes if isinstance(size, Expr)])
+
+
+def atoms_of(size: Size, *, nested: bool = False) -> list[Atom]:
+    """The distinct atoms of a size; with `nested`, those inside divisions, minima and maxima too."""
+    found: dict[Atom, None] = {}
+    pending = [size]
+    while pending:
+        for monomial, _ in terms_of(pending.pop()):
+            for atom in monomial:
+                if nested and atom not in found and isinstance(atom, Binary):
+                    pending += atom.fields
+                found[atom] = None
+    return list(found)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def split_on(size: Size, atom: Atom) -> tuple[Size, Size]:
+    """(a, b) such that size = a * atom + b, where no monomial of b has that atom as a factor."""
+    slope: dict[Monomial, int] = {}
+    rest: dict[Monomial, int] = {}
+    for monomial, coefficient in terms_of(size):
+        if atom in monomial:
+            at = monomial.index(atom)
+            slope[monomial[:at] + monomial[at + 1 :]] = coefficient
+        else:
+            rest[monomial] = coefficient
+    return from_terms(slope), from_terms(rest)
+
+
+def linear_in(size: Size, symbol: Symbol) -> tuple[Size, Size] | None:
+    """(a, b) such that size = a * symbol + b and neither depends on the symbol, if there are such."""
+    if symbol not in symbols_of(size):
+        return 0, size
+    slope, rest = split_on(size, symbol)
+    return None if symbol in symbols_of(slope, rest) else (slope, rest)

@@ -1,0 +1,31 @@
+"""What the pipeline gives a target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from planish.base.errors import InputError, suggestion
+from planish.lower.partition import FUSION_MODES
+
+Observer = Callable[[str, Callable[[], str]], None]
+"""Hears the name of each stage as it is reached, with a function that gives its text."""
+
+PRECISIONS = ("strict", "default", "fast")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `compile` that shape the code."""
+
+    target: str = "cpu"
+    threads: int | None = None
+    fusion: str = "full"
+    precision: str = "default"
+    cpu: str | None = None
+    architecture: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("fusion", FUSION_MODES), ("precision", PRECISIONS)):
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name} cannot be '{value}'{suggestion(str(value), choices)}")
+        if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
+            raise InputError(f"threads must be a whole number of at least 1, not {self.threads!r}")

@@ -1,0 +1,186 @@
+"""Attention by tiles, with an online softmax: only one block of scores ever exists.
+
+Scores are held with the queries along the lanes, so that the softmax never has to reduce across a vector.
+"""
+
+import math
+from dataclasses import replace
+
+from planish.base.dtypes import F32, I64
+from planish.ir import scalars
+from planish.ir.kernel import Reg
+from planish.ir.loops import Attention, Stage
+from planish.ir.scalars import Scalar
+from planish.ir.types import axis, volume
+from planish.kernels.axes import flatten_stage, substituted
+from planish.kernels.evaluate import Evaluator, lane_axis
+from planish.kernels.maths import Maths
+from planish.symbolic import Size, Symbol, ceil_div, clamp, minimum
+from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
+from planish.targets.cpu.microkernel import Dot, Microkernel
+from planish.targets.cpu.nests import emit_stage
+
+_MOST_QUERIES = 128
+
+
+class TiledAttention:
+    """A task makes some panels of queries for one head, whose keys and values are staged once for each thread."""
+
+    def __init__(self, k: KernelBuilder, stage: Stage) -> None:
+        self.k, self.b, self.stage = k, k.b, flatten_stage(stage)
+        assert isinstance(self.stage.core, Attention)
+        core = self.core = self.stage.core
+        self.tile = Microkernel.choose(k.cpu, Dot(F32, F32, F32), 2 * k.cpu.lanes(F32))
+        width = self.width = self.tile.columns
+        self.keys_at_once = k.cpu.first_cache // 4 // (4 * width)
+        self.depth, self.features, self.keys = core.depth.extent, core.features.extent, core.keys.extent
+        panels, most = ceil_div(core.queries.extent, width), max(1, _MOST_QUERIES // width)
+        tile = ceil_div(panels, ceil_div(panels, clamp(volume(core.batch) * panels // (4 * THREADS - 3), 1, most)))
+        extents, ones = [a.extent for a in (*core.batch, core.queries)], [1] * len(core.batch)
+        *heads, self.queries = k.spans(extents, [*ones, clamp(tile, 1, most)], [*ones, width])
+        self.head: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, heads)}
+        self.tasks_per_head = ceil_div(panels, clamp(tile, 1, most))
+        self.panels = self.b.define(ceil_div(self.queries.count, width), 1)
+        self.key, self.value = k.scratch(F32, self.keys * self.depth), k.scratch(F32, self.keys * self.features)
+        self.query, self.output = (
+            k.scratch(F32, most * self.depth * width),
+            k.scratch(F32, most * self.features * width),
+        )
+        self.scores = k.scratch(F32, self.keys_at_once * width)
+        self.peaks, self.totals = k.scratch(F32, most * width), k.scratch(F32, most * width)
+        self.key_rows = k.pointer(k.scratch(I64, self.keys_at_once))
+        self.feature_rows = k.pointer(k.scratch(I64, self.features))
+
+    def schedule(self) -> Kernel:
+        k, b, core = self.k, self.b, self.core
+        with b.when(k.is_new_tile(self.tasks_per_head)):
+            for staged, operand, inner in ((self.key, core.key, core.depth), (self.value, core.value, core.features)):
+                place = core.keys * inner.extent + inner
+                emit_stage(k, Stage(staged, (core.keys, inner), (place,), operand.substitute(self.head)))
+            for table, count, stride in (
+                (self.key_rows, self.keys_at_once, self.depth),
+                (self.feature_rows, self.features, 1),
+            ):
+                with b.loop(count) as row:
+                    b.store(table, row, b.size(row * stride))
+        with b.loop(self.panels) as panel:
+            self._start_panel(panel)
+        with b.loop(ceil_div(self.keys, self.keys_at_once)) as block:
+            first = block * self.keys_at_once
+            count = b.define(minimum(self.keys_at_once, self.keys - first), 1)
+            with b.loop(self.panels) as panel:
+                self._add_block(panel, first, count)
+        with b.loop(self.panels) as panel:
+            self._finish_panel(panel)
+        k.notes.append(("tiled attention", f"scores are made {self.keys_at_once} keys at a time, and never stored"))
+        work = volume((*core.batch, core.queries, core.keys)) * (self.depth + self.features + 20) // self.tile.lanes
+        return k.finish("attention", work)
+
+    def _for_queries(self, panel: Size, value: Scalar, column: Size) -> Scalar:
+        """An expression at one column of a panel, which is 0 past the last query."""
+        at = self.queries.start + panel * self.width + column
+        inside = [self.core.queries.extent - 1 - at] * (self.core.queries.extent % self.width != 0)
+        return scalars.guard(
+            inside, value.substitute(self.head | {self.core.queries: at}), scalars.literal(0, value.dtype)
+        )
+
+    def _start_panel(self, panel: Size) -> None:
+        k, b, core, column = self.k, self.b, self.core, axis("c", self.width)
+        place = (panel * self.depth + core.depth) * self.width + column
+        emit_stage(k, Stage(self.query, (core.depth, column), (place,), self._for_queries(panel, core.query, column)))
+        for state, value in ((self.peaks, -math.inf), (self.totals, 0)):
+            b.store(k.pointer(state), panel * self.width, b.constant(value, F32, self.width))
+        with b.loop(self.features) as feature:
+            b.store(
+                k.pointer(self.output), (panel * self.features + feature) * self.width, b.constant(0, F32, self.width)
+            )
+
+    def _score(self, panel: Size, first: Size, count: Size) -> Scalar:
+        """The score in terms of the key's number in its block. What varies with the query, as a mask may, is staged."""
+        core, key, column = self.core, axis("key", count), axis("c", self.width)
+        product, staged = scalars.result(F32, "product"), {}
+        moving: set[Scalar] = {product}
+        for part in scalars.walk(core.score):
+            if any(argument in moving for argument in part.args):
+                moving.add(part)
+                for side in part.args:
+                    if side not in moving and side not in staged and core.queries in side.symbols:
+                        buffer = self.k.scratch(side.dtype, self.keys_at_once * self.width)
+                        value = self._for_queries(panel, side.substitute({core.keys: first + key}), column)
+                        emit_stage(self.k, Stage(buffer, (key, column), (key * self.width + column,), value))
+                        staged[side] = scalars.load(buffer, [(core.keys - first) * self.width + lane_axis(self.width)])
+        return scalars.replace_parts(core.score, staged).substitute(self.head | {core.keys: first + key})
+
+    def _add_block(self, panel: Size, first: Size, count: Size) -> None:
+        k, b, width = self.k, self.b, self.width
+        scores, maths, no_shift = k.pointer(self.scores), Maths(b, F32), (self.feature_rows, 1)
+
+        def read(pointer: Reg, row: Size) -> Reg:
+            return b.load(pointer, row * width, F32, width, changing=True)
+
+        with b.unless_empty(self.depth) as has_terms:
+            left = b.address(k.pointer(self.key), first * self.depth, F32)
+            right = b.address(k.pointer(self.query), panel * self.depth * width, F32)
+            self.tile.call(
+                b,
+                left=left,
+                rows=(self.key_rows, count),
+                taps=(self.key_rows, 1),
+                steps=self.depth,
+                right=right,
+                out=scores,
+                out_stride=width,
+            )
+        if has_terms.condition.constant is None:
+            with b.otherwise(has_terms), b.loop(count) as key:
+                b.store(scores, key * width, b.constant(0, F32, width))
+
+        score, old_peak = self._score(panel, first, count), read(k.pointer(self.peaks), panel)
+        peak = b.variable(old_peak)
+        with b.loop(count) as key:
+            evaluate = Evaluator(k, width, known={scalars.result(F32, "product"): read(scores, key)})
+            value = evaluate(score.substitute({axis("key", count): key}))
+            b.store(scores, key * width, value)
+            peak.set(b.op("max", value, peak.get()))
+        b.store(k.pointer(self.peaks), panel * width, peak.get())
+        # While every score is -inf, each weight must come out as 0 and not as NaN.
+        shift = b.select(peak.get() > -math.inf, peak.get(), 0)
+        total = b.variable(0, F32, width)
+        with b.loop(count) as key:
+            weight = maths.exp_of_nonpositive(read(scores, key) - shift)
+            b.store(scores, key * width, weight)
+            total.set(total.get() + weight)
+        fading = maths.exp_of_nonpositive(old_peak - shift)
+        b.store(k.pointer(self.totals), panel * width, b.fma(read(k.pointer(self.totals), panel), fading, total.get()))
+
+        output = b.address(k.pointer(self.output), panel * self.features * width, F32)
+        with b.when(b.size(first) > 0), b.loop(self.features) as feature:
+            b.store(output, feature * width, read(output, feature) * fading)
+        with b.unless_empty(self.features):
+            replace(self.tile, strided=True).call(
+                b,
+                left=b.address(k.pointer(self.value), first * self.features, F32),
+                rows=(self.feature_rows, self.features),
+                taps=no_shift,
+                steps=count,
+                right=scores,
+                out=output,
+                out_stride=width,
+                accumulate=1,
+                step_stride=self.features,
+            )
+
+    def _finish_panel(self, panel: Size) -> None:
+        k, b, core, width = self.k, self.b, self.core, self.width
+        total = b.load(k.pointer(self.totals), panel * width, F32, width, changing=True)
+        is_defined = total > 0 if core.zero_undefined else b.size(self.keys) > 0
+        with b.loop(self.features) as feature:
+            place = (panel * self.features + feature) * width
+            summed = b.load(k.pointer(self.output), place, F32, width, changing=True)
+            b.store(k.pointer(self.output), place, b.select(is_defined, summed * (1 / total), 0))
+        is_whole = core.queries.extent % width == 0
+        column = axis("c", width if is_whole else b.define(minimum(width, self.queries.count - panel * width), 1))
+        at = self.head | {core.queries: self.queries.start + panel * width + column}
+        stage = substituted(replace(self.stage, core=None), (column, core.features), at)
+        result = scalars.load(self.output, [(panel * self.features + core.features) * width + column])
+        emit_stage(k, replace(stage, body=scalars.replace_parts(stage.body, {scalars.result(F32): result})))

@@ -1,0 +1,187 @@
+"""The innermost loops of every contraction: a tile of sums held in registers. All kernels share them."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from planish.base.dtypes import I8, I16, I32, I64, U8, DType
+from planish.ir.kernel import POINTER, Function, Reg
+from planish.kernels.builder import Builder, Variable
+from planish.symbolic import Size, ceil_div
+from planish.targets.cpu.processor import Processor
+
+UNROLL = 4
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Dot:
+    """One step of a sum: each lane gains `group` products of neighbouring elements."""
+
+    left: DType
+    right: DType
+    accumulator: DType
+    group: int = 1
+    intrinsic: str = ""
+
+    @property
+    def widens_right(self) -> bool:
+        return self.left is I16 and self.group == 2
+
+
+def dot_for(cpu: Processor, left: DType, right: DType, accumulator: DType) -> Dot:
+    """No instruction that saturates is ever used, so sums of 8-bit products are exact."""
+    if accumulator is I32 and left.bits == right.bits == 8:
+        bits = 8 * cpu.vector_bytes
+        if (left, right) == (U8, I8) and ("avx512vnni" in cpu.features or (bits == 256 and "avxvnni" in cpu.features)):
+            return Dot(U8, I8, I32, 4, f"llvm.x86.avx512.vpdpbusd.{bits}")
+        if cpu.is_x86:
+            return Dot(I16, right, I32, 2, "llvm.x86.avx2.pmadd.wd" if bits == 256 else "llvm.x86.avx512.pmaddw.d.512")
+        if left is right and "dotprod" in cpu.features:
+            return Dot(left, right, I32, 4, f"llvm.aarch64.neon.{'s' if left.is_signed else 'u'}dot.v4i32.v16i8")
+    return Dot(accumulator, accumulator, accumulator)
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """Multiplies rows of the left operand by one panel of the right: `vectors` registers of columns, step by step."""
+
+    dot: Dot
+    lanes: int
+    vectors: int
+    rows: int
+    strided: bool = False
+    """Whether a row's elements are a given distance apart, and not neighbours."""
+
+    @classmethod
+    def choose(cls, cpu: Processor, dot: Dot, columns: int) -> "Microkernel":
+        """The widest tile that wastes few columns, as tall as the registers allow."""
+        lanes, widest = cpu.lanes(dot.accumulator), cpu.registers // 8
+        vectors = min(range(widest, 0, -1), key=lambda v: math.ceil(columns / (v * lanes)) * v * (1 + 0.3 / v**2))
+        return cls(dot, lanes, vectors, min((cpu.registers - vectors - 2) // vectors, 8))
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def name(self) -> str:
+        dot = self.dot
+        return (
+            f"planish_tile_{dot.left}_{dot.right}_{dot.accumulator}_{self.rows}x{self.columns}"
+            + "_strided" * self.strided
+        )
+
+    def call(
+        self,
+        b: Builder,
+        *,
+        left: Reg,
+        rows: tuple[Reg, Size],
+        taps: tuple[Reg, Size],
+        steps: Size,
+        right: Reg,
+        out: Reg,
+        out_stride: Size,
+        accumulate: Size = 0,
+        upcoming: Reg | None = None,
+        step_stride: Size = 1,
+    ) -> None:
+        """out[r] (+)= the sum, over taps t and steps s, of left[rows[r] + taps[t] + s] * right[t][s].
+
+        `rows` and `taps` are tables of offsets with their lengths; neither they nor `steps` may be empty.
+        As much of the right operand as this call reads is prefetched from `upcoming`.
+        """
+        routine = b.routine(self.name, partial(_build, self))
+        ahead = right if upcoming is None else upcoming
+        b.call(routine, left, *rows, *taps, steps, right, out, out_stride, accumulate, ahead, step_stride)
+
+
+def _build(tile: Microkernel) -> Function:
+    b = Builder(tile.name, [POINTER, POINTER, I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, POINTER, I64])
+    (
+        left,
+        row_table,
+        row_count,
+        tap_table,
+        tap_count,
+        step_count,
+        right,
+        out,
+        out_stride,
+        accumulate,
+        upcoming,
+        stride,
+    ) = b.parameters
+    dot, steps, taps = tile.dot, b.name(step_count, 1), b.name(tap_count, 1)
+    step_elements = tile.columns * dot.group
+    step_stride = b.name(stride) if tile.strided else dot.group
+    # Rows are dealt out evenly, since a short tile cannot hide the latency of its multiply-adds.
+    tiles = b.define(ceil_div(b.name(row_count, 1), tile.rows), 1)
+    fewest, taller = row_count / tiles, b.op("rem", row_count, tiles)
+    # The tiles share out the prefetching too. With few of them, each has more to fetch than it can ask for.
+    lines = max(1, UNROLL * step_elements * dot.right.bytes // CACHE_LINE // 2)
+    pace = b.name(b.constant(UNROLL * step_elements * dot.right.bytes) / tiles)
+    first, ahead = b.variable(0, I64), b.variable(upcoming)
+
+    def multiply(height: int) -> None:
+        start = b.name(first.get())
+        sums = [[b.variable(0, dot.accumulator, tile.lanes) for _ in range(tile.vectors)] for _ in range(height)]
+        origins = [b.address(left, b.load(row_table, start + r, I64), dot.left) for r in range(height)]
+        with b.loop(taps) as tap:
+            shift = b.load(tap_table, tap, I64)
+            rows = [b.address(origin, shift, dot.left) for origin in origins]
+            panel = b.address(right, tap * steps * step_elements, dot.right)
+
+            def advance(step: Size) -> None:
+                _step(b, tile, sums, rows, step * step_stride, panel, step * step_elements)
+
+            with b.loop(steps // UNROLL) as i:
+                target = ahead.get()
+                for line in range(lines):
+                    b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
+                ahead.set(b.address(target, pace, U8))
+                for offset in range(UNROLL):
+                    advance(i * UNROLL + offset)
+            with b.loop(steps % UNROLL) as i:
+                advance(steps // UNROLL * UNROLL + i)
+        row_stride = b.name(out_stride)
+        places = [
+            (s, (start + r) * row_stride + v * tile.lanes) for r, row in enumerate(sums) for v, s in enumerate(row)
+        ]
+        with b.when(accumulate.differs(0)):
+            for total, place in places:
+                total.set(total.get() + b.load(out, place, dot.accumulator, tile.lanes, changing=True))
+        for total, place in places:
+            b.store(out, place, total.get())
+
+    with b.loop(tiles) as number:
+        height = fewest + b.cast(b.size(number) < taller, I64)
+        for candidate in range(tile.rows, 0, -1):
+            with b.when(height.equals(candidate)):
+                multiply(candidate)
+        first.set(first.get() + height)
+    return b.function
+
+
+def _step(
+    b: Builder, tile: Microkernel, sums: list[list[Variable]], rows: list[Reg], at: Size, panel: Reg, place: Size
+) -> None:
+    dot, width = tile.dot, tile.lanes * tile.dot.group
+    columns = [b.load(panel, place + v * width, dot.right, width) for v in range(tile.vectors)]
+    columns = [b.cast(column, I16) for column in columns] if dot.widens_right else columns
+    for row, totals in zip(rows, sums):
+        element = b.splat(b.load(b.address(row, at, dot.left), 0, I32 if dot.intrinsic else dot.left), tile.lanes)
+        for column, total in zip(columns, totals):
+            if not dot.intrinsic:
+                total.set(b.fma(element, column, total.get()) if dot.left.is_float else element * column + total.get())
+            elif dot.widens_right:
+                total.set(
+                    total.get() + b.call(dot.intrinsic, b.bitcast(element, I16), column, returns=I32, lanes=tile.lanes)
+                )
+            else:
+                total.set(
+                    b.call(
+                        dot.intrinsic, total.get(), b.bitcast(element, dot.left), column, returns=I32, lanes=tile.lanes
+                    )
+                )

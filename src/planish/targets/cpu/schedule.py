@@ -1,0 +1,51 @@
+"""Gives each fused group its kernel."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from planish.base.origins import Origins
+from planish.ir import loops
+from planish.ir.loops import Group, Tensor
+from planish.lower.canonical import Canonicaliser
+from planish.targets.cpu.attention import TiledAttention
+from planish.targets.cpu.contraction import TiledContraction
+from planish.targets.cpu.groups import schedule_group
+from planish.targets.cpu.kernel import Kernel, KernelBuilder
+from planish.targets.cpu.processor import Processor
+from planish.targets.cpu.strategy import reason_not_to_tile
+from planish.targets.cpu.thin import schedule_thin
+
+
+@dataclass
+class Scheduled:
+    kernel: Kernel
+    tensors: dict[Tensor, Tensor]
+    """The real tensor for each that the kernel names."""
+    checks: list[Origins]
+
+
+class Scheduler:
+    def __init__(self, cpu: Processor, precision: str) -> None:
+        self.cpu, self.precision = cpu, precision
+        self.kernels: dict[Hashable, Kernel] = {}
+        self._canonicalise = Canonicaliser()
+
+    def __call__(self, group: Group) -> Scheduled:
+        canonical = self._canonicalise(group)
+        if canonical.key not in self.kernels:
+            k = KernelBuilder(f"planish_kernel_{len(self.kernels)}", self.cpu, self.precision)
+            self.kernels[canonical.key] = _schedule(k, canonical.group)
+        kernel = self.kernels[canonical.key]
+        return Scheduled(kernel, canonical.tensors, [canonical.checks[check] for check in kernel.checks])
+
+
+def _schedule(k: KernelBuilder, group: Group) -> Kernel:
+    stage = group.stages[0]
+    if isinstance(stage.core, loops.Attention):
+        return TiledAttention(k, stage).schedule()
+    if not isinstance(stage.core, loops.Contraction):
+        return schedule_group(k, group)
+    if reason := reason_not_to_tile(stage.core):
+        k.notes.append(("vector loops, not register tiles", reason))
+        return schedule_thin(k, stage)
+    return TiledContraction(k, stage).schedule()

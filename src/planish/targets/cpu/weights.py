@@ -1,0 +1,50 @@
+"""The one block of memory that holds a program's constants, each once."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from planish.base.dtypes import Array
+from planish.base.memory import allocate_zeros, release
+from planish.ir.loops import Tensor
+from planish.ir.types import TensorType
+from planish.operators.sources import Constant, numbers
+from planish.runtime.abi import ALIGNMENT
+from planish.targets.cpu.kernel import Packed
+
+
+@dataclass
+class Weights:
+    size: int = 0
+    _offsets: dict[Hashable, int] = field(default_factory=dict)
+    _writers: list[tuple[int, TensorType, Callable[[Array], None], list[Array]]] = field(default_factory=list)
+
+    def place(self, array: Array, type: TensorType) -> int:
+        return self._reserve(Constant(array), type, lambda out: np.copyto(out, array), [array])
+
+    def place_packed(self, packed: Packed, real: Mapping[Tensor, Tensor]) -> int:
+        arrays = {source: array for source in packed.sources if (array := real[source].constant) is not None}
+        key = packed.arrangement, *map(Constant, arrays.values())
+        return self._reserve(key, packed.type, lambda out: packed.fill(out, arrays), list(arrays.values()))
+
+    def _reserve(self, key: Hashable, type: TensorType, write: Callable[[Array], None], sources: list[Array]) -> int:
+        if key not in self._offsets:
+            self._offsets[key] = self.size
+            self._writers.append((self.size, type, write, sources))
+            self.size += -(-numbers([type.bytes])[0] // ALIGNMENT) * ALIGNMENT
+        return self._offsets[key]
+
+    def write(self) -> Array:
+        block = allocate_zeros(self.size)
+        unreleased = 0
+        for offset, type, write, sources in self._writers:
+            (size,) = numbers([type.bytes])
+            with np.errstate(all="ignore"):
+                write(block[offset : offset + size].view(type.dtype.numpy).reshape(numbers(type.shape)))
+            unreleased += size
+            if unreleased > 1 << 20:
+                unreleased = 0
+                for source in sources:
+                    release(source)
+        return block

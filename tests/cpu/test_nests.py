@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from support.graphs import check, launches, weights
+
+from planish import operators as ops
+from planish.base.dtypes import I64
+
+SIZES = [{"A": a, "B": b} for a, b in [(0, 3), (3, 0), (1, 1), (2, 7), (9, 33), (17, 64), (40, 301), (3, 9001)]]
+MATRIX = "f32[A,B]"
+
+CASES = {
+    "pointwise": lambda x: x * x + 1,
+    "transpose": lambda x: ops.transpose(x) * 2,
+    "mixed layouts": lambda x: ops.transpose(x) + ops.reshape(x, x.shape[::-1]),
+    "flip": lambda x: ops.flip(x, [0, 1]),
+    "stride": lambda x: ops.slice_axis(x, 1, 1, None, 3) + 1,
+    "pad": lambda x: ops.pad(x + 1, (1, 2), (0, 5), 7),
+    "pad inside": lambda x: ops.pad(x, (1, 2), (0, 5), 7) * 3,
+    "concat": lambda x: ops.concat([x, x * 2, ops.slice_axis(x, 1, 0, 3)], 1),
+    "concat inside": lambda x: ops.elementwise("exp", ops.concat([x, -x], 1)),
+    "sum of rows": lambda x: ops.reduce("add", x * x, 1),
+    "sum of columns": lambda x: ops.reduce("add", x * x, 0),
+    "sum of all": lambda x: ops.reduce("add", x * x),
+    "maxima": lambda x: [ops.reduce("max", x, 1), ops.reduce("min", x, 0)],
+    "softmax of rows": lambda x: ops.softmax(x, 1),
+    "softmax of columns": lambda x: ops.softmax(x, 0),
+    "norm": lambda x: ops.layer_norm(x),
+    "running sum": lambda x: [ops.cumulate("add", x, 0), ops.cumulate("max", x, 1)],
+    "sort": lambda x: [ops.argsort(x, 1), ops.argsort(x, 0, descending=True)],
+    "gather": lambda x: ops.take_along(x, ops.argsort(x, 1), 1),
+    "lookup": lambda x: ops.gather(weights(5, 19), [ops.cast(ops.elementwise("tanh", x) * 4, I64)]),
+    "scatter": lambda x: ops.scatter(weights(5), [ops.cast(ops.elementwise("tanh", x) * 4, I64)], x * x, 0, "max"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_size_from_one_compile(name, cpu):
+    check(CASES[name], MATRIX, sizes=SIZES, cpu=cpu)
+
+
+@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("shape", ["1,1", "5,22", "32,96", "67,1100"])
+def test_fixed_sizes(name, shape, cpu):
+    check(CASES[name], f"f32[{shape}]", cpu=cpu)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "i8", "u16", "i32", "i64", "f16", "bf16", "f64"])
+def test_moving_other_types(dtype, cpu):
+    def model(x):
+        return ops.transpose(x), ops.pad(x, (1, 2), (0, 5), 1), ops.reduce("max", x, 1), ops.reduce("min", x, 0)
+
+    check(model, f"{dtype}[A,B]", sizes=SIZES[:-1], cpu=cpu)
+
+
+def test_a_norm_is_one_kernel():
+    program = check(lambda x: ops.layer_norm(x, weights(96), weights(96)), "f32[B,T,96]", sizes=[{"B": 2, "T": 77}])
+    assert launches(program) == ["reduction"]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_long_sums_do_not_drift(axis, cpu):
+    program = check(lambda x: ops.reduce("add", x, axis), MATRIX, sizes=[], cpu=cpu)
+    tenths = np.full((3, 2_000_000) if axis else (2_000_000, 3), 0.1, np.float32)
+    np.testing.assert_allclose(program(tenths), 200_000, rtol=1e-5)
