@@ -7,28 +7,8 @@ from planish.ir.kernel import Reg
 from planish.kernels.builder import Builder
 from planish.kernels.maths import transcendental
 
-    {"add", "sub", "mul", "and", "or", "xor", "eq", "ne", "lt", "le", "neg", "abs"}
-    | {"sqrt", "floor", "ceil", "trunc", "round"}
-    [
-        "add",
-        "sub",
-        "mul",
-        "and",
-        "or",
-        "xor",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "neg",
-        "abs",
-        "sqrt",
-        "floor",
-        "ceil",
-        "trunc",
-        "round",
-    ]
-)
+_DIRECT = {"add", "sub", "mul", "and", "or", "xor", "eq", "ne", "lt", "le", "neg", "abs"}
+_DIRECT |= {"sqrt", "floor", "ceil", "trunc", "round"}
 
 
 def apply_function(b: Builder, name: str, *operands: Reg) -> Reg:
