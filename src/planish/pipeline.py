@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+from planish.base.origins import Provenance
 from planish.base.progress import announce
 from planish.frontends.request import Frontend, Request
+from planish.ir.graph import Graph
 from planish.ir.text import format_block, format_graph, format_host
 from planish.lower import lower
 from planish.plan import plan
 from planish.report.collect import collect
+from planish.report.records import LaunchRecord
 from planish.report.report import Report
 from planish.rewrite import RULES, expand_composites, rewrite
 from planish.runtime.executable import Executable
@@ -30,18 +34,27 @@ def _unobserved(stage: str, text: Callable[[], str]) -> None:
 
 
 def compile_model(frontend: Frontend, request: Request, options: Options, observe: Observer = _unobserved) -> Compiled:
-    target, optimise = target_named(options.target), options.fusion == "full"
+    target = target_named(options.target)
     announce(f"Reading {frontend.name}")
-    graph = frontend.build(request)
+    built = target.compile_source(frontend, request, options, observe) if hasattr(target, "compile_source") else None
+    executable, provenance, launches = built or _compile_graph(frontend.build(request), target, options, observe)
+    return Compiled(executable, Report(collect(provenance, launches, options.target) | executable.report_sections()))
+
+
+def _compile_graph(
+    graph: Graph, target: Any, options: Options, observe: Observer
+) -> tuple[Executable, Provenance, list[LaunchRecord]]:
     observe("import", lambda: format_graph(graph))
     signature, provenance = Signature.of(graph), graph.provenance
     if options.target == "reference":
-        return Compiled(target.Interpreted(graph, signature), Report(collect(provenance, [], options.target)))
+        return target.Interpreted(graph, signature), provenance, []
 
     announce("Rewriting")
-    rewrite(graph, RULES if optimise else [])
+    rewrite(graph, RULES if options.fusion == "full" else [])
+    if hasattr(target, "prepare"):
+        target.prepare(graph, options)
     observe("graph", lambda: format_graph(graph))
-    expand_composites(graph, tiled_attention=True)
+    expand_composites(graph, tiled_attention=getattr(target, "TILED_ATTENTION", True))
 
     announce("Fusing")
     block = lower(graph, options.fusion)
@@ -51,4 +64,4 @@ def compile_model(frontend: Frontend, request: Request, options: Options, observ
     observe("host", lambda: format_host(program.steps))
 
     executable, launches = target.build(program, signature, provenance, options, observe)
-    return Compiled(executable, Report(collect(provenance, launches, options.target) | executable.report_sections()))
+    return executable, provenance, launches

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from planish.base.origins import Operation, Provenance
+from planish.ir.host import Launch
 from planish.ir.text import format_group
-from planish.report.records import LaunchRecord
+from planish.report.records import Command, LaunchRecord
 
 FORMAT = 1
 
@@ -40,8 +41,7 @@ def collect(provenance: Provenance, records: Sequence[LaunchRecord], target: str
         "operations": [describe(operation) for operation in provenance.operations],
         "tree": _tree(provenance),
         "groups": [
-            {"id": r.launch.id, "operations": sorted(r.launch.group.origins), "body": format_group(r.launch.group)}
-            for r in records
+            {"id": r.launch.id, "operations": sorted(r.launch.origins), "body": _body(r.launch)} for r in records
         ],
         "launches": [
             {
@@ -59,6 +59,10 @@ def collect(provenance: Provenance, records: Sequence[LaunchRecord], target: str
             {"operations": sorted(d.origins), "choice": d.choice, "reason": d.reason} for d in provenance.decisions
         ],
     }
+
+
+def _body(launch: Launch | Command) -> str:
+    return launch.body if isinstance(launch, Command) else format_group(launch.group)
 
 
 def _tree(provenance: Provenance) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The report that every program carries."""
 
 import json
+import zlib
 from collections import Counter
 from typing import Any
 
@@ -15,6 +16,13 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(self._json)
+
+    def to_bytes(self) -> bytes:
+        return zlib.compress(self._json.encode(), 1)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Report":
+        return cls(json.loads(zlib.decompress(data)))
 
     def __str__(self) -> str:
         data = self.to_dict()
