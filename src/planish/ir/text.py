@@ -117,9 +117,8 @@ def _host_lines(step: host.Step) -> list[str]:
         case host.Copy(target, source):
             return [f"copy {source.name} -> {target.name}"]
         case host.Launch(number, group):
-            return [
-                f"launch {number}: {', '.join(t.name for t in group.reads())} -> {', '.join(t.name for t in group.writes())}"
-            ]
+            reads, writes = (", ".join(t.name for t in tensors) for tensors in (group.reads(), group.writes()))
+            return [f"launch {number}: {reads} -> {writes}"]
         case host.ReadScalar(symbol, source):
             return [f"{symbol} = read_scalar {source.name}"]
         case host.Bind(values):

@@ -343,7 +343,7 @@ class _Summation:
             with ExitStack() as stack:
                 at = at | open_loops(stack, self.b, axes, hoist_loads=True)
                 self._add_term(
-                    partial, term.substitute(at), Evaluator(self.k, outer.lanes, outer.mask), drop_masked=False
+                    running, term.substitute(at), Evaluator(self.k, outer.lanes, outer.mask), drop_masked=False
                 )
             return running.get()
 
