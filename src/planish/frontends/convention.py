@@ -1,0 +1,238 @@
+"""How `program(*args, **kwargs)` maps nested arguments to feeds, and outputs to a nested result.
+
+A convention is plain data, which `.planish` files store. Reading one never imports a module that it names.
+"""
+
+import sys
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from planish.base.errors import InputError, suggestion
+
+SPARSE_PARTS = ("data", "indices", "indptr")
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The structure of an argument or a result.
+
+    | kind | label | |
+    |---|---|---|
+    | `array` | its input or output | |
+    | `fixed` | the value | None, or a value that was compiled in |
+    | `tuple`, `list` | | |
+    | `dict`, `namedtuple` | module and name of the class | `keys` names the children |
+    | `sparse` | rows and columns | a SciPy matrix, whose children are its `SPARSE_PARTS` |
+    """
+
+    kind: str
+    label: Any = None
+    keys: tuple[Any, ...] = ()
+    children: tuple["Tree", ...] = ()
+    made_by: type | None = field(default=None, compare=False)
+
+    def names(self) -> Iterator[str]:
+        if self.kind == "array":
+            yield self.label
+        for child in self.children:
+            yield from child.names()
+
+    def take_apart(self, given: Any, arrays: dict[str, Any], where: str) -> None:
+        """Adds the arrays of `given`, which must have this structure."""
+        if self.kind == "array":
+            arrays[self.label] = given
+            return
+        if self.kind == "fixed":
+            if not (given is self.label or (_spelt(given) == _spelt(self.label))):
+                raise InputError(f"{where} was {self.label!r} when the program was compiled, and cannot be {given!r}")
+            return
+        if self.kind == "sparse":
+            if not is_sparse(given) or list(given.shape) != list(self.label):
+                raise InputError("{} must be a SciPy sparse matrix of {} x {}".format(where, *self.label))
+            parts = sparse_parts(given)
+        elif self.kind == "dict":
+            if not isinstance(given, Mapping) or set(given) != set(self.keys):
+                raise InputError(f"{where} must be a dict with the keys {', '.join(map(repr, self.keys))}")
+            parts = [given[key] for key in self.keys]
+        elif isinstance(given, tuple | list) and len(given) == len(self.children):
+            parts = list(given)
+        else:
+            raise InputError(f"{where} must be a tuple or a list of {len(self.children)}")
+        for key, child, part in zip(self.keys or range(len(parts)), self.children, parts):
+            child.take_apart(part, arrays, f"{where}[{key!r}]")
+
+    def put_together(self, arrays: Mapping[str, Any], sparse: Callable[..., Any] | None = None) -> Any:
+        """The nested value. `sparse(data, indices, indptr, shape)` makes a matrix; by default SciPy's."""
+        if self.kind in ("array", "fixed"):
+            return arrays[self.label] if self.kind == "array" else self.label
+        parts = [child.put_together(arrays, sparse) for child in self.children]
+        if self.kind == "sparse":
+            return (sparse or _scipy_matrix)(*parts, tuple(self.label))
+        if self.kind in ("tuple", "list"):
+            return tuple(parts) if self.kind == "tuple" else parts
+        if self.kind == "namedtuple":
+            made = self._loaded_class(tuple)
+            fits = made is not None and getattr(made, "_fields", None) == self.keys
+            return (made if fits else namedtuple(self.label[1].rpartition(".")[2], self.keys))(*parts)  # type: ignore[misc]
+        entries = dict(zip(self.keys, parts))
+        made = self._loaded_class(dict)
+        # Only a dataclass, such as the results of transformers, is known to take its entries as keywords.
+        return made(**entries) if made and hasattr(made, "__dataclass_fields__") else entries
+
+    def _loaded_class(self, base: type) -> Any:
+        found = self.made_by or (self.label and vars(sys.modules.get(self.label[0], object)).get(self.label[1]))
+        return found if isinstance(found, type) and issubclass(found, base) else None
+
+    def to_data(self) -> list[Any]:
+        label = _spelt(self.label) if self.kind == "fixed" else self.label
+        return [self.kind, label, list(self.keys), [child.to_data() for child in self.children]]
+
+    @staticmethod
+    def from_data(data: list[Any]) -> "Tree":
+        kind, label, keys, children = data
+        label = tuple(label) if isinstance(label, list) else label
+        keys = [tuple(key) if isinstance(key, list) else key for key in keys]
+        return Tree(kind, label, tuple(keys), tuple(map(Tree.from_data, children)))
+
+
+def describe(value: Any, name: str) -> tuple[Tree, dict[str, Any]]:
+    """The structure of a nested value and its leaves, which are named `name.key.0`. None and text are fixed."""
+    leaves: dict[str, Any] = {}
+
+    def visit(part: Any, path: str) -> Tree:
+        if part is None or isinstance(part, str):
+            return Tree("fixed", part)
+        made = type(part)
+        label: Any = (made.__module__, made.__qualname__)
+        if is_sparse(part):
+            kind, label, keys, parts = "sparse", tuple(map(int, part.shape)), SPARSE_PARTS, sparse_parts(part)
+        elif isinstance(part, Mapping):
+            kind, keys, parts = "dict", tuple(part), list(part.values())  # type: ignore[assignment]
+        elif isinstance(part, tuple) and hasattr(part, "_fields"):
+            kind, keys, parts = "namedtuple", part._fields, list(part)
+        elif isinstance(part, tuple | list):
+            kind, label, keys, parts = "tuple" if isinstance(part, tuple) else "list", None, (), list(part)  # type: ignore[assignment]
+        else:
+            while path in leaves:
+                path += "_"
+            leaves[path] = part
+            return Tree("array", path)
+        children = (visit(child, f"{path}.{key}") for key, child in zip(keys or range(len(parts)), parts))
+        return Tree(kind, label, keys, tuple(children), made)
+
+    return visit(value, name), leaves
+
+
+def describe_result(value: Any) -> tuple[Tree, dict[str, Any]]:
+    """As `describe`. Entries of dicts and named tuples keep their names; the rest are `output_0`, `output_1`, ..."""
+    tree, leaves = describe(value, "")
+    named: dict[str, Any] = {}
+
+    def rename(part: Tree) -> Tree:
+        if part.kind != "array":
+            return Tree(part.kind, part.label, part.keys, tuple(map(rename, part.children)), part.made_by)
+        name = part.label[1:] if tree.keys else f"output_{len(named)}"
+        named[name] = leaves[part.label]
+        return Tree("array", name)
+
+    return rename(tree), named
+
+
+@dataclass(frozen=True)
+class Convention:
+    parameters: tuple[tuple[str, Tree], ...]
+    """In the order of the function. One whose arrays are all weights, or that is fixed, may be left out of a call."""
+    result: Tree
+    tensors: str = "numpy"
+    """`torch`: the results are torch tensors."""
+
+    def feeds(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        trees = dict(self.parameters)
+        if len(args) > len(trees):
+            raise InputError(f"the program takes {len(trees)} arguments ({', '.join(trees)}), not {len(args)}")
+        given = dict(zip(trees, args))
+        arrays: dict[str, Any] = {}
+        for name, value in kwargs.items():
+            if name in given:
+                raise InputError(f"the argument '{name}' is given twice")
+            if name not in trees:
+                raise InputError(f"the program has no argument '{name}'{suggestion(name, trees)}")
+            given[name] = value
+        for name, value in given.items():
+            trees[name].take_apart(value, arrays, name)
+        if self.tensors == "torch":
+            return {name: _from_torch(array) for name, array in arrays.items()}
+        return arrays
+
+    def results(self, outputs: Mapping[str, Any]) -> Any:
+        if self.tensors == "torch":
+            outputs = {name: _to_torch(array) for name, array in outputs.items()}
+        return self.result.put_together(outputs)
+
+    def to_data(self) -> dict[str, Any]:
+        """What JSON can hold."""
+        parameters = [[name, tree.to_data()] for name, tree in self.parameters]
+        return {"parameters": parameters, "result": self.result.to_data(), "tensors": self.tensors}
+
+    @staticmethod
+    def from_data(data: Mapping[str, Any]) -> "Convention":
+        parameters = tuple((name, Tree.from_data(tree)) for name, tree in data["parameters"])
+        return Convention(parameters, Tree.from_data(data["result"]), data["tensors"])
+
+
+def is_sparse(value: Any) -> bool:
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
+
+
+def sparse_parts(matrix: Any) -> list[Any]:
+    """The arrays of its compressed rows, with indices of one type whatever SciPy chose."""
+    if matrix.ndim != 2:
+        raise InputError(f"a sparse matrix has two axes, not {matrix.ndim}")
+    rows = matrix.tocsr()
+    if max(rows.nnz, *rows.shape) >= 2**31:
+        raise InputError("a sparse matrix must have fewer than 2^31 rows, columns and entries")
+    indices = rows.indices[: rows.nnz].astype(np.int32, copy=False)
+    return [rows.data[: rows.nnz], indices, rows.indptr.astype(np.int32, copy=False)]
+
+
+def _scipy_matrix(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    return csr_array((data, indices, indptr), shape)
+
+
+def _spelt(value: Any) -> Any:
+    """A fixed value as JSON holds it."""
+    if isinstance(value, tuple | list):
+        return [_spelt(part) for part in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if value is None or isinstance(value, str | int | float) else repr(value)
+
+
+def _from_torch(tensor: Any) -> Any:
+    """Shares the tensor's memory."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        return tensor
+    tensor = tensor.detach().cpu()
+    if tensor.dtype is torch.bfloat16:
+        import ml_dtypes
+
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def _to_torch(array: Any) -> Any:
+    try:
+        import torch
+    except ImportError:  # a saved program also runs where there is no PyTorch
+        return array
+    if not isinstance(array, np.ndarray):
+        return array
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
