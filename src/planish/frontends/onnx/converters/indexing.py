@@ -1,0 +1,93 @@
+"""Gathers, scatters, and ops that pick elements by value."""
+
+from planish import operators as ops
+from planish.base.dtypes import I64
+from planish.base.errors import ModelError
+from planish.frontends.onnx.registry import OnnxNode, converter
+from planish.ir.graph import Value
+
+
+@converter("Gather")
+def gather(node: OnnxNode, x: Value, indices: Value) -> Value:
+    return ops.gather(x, [indices], node["axis"])
+
+
+@converter("GatherElements")
+def gather_elements(node: OnnxNode, x: Value, indices: Value) -> Value:
+    return ops.take_along(x, indices, node["axis"])
+
+
+def _coordinates(indices: Value) -> list[Value]:
+    """One tensor for each position along the last axis."""
+    if indices.rank == 0:
+        raise ModelError("the indices cannot be a scalar")
+    count = ops.static_size(indices.shape[-1], "the number of axes indexed")
+    return [ops.squeeze(ops.narrow(indices, -1, i, 1), -1) for i in range(count)]
+
+
+@converter("GatherND")
+def gather_nd(node: OnnxNode, x: Value, indices: Value) -> Value:
+    batch = node.get("batch_dims", 0)
+    if not 0 <= batch < min(x.rank, indices.rank):
+        raise ModelError(f"{x.type} and {indices.type} do not have {batch} batch axes")
+    indices = ops.match_shape(indices, x.shape[:batch] + indices.shape[batch:], "the indices")
+    coordinates = _coordinates(indices)
+    if not coordinates:
+        raise ModelError("the last axis of the indices is empty")
+    return ops.gather(x, [*(ops.positions(coordinates[0], d) for d in range(batch)), *coordinates])
+
+
+def _combine(node: OnnxNode) -> str | None:
+    reduction = node.choice("reduction", "none", "add", "mul", "max", "min")
+    return None if reduction == "none" else reduction
+
+
+@converter("Scatter", "ScatterElements")
+def scatter_elements(node: OnnxNode, x: Value, indices: Value, updates: Value) -> Value:
+    updates = ops.match_shape(updates, indices.shape, "the updates")
+    return ops.scatter(x, ops.indices_along(x, indices, node["axis"]), updates, combine=_combine(node))
+
+
+@converter("ScatterND")
+def scatter_nd(node: OnnxNode, x: Value, indices: Value, updates: Value) -> Value:
+    coordinates = _coordinates(indices)
+    updates = ops.match_shape(updates, indices.shape[:-1] + x.shape[len(coordinates) :], "the updates")
+    return ops.scatter(x, coordinates, updates, combine=_combine(node))
+
+
+@converter("NonZero")
+def nonzero(node: OnnxNode, x: Value) -> Value:
+    return ops.nonzero(x)
+
+
+@converter("Compress")
+def compress(node: OnnxNode, x: Value, keep: Value) -> Value:
+    axis = node.get("axis")
+    return ops.compress(ops.reshape(x, (x.size,)) if axis is None else x, keep, axis or 0)
+
+
+@converter("TopK")
+def top_k(node: OnnxNode, x: Value, k: Value | None = None) -> list[Value]:
+    count = node["k"] if k is None else ops.read_shape(ops.reshape(k, (1,)))[0]
+    return list(ops.top_k(x, count, node["axis"], largest=bool(node.get("largest", 1))))
+
+
+@converter("Trilu")
+def trilu(node: OnnxNode, x: Value, k: Value | None = None) -> Value:
+    return ops.triangle(x, 0 if k is None else ops.reshape(k, ()), upper=bool(node["upper"]))
+
+
+@converter("OneHot")
+def one_hot(node: OnnxNode, indices: Value, depth: Value, values: Value) -> Value:
+    (count,) = ops.read_shape(ops.reshape(ops.cast(depth, I64), (1,)))
+    off, on = ops.split(ops.reshape(values, (2,)), 0, (1, 1))
+    indices = ops.cast(indices, I64)
+    return ops.where(ops.one_hot(ops.where(indices < 0, indices + count, indices), count, node["axis"]), on, off)
+
+
+@converter("ReverseSequence")
+def reverse_sequence(node: OnnxNode, x: Value, lengths: Value) -> Value:
+    batch, time = (ops.normalise_axis(node[name], x.rank) for name in ("batch_axis", "time_axis"))
+    lengths = ops.match_shape(lengths, (x.shape[batch],), "the lengths")
+    lengths, step = ops.reshape(lengths, ops.positions(x, batch).shape), ops.positions(x, time)
+    return ops.take_along(x, ops.broadcast_to(ops.where(step < lengths, lengths - 1 - step, step), x.shape), time)
