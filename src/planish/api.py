@@ -38,7 +38,7 @@ def compile(
 ) -> Program:
     """Compiles a model into a `Program`. docs/api.md describes each argument."""
     options = Options(target, threads, fusion, precision, cpu, os.fspath(architecture) if architecture else None)
-    frontend, request = frontend_for(model), make_request(inputs, weights, outputs, entry)
+    frontend, request = frontend_for(model, inputs), make_request(inputs, weights, outputs, entry)
     return Program(
         partial(compile_model, frontend, options=options), request, lambda: Signature(*frontend.declared(request))
     )
@@ -47,18 +47,24 @@ def compile(
 def make_request(
     inputs: Mapping[str, Any] | None, weights: Weights | None, outputs: Iterable[str] | None, entry: str | None
 ) -> Request:
-    types = {name: _declared(given) for name, given in (inputs or {}).items()}
+    """Nested or unnamed example inputs, which only Python and PyTorch models take, are left to their front ends."""
+    named = inputs.items() if isinstance(inputs, Mapping) else ()
+    types = {name: type for name, given in named if (type := _declared(given))}
     arrays = read_arrays(weights) if isinstance(weights, str | os.PathLike) else dict(weights or {})
     return Request(
         types, arrays, None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs), entry
     )
 
 
-def _declared(given: Any) -> Declared:
+def _declared(given: Any) -> Declared | None:
     if isinstance(given, Declared | str):
         return Declared.parse(given) if isinstance(given, str) else given
-    example = np.asarray(given)
-    return Declared(dtype_of(example.dtype), example.shape)
+    if isinstance(given, np.ndarray | np.generic):
+        return Declared(dtype_of(given.dtype), given.shape)
+    if type(given).__module__.startswith("torch"):
+        name = str(given.dtype).removeprefix("torch.")
+        return Declared(dtype_of(np.dtype(name)), tuple(given.shape))
+    return None
 
 
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:

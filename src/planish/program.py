@@ -70,6 +70,20 @@ class Program:
             self._generalise(compiled, error)
         return self.run(feeds, seed=seed, on_device=on_device)
 
+    def profile(self, feeds: Mapping[str, Any]) -> Any:
+        """Measured time, on the report's tree."""
+        from planish.profiling import profile
+
+        return profile(*self.compiled_for(feeds))
+
+    def compiled_for(self, feeds: Mapping[str, Any]) -> tuple[Compiled, list[Array]]:
+        """Private: the compilation that serves these feeds, and what its executable is to be passed. Runs it once."""
+        if self._compiled is None:
+            variant, rest = self._specialised(dict(zip(self._signature.inputs, self._signature.arrays(feeds))))
+            return variant.compiled_for(rest)
+        self.run(feeds)
+        return self._compiled, self._compiled.executable.arrays(feeds)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As `run`, with the inputs in order or by name. Gives one array, or a tuple of them."""
         names = list(self._signature.inputs)

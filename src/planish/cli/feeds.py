@@ -1,0 +1,72 @@
+"""The arrays that a command runs a model on."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import typer
+
+from planish.base.dtypes import Array
+from planish.base.errors import InputError
+from planish.cli.terminal import note
+
+if TYPE_CHECKING:
+    from planish.ir.declared import Declared
+
+FeedFiles = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-i", "--input", metavar="FILE", help="inputs.npz, or NAME=file.npy; repeatable. Default: seeded inputs."
+    ),
+]
+_MADE_UP_SIZE = 128
+
+
+def feeds_for(inputs: Mapping[str, "Declared"], files: list[str] | None) -> dict[str, Any]:
+    """The arrays in these files. With no files, seeded ones, and the user is told."""
+    if files:
+        return {name: array for file in files for name, array in _read(file, inputs).items()}
+    feeds = seeded_feeds(inputs)
+    if feeds:
+        note("No -i was given, so the inputs are seeded: " + ", ".join(map(describe, feeds, feeds.values())))
+    return feeds
+
+
+def describe(name: str, array: Array) -> str:
+    from planish.base.dtypes import dtype_of
+
+    return f"{name} {dtype_of(array.dtype)}[{','.join(map(str, array.shape))}]"
+
+
+def _read(file: str, inputs: Mapping[str, "Declared"]) -> dict[str, Any]:
+    from planish.api import read_arrays
+
+    if file.endswith((".npz", ".safetensors")):
+        return read_arrays(file)
+    name, equals, path = file.partition("=")
+    if not equals:
+        if len(inputs) != 1:
+            raise InputError(f"{file}: say which input it is, as in -i {next(iter(inputs), 'NAME')}={file}")
+        name, path = next(iter(inputs)), file
+    try:
+        with open(path, "rb") as stream:
+            return {name: np.lib.format.read_array(stream)}
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot be read as a .npy file: {reason}") from None
+
+
+def seeded_feeds(inputs: Mapping[str, "Declared"]) -> dict[str, Array]:
+    """A batch is 1, and other open sizes are 128. Integers and flags are 1, which suits indices, masks and counts."""
+    random, feeds = np.random.default_rng(0), {}
+    sizes: dict[str, int] = {}
+    for name, type in inputs.items():
+        if type.shape is None:
+            raise InputError(f"the input '{name}' has no stated rank: pass it with -i, or give it a --type")
+        shape = []
+        for axis, size in enumerate(type.shape):
+            usual = 1 if axis == 0 and (len(type.shape) > 1 or "batch" in str(size).lower()) else _MADE_UP_SIZE
+            shape.append(usual if size is None else sizes.setdefault(size, usual) if isinstance(size, str) else size)
+        values = random.standard_normal(shape) if type.dtype.is_float else np.ones(shape)
+        feeds[name] = values.astype(type.dtype.numpy)
+    return feeds

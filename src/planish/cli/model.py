@@ -1,0 +1,135 @@
+"""MODEL and `compile`'s keywords as flags, which every command that takes a model shares."""
+
+import inspect
+import runpy
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from planish.base.errors import InputError, ModelError, PlanishError, suggestion
+from planish.cli.terminal import showing_progress
+
+if TYPE_CHECKING:
+    from planish.frontends.request import Frontend, Request
+    from planish.program import Program
+    from planish.targets.base import Options
+
+
+def _flag(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODEL", help="A .onnx, .ps1, .mlir or .planish file, hf://OWNER/REPO/FILE, or file.py:function."
+        ),
+    ]
+    target: Annotated[str, _flag("--target", "NAME", "cpu (the default), webgpu, cuda, cgra or reference.")] = "cpu"
+    types: Annotated[list[str] | None, _flag("--type", "NAME=TYPE", "An input's type, as in x=f32[1,128,T].")] = None
+    weights: Annotated[Path | None, _flag("--weights", "FILE", "Inputs to fix, in a .npz or .safetensors.")] = None
+    outputs: Annotated[list[str] | None, _flag("--outputs", "NAME", "Return this value instead; repeatable.")] = None
+    entry: Annotated[str | None, _flag("--entry", "NAME", "The function to compile, if there are several.")] = None
+    threads: Annotated[int | None, _flag("--threads", "N", "Default: all the cores that may be used.")] = None
+    fusion: Annotated[str, _flag("--fusion", "MODE", "none, runs or full (the default).")] = "full"
+    precision: Annotated[str, _flag("--precision", "MODE", "strict, default or fast.")] = "default"
+    cpu: Annotated[str | None, _flag("--cpu", "NAME", "The processor to compile for, such as x86-64-v3.")] = None
+    architecture: Annotated[Path | None, _flag("--architecture", "FILE", "A CGRA, described in YAML.")] = None
+    cache: Annotated[bool, typer.Option("--cache/--no-cache", help="Use the compile cache.")] = True
+
+    @property
+    def is_saved(self) -> bool:
+        return self.name.endswith(".planish")
+
+    @property
+    def inputs(self) -> dict[str, str] | None:
+        pairs = [text.partition("=") for text in self.types or ()]
+        for name, equals, _ in pairs:
+            if not equals:
+                raise InputError(f"--type takes NAME=TYPE, as in x=f32[1,128,T], not '{name}'")
+        return {name: type for name, _, type in pairs} or None
+
+    def source(self) -> Any:
+        """What `planish.compile` takes as its model."""
+        file, _, function = self.name.rpartition(":")
+        if self.name.endswith(".py"):
+            raise InputError(f"{self.name}: name the function to compile, as in {self.name}:forward")
+        return _python_object(file, function) if file.endswith(".py") else self.name
+
+    def program(self, **changes: Any) -> "Program":
+        """Compiled, or loaded if it is a .planish file. `changes` replace flags, as in target="reference"."""
+        from planish import api
+
+        model = replace(self, **changes)
+        if model.is_saved:
+            if model != Model(model.name, threads=model.threads, cache=model.cache):
+                raise InputError(f"{model.name} is compiled already: only --threads applies to it")
+            return api.load(model.name, threads=model.threads)
+        with showing_progress():
+            return api.compile(
+                model.source(),
+                target=model.target,
+                inputs=model.inputs,
+                weights=model.weights,
+                outputs=model.outputs or None,
+                entry=model.entry,
+                threads=model.threads,
+                fusion=model.fusion,
+                precision=model.precision,
+                cpu=model.cpu,
+                architecture=model.architecture,
+                cache=model.cache,
+            )
+
+    def parts(self) -> tuple["Frontend", "Request", "Options"]:
+        """The arguments of `pipeline.compile_model`, for a command that looks inside a compilation."""
+        from planish.api import make_request
+        from planish.frontends.choose import frontend_for
+        from planish.targets.base import Options
+
+        if self.is_saved:
+            raise InputError(f"{self.name} holds only the finished code: pass the model that it was built from")
+        architecture = str(self.architecture) if self.architecture else None
+        return (
+            frontend_for(self.source(), self.inputs),
+            make_request(self.inputs, self.weights, self.outputs or None, self.entry),
+            Options(self.target, self.threads, self.fusion, self.precision, self.cpu, architecture),
+        )
+
+
+def takes_model(command: Callable[..., None]) -> Callable[..., None]:
+    """Spreads a command's first parameter, a `Model`, into MODEL and the shared flags."""
+    name, *flags = inspect.signature(Model).parameters.values()
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (name, *own, *flags)]
+
+    @wraps(command)
+    def gathered(**given: Any) -> None:
+        command(Model(**{parameter.name: given.pop(parameter.name) for parameter in (name, *flags)}), **given)
+
+    gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered
+
+
+def _python_object(file: str, name: str) -> Any:
+    if not Path(file).is_file():
+        raise ModelError(f"{file}: cannot be read: No such file")
+    sys.path.insert(0, str(Path(file).resolve().parent))  # as for a script, its neighbours can be imported
+    try:
+        defined = runpy.run_path(file, run_name=Path(file).stem)
+    except PlanishError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{file}: importing it raised {type(error).__name__}: {error}") from None
+    if name not in defined:
+        known = (key for key, value in defined.items() if callable(value))
+        raise InputError(f"{file} defines no '{name}'{suggestion(name, known)}")
+    return defined[name]

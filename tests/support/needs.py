@@ -1,0 +1,40 @@
+"""What a test needs from the machine. Without it the test skips, but in CI it fails."""
+
+import importlib
+import os
+import shutil
+
+import pytest
+
+
+def missing(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def program(*names):
+    """The path of the first of these that is installed."""
+    for name in names:
+        if path := shutil.which(name):
+            return path
+    missing(f"{names[0]} is not on the PATH")
+
+
+def module(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        missing(f"{name} cannot be imported: {error}")
+
+
+def hub_file(repo, name):
+    """The local path of a file on the Hugging Face hub."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(repo, name), str):
+        return cached
+    try:
+        return hf_hub_download(repo, name)
+    except Exception as error:
+        missing(f"{repo}/{name} cannot be downloaded: {error}")
