@@ -86,7 +86,7 @@ def _divmod_reduced(size: Size, divisor: int) -> tuple[Size, Size]:
         return modulo(quotient, size.right // divisor), remainder
     for atom in atoms_of(size):
         slope, rest = split_on(size, atom)
-        if isinstance(atom, FloorDiv) and slope == 1 and isinstance(atom.right, int):
+        if isinstance(atom, FloorDiv) and slope == 1 and (rest == 0 or isinstance(atom.right, int)):
             return floor_div(atom.left + rest * atom.right, atom.right * divisor), Mod(size, divisor)
     return FloorDiv(size, divisor), Mod(size, divisor)
 
