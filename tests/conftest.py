@@ -1,5 +1,7 @@
 import os
+import shutil
 import sys
+import uuid
 from types import SimpleNamespace
 
 import pytest
@@ -17,6 +19,15 @@ sys.modules.setdefault("openvino_telemetry", None)
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["PLANISH_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(_private_cache, tmp_path_factory, monkeypatch):
+    """Each test starts from an empty cache, so that one that patches the compiler misleads no other."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+    monkeypatch.setenv("PLANISH_CACHE_DIR", str(folder))
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture

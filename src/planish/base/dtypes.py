@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -59,18 +59,33 @@ class DType:
         return np.inf if self.is_float else 1 if self is BOOL else int(np.iinfo(self.numpy).max)
 
 
+class _BrainFloat(DType):
+    """NumPy lacks this type. Its package is slow to import, and most saved programs run without it."""
+
+    def __init__(self) -> None:
+        object.__setattr__(self, "name", "bf16")
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:  # type: ignore[override]
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+
 BOOL = DType("bool", np.dtype(np.bool_))
 I8, I16, I32, I64 = (DType(f"i{bits}", np.dtype(f"int{bits}")) for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (DType(f"u{bits}", np.dtype(f"uint{bits}")) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (DType(f"f{bits}", np.dtype(f"float{bits}")) for bits in (16, 32, 64))
-BF16 = DType("bf16", np.dtype(ml_dtypes.bfloat16))
+BF16: DType = _BrainFloat()
 
 DTYPES = {t.name: t for t in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)}
-_BY_NUMPY = {t.numpy: t for t in DTYPES.values()}
+_BY_NUMPY = {t.numpy: t for t in DTYPES.values() if t is not BF16}
 
 
 def dtype_of(numpy_type: np.dtype[Any]) -> DType:
     found = _BY_NUMPY.get(numpy_type if numpy_type.isnative else numpy_type.newbyteorder("="))
+    if found is None and numpy_type.name == "bfloat16":
+        return BF16
     if found is None:
         raise UnsupportedError(f"element type {numpy_type} is not supported; the types are {', '.join(DTYPES)}")
     return found

@@ -22,6 +22,8 @@ class Options:
     precision: str = "default"
     cpu: str | None = None
     architecture: str | None = None
+    triple: str | None = None
+    """Set only by `planish build`, to compile for another machine."""
 
     def __post_init__(self) -> None:
         for name, choices in (("fusion", FUSION_MODES), ("precision", PRECISIONS)):
