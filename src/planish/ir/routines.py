@@ -1,0 +1,249 @@
+"""Routines: scalar statements that run in the order written, for loops whose iterations may depend on each other.
+
+Expressions are those of the loop IR, over variables. Memory is touched only by `Read` and `Write`, at flat offsets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Self
+
+from planish.base.dtypes import Array, DType
+from planish.ir import scalars
+from planish.ir.loops import Core, Rewrite
+from planish.ir.scalars import Literal, Scalar
+from planish.ir.types import Axis
+
+
+class Variable(Scalar):
+    """The value last assigned to the name in `tag`."""
+
+    __slots__ = ()
+
+    def text(self, args: list[str]) -> str:
+        return self.tag
+
+
+@dataclass(eq=False, repr=False)
+class Buffer:
+    """Row-major memory. It starts as a feed, as `initial`, or as zeros."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, ...]
+    initial: Array | None = None
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class Read:
+    variable: Scalar
+    buffer: Buffer
+    offset: Scalar
+
+
+@dataclass(frozen=True)
+class Write:
+    buffer: Buffer
+    offset: Scalar
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Assign:
+    """All values are computed before any variable changes."""
+
+    variables: tuple[Scalar, ...]
+    values: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True)
+class For:
+    """Counts from 0 up to `count`, which the body does not change."""
+
+    counter: Scalar
+    count: Scalar
+    body: Body
+
+    @property
+    def trips(self) -> int | None:
+        return integer(self.count)
+
+
+@dataclass(frozen=True)
+class While:
+    """Runs `before`; then, if the condition holds, `body`, and starts again."""
+
+    before: Body
+    condition: Scalar
+    body: Body
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Scalar
+    body: Body
+    otherwise: Body = ()
+
+
+Statement = Read | Write | Assign | For | While | If
+Body = tuple[Statement, ...]
+
+
+def integer(value: Scalar) -> int | None:
+    return int(value.value) if isinstance(value, Literal) and not value.dtype.is_float else None
+
+
+def nest(loops: Iterable[tuple[Scalar, int]], body: Body) -> Body:
+    """`body` inside loops over these counters and extents, the first outermost."""
+    for counter, extent in reversed(list(loops)):
+        body = (For(counter, scalars.index_value(extent), body),) if extent > 0 else ()
+    return body
+
+
+def statements(body: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement at any depth, in the order written."""
+    for s in body:
+        yield s
+        for part in vars(s).values() if isinstance(s, For | While | If) else ():
+            if isinstance(part, tuple):
+                yield from statements(part)
+
+
+def has_loop(body: Sequence[Statement]) -> bool:
+    return any(isinstance(s, For | While) for s in statements(body))
+
+
+def buffers_read(body: Sequence[Statement]) -> list[Buffer]:
+    return list(dict.fromkeys(s.buffer for s in statements(body) if isinstance(s, Read)))
+
+
+def buffers_written(body: Sequence[Statement]) -> list[Buffer]:
+    return list(dict.fromkeys(s.buffer for s in statements(body) if isinstance(s, Write)))
+
+
+def buffers_of(body: Sequence[Statement]) -> list[Buffer]:
+    return list(dict.fromkeys(s.buffer for s in statements(body) if isinstance(s, Read | Write)))
+
+
+def expressions_of(s: Statement) -> tuple[Scalar, ...]:
+    """What a statement itself evaluates, leaving out the statements inside it."""
+    match s:
+        case Read():
+            return (s.offset,)
+        case Write():
+            return s.offset, s.value
+        case Assign():
+            return s.values
+        case For():
+            return (s.count,)
+    return (s.condition,)
+
+
+def variables_in(*expressions: Scalar) -> list[Scalar]:
+    return [part for part in scalars.walk(*expressions) if isinstance(part, Variable)]
+
+
+def variables_used(body: Sequence[Statement]) -> list[Scalar]:
+    return variables_in(*(e for s in statements(body) for e in expressions_of(s)))
+
+
+def variables_set(body: Sequence[Statement]) -> set[Scalar]:
+    found: set[Scalar] = set()
+    for s in statements(body):
+        if isinstance(s, Assign):
+            found.update(s.variables)
+        elif isinstance(s, Read | For):
+            found.add(s.variable if isinstance(s, Read) else s.counter)
+    return found
+
+
+def map_body(body: Body, change: Rewrite, rename: Callable[[Buffer], Buffer] = lambda buffer: buffer) -> Body:
+    """The same statements, with every expression and variable changed."""
+
+    def visit(item: object) -> object:
+        if isinstance(item, Scalar):
+            return change(item)
+        if isinstance(item, Buffer):
+            return rename(item)
+        if isinstance(item, tuple):
+            return tuple(map(visit, item))
+        return type(item)(*map(visit, vars(item).values()))
+
+    return visit(body)  # type: ignore[return-value]
+
+
+def format_body(body: Sequence[Statement]) -> list[str]:
+    """Parts that are used twice get names, so that the text grows no faster than the expressions."""
+    lines: list[str] = []
+
+    def texts(*roots: Scalar) -> list[str]:
+        parts = scalars.walk(*roots)
+        operands = [argument for part in parts for argument in part.args]
+        found: dict[Scalar, str] = {}
+        for part in parts:
+            found[part] = part.text([found[argument] for argument in part.args])
+            if len(found[part]) > 60 and operands.count(part) > 1:
+                lines.append(f"e{len(lines)} = {found[part]}")
+                found[part] = f"e{len(lines) - 1}"
+        return [found[root] for root in roots]
+
+    def inside(title: str, block: Body) -> None:
+        lines.extend([title, *(f"  {line}" for line in format_body(block))])
+
+    for s in body:
+        if isinstance(s, While):
+            inside("repeat:", s.before)
+            inside(f"while {texts(s.condition)[0]}:", s.body)
+            continue
+        shown = texts(*expressions_of(s))
+        if isinstance(s, Read):
+            lines.append(f"{s.variable} = {s.buffer.name}[{shown[0]}]")
+        elif isinstance(s, Write):
+            lines.append(f"{s.buffer.name}[{shown[0]}] = {shown[1]}")
+        elif isinstance(s, Assign):
+            lines.append(f"{', '.join(map(str, s.variables))} = {', '.join(shown)}")
+        elif isinstance(s, For):
+            inside(f"for {s.counter} < {shown[0]}:", s.body)
+        else:
+            inside(f"if {shown[0]}:", s.body)
+            if s.otherwise:
+                inside("else:", s.otherwise)
+    return lines
+
+
+@dataclass(frozen=True)
+class Routine(Core):
+    """Once the stage's body has filled its target, `body` runs. The `written` buffers lie end to end in the target.
+
+    `sources[n]` is the element of `read[n]` at `places[n]`. `check` only names the operation to blame for a bad offset.
+    """
+
+    body: Body
+    written: tuple[Buffer, ...]
+    read: tuple[Buffer, ...]
+    places: tuple[Axis, ...]
+    sources: tuple[Scalar, ...]
+    check: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        return self.written[0].dtype
+
+    def operands(self) -> dict[str, Scalar]:
+        return {f"{b.name}[{at}]": e for b, at, e in zip(self.read, self.places, self.sources)} | {"check": self.check}
+
+    def map(self, rewrite: Rewrite) -> Self:
+        return replace(self, sources=tuple(map(rewrite, self.sources)), check=rewrite(self.check))
+
+    def lines(self) -> list[str]:
+        sources = [f"{b.name}[{at}] is {e}" for b, at, e in zip(self.read, self.places, self.sources)]
+        return sources + format_body(self.body)

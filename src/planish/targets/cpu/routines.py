@@ -1,0 +1,14 @@
+"""The kernel of a routine: one task, since its iterations may depend on each other."""
+
+from planish.ir.loops import Stage
+from planish.ir.routines import Routine
+from planish.kernels.axes import flatten_stage
+from planish.kernels.routines import emit_routine
+from planish.targets.cpu.kernel import Kernel, KernelBuilder
+
+
+def schedule_routine(k: KernelBuilder, stage: Stage) -> Kernel:
+    flat = flatten_stage(stage)
+    assert isinstance(flat.core, Routine)
+    emit_routine(k, flat, flat.core)
+    return k.finish("routine", stage.target.type.size)
