@@ -1,0 +1,128 @@
+"""Matches the arguments of a call to parameters, by PowerShell's rules."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from planish.base.errors import ModelError, suggestion
+from planish.frontends.powershell.commands import Command, as_attribute, flag_for, spellings
+from planish.frontends.powershell.dag import Tensor, holds_tensor, spell
+from planish.frontends.powershell.script import Script
+
+NO_VALUE: Any = object()
+ONE_ARRAY = "commas make one array: separate arguments with spaces, as in Mul $a $b"
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A value, a flag, or a flag with its value after a colon."""
+
+    at: int
+    value: Any = NO_VALUE
+    flag: str | None = None
+
+
+def bind_flags(
+    script: Script, callee: str, arguments: Sequence[Argument], names: Mapping[str, list[str]], switches: set[str]
+) -> tuple[dict[str, Argument], list[Argument]]:
+    """The named arguments by parameter, and the rest. `names` gives each parameter's spellings, the best first."""
+    named: dict[str, Argument] = {}
+    rest, pending = [], list(reversed(arguments))
+    while pending:
+        argument = pending.pop()
+        if argument.flag is None:
+            rest.append(argument)
+            continue
+        name, value = _parameter_for(script, callee, argument, names), argument.value
+        following = pending[-1].value if pending and pending[-1].flag is None else NO_VALUE
+        if value is NO_VALUE and name in switches:
+            value = True
+        elif value is NO_VALUE and following is NO_VALUE:
+            raise script.error(argument.at, f"-{argument.flag} needs a value", f"as in -{argument.flag} 1")
+        elif value is NO_VALUE:
+            value = pending.pop().value
+        if name in named:
+            raise script.error(argument.at, f"{flag_for(name)} is given twice", "remove one")
+        named[name] = Argument(argument.at, value)
+    return named, rest
+
+
+def _parameter_for(script: Script, callee: str, argument: Argument, names: Mapping[str, list[str]]) -> str:
+    flag = (argument.flag or "").lower().replace("_", "")
+    found = (
+        [name for name, spelt in names.items() if spelt[0] == flag]
+        or [name for name, spelt in names.items() if flag in spelt]
+        or [name for name, spelt in names.items() if any(one.startswith(flag) for one in spelt)]
+    )
+    if len(found) == 1:
+        return found[0]
+    if found:
+        hint = "it may be " + " or ".join(map(flag_for, found))
+        raise script.error(argument.at, f"-{argument.flag} is ambiguous", hint)
+    hint = nearest(f"-{argument.flag}", [flag_for(name) for name in names]) or "see its parameters"
+    raise script.error(argument.at, f"{callee} has no parameter -{argument.flag}", hint)
+
+
+def nearest(name: str, known: Sequence[str]) -> str:
+    """A hint for a name that does not exist, whatever its letter case."""
+    spelt = {other.lower(): other for other in known}
+    hint = suggestion(name.lower(), spelt).removeprefix("; ")
+    if hint.startswith("did you mean"):
+        return f"did you mean '{spelt[hint[len('did you mean ') + 1 : -2]]}'?"
+    return f"there are {', '.join(known)}" if hint else ""
+
+
+def bind_command(
+    script: Script, at: int, command: Command, arguments: Sequence[Argument]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The operands in order, and the attributes."""
+    names = {formal.name: spellings(formal.name) for formal in (*command.operands, *command.attributes)}  # type: ignore[attr-defined]
+    switches = {attribute.name for attribute in command.attributes if attribute.is_switch}
+    named, rest = bind_flags(script, command.name, _with_switch_values(arguments, switches), names, switches)
+    usage, given = f"usage: {command.usage()}", []
+    for formal in command.operands:
+        argument = named.pop(formal.name, None) or (rest.pop(0) if rest else None)
+        if formal.variadic and argument:
+            listed = [(a.at, a.value if isinstance(a.value, tuple) else (a.value,)) for a in (argument, *rest)]
+            given += [(formal, Argument(place, item)) for place, items in listed for item in items]
+            rest = []
+        else:
+            given.append((formal, argument))
+    for formal, argument in given:
+        if argument and holds_tensor(argument.value) and not isinstance(argument.value, Tensor):
+            raise script.error(argument.at, f"{command.name} is given an array of tensors as one operand", ONE_ARRAY)
+        if argument and (isinstance(argument.value, str | dict) or (argument.value is None and formal.required)):
+            hint = f"did you mean ${argument.value}?" if isinstance(argument.value, str) else usage
+            raise script.error(argument.at, f"{command.name} needs a tensor, not {spell(argument.value)}", hint)
+        if argument is None and formal.required:
+            as_array = any(isinstance(other.value, tuple) and other.flag is None for other in arguments[:1])
+            raise script.error(at, f"{command.name} lacks its operand {formal.name}", ONE_ARRAY if as_array else usage)
+    if rest:
+        raise script.error(rest[0].at, f"{command.name} is given too many arguments", usage)
+    attributes = {}
+    for attribute in command.attributes:
+        if argument := named.get(attribute.name):
+            try:
+                attributes[attribute.name] = as_attribute(attribute, argument.value)
+            except ModelError as error:
+                raise script.error(argument.at, str(error), f"it is given {spell(argument.value)}") from None
+        elif attribute.required:
+            raise script.error(at, f"{command.name} needs {flag_for(attribute.name)}", usage)
+    operands = [argument and argument.value for _, argument in given]
+    while operands and operands[-1] is None:
+        operands.pop()
+    return tuple(operands), attributes
+
+
+def _with_switch_values(arguments: Sequence[Argument], switches: set[str]) -> list[Argument]:
+    """ONNX writes `keepdims=0`, so `-KeepDims 0` means that, not a switch and a further operand."""
+    found: list[Argument] = []
+    for argument in arguments:
+        last = found[-1] if found else Argument(0)
+        flag = (last.flag or "-").lower().replace("_", "")
+        is_switch = last.value is NO_VALUE and any(spellings(name)[0].startswith(flag) for name in switches)
+        if is_switch and argument.flag is None and isinstance(argument.value, int) and argument.value in (0, 1):
+            found[-1] = Argument(last.at, argument.value, last.flag)
+        else:
+            found.append(argument)
+    return found

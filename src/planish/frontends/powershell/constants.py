@@ -1,0 +1,150 @@
+"""PowerShell's meaning of operators and types, on values that are known at compile time."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from planish.base.errors import ModelError
+from planish.frontends.powershell.dag import Tensor, holds_tensor, spell
+
+MAX_ITEMS = 100_000
+AUTOMATIC = {"true": True, "false": False, "null": None}
+SCALAR_TYPES = {
+    **dict.fromkeys(("int", "long", "int16", "int32", "int64", "uint32", "uint64", "byte"), "i64"),
+    **dict.fromkeys(("float", "single", "double", "decimal"), "f32"),
+    **dict.fromkeys(("bool", "boolean", "switch"), "bool"),
+}
+_STATIC = {
+    "math": {"pi": math.pi, "e": math.e},
+    **{name: {"positiveinfinity": math.inf, "negativeinfinity": -math.inf} for name in ("double", "float", "single")},
+}
+_MATH: dict[str, Callable[..., Any]] = {
+    **{name: getattr(math, name) for name in ("sqrt", "pow", "exp", "log", "log2", "log10", "sin", "cos", "floor")},
+    **{"ceiling": math.ceil, "truncate": math.trunc, "abs": abs, "min": min, "max": max, "round": round},
+}
+_COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+
+
+class NotConstantError(ModelError):
+    """A message and a hint, to which the caller adds the place."""
+
+
+def number(value: Any) -> int | float:
+    if not isinstance(value, int | float):
+        hint = "only constants can stand here" if holds_tensor(value) else "a number is needed here"
+        hint = "',' and '..' bind tighter than arithmetic: add parentheses" if isinstance(value, tuple) else hint
+        raise NotConstantError(f"{spell(value)[:60]} is not a constant number", hint)
+    return +value
+
+
+def whole(value: Any) -> int:
+    if not abs(number(value)) < 2**63:
+        raise NotConstantError(f"{value} is not a whole number", "it must fit in 64 bits")
+    return round(value)  # to even, as PowerShell does
+
+
+def truth(value: Any) -> bool:
+    if isinstance(value, tuple) and len(value) == 1:
+        return truth(value[0])
+    if isinstance(value, Tensor):
+        raise NotConstantError("a condition cannot depend on a tensor", "choose by element with Where $test $a $b")
+    return isinstance(value, dict) or bool(value)
+
+
+def binary(symbol: str, a: Any, b: Any) -> Any:
+    if symbol in ("-and", "-or", "-xor"):
+        return getattr(operator, {"-and": "and_", "-or": "or_", "-xor": "xor"}[symbol])(truth(a), truth(b))
+    if symbol in _COMPARISONS:
+        return _compare(symbol, a, b)
+    if symbol == "..":
+        first, last = whole(a), whole(b)
+        _check_length(abs(last - first))
+        return tuple(range(first, last + 1) if first <= last else range(first, last - 1, -1))
+    if isinstance(a, tuple) and symbol == "+":
+        added = b if isinstance(b, tuple) else (b,)
+        _check_length(len(a) + len(added))
+        return a + added
+    if isinstance(a, tuple) and symbol == "*" and not holds_tensor(a):
+        _check_length(max(len(a), 1) * abs(whole(b)))
+        return a * whole(b)
+    return _arithmetic(symbol, number(a), number(b))
+
+
+def _arithmetic(symbol: str, a: int | float, b: int | float) -> int | float:
+    if symbol in "/%" and b == 0:
+        raise NotConstantError("division by zero", "the right side is 0")
+    if symbol == "/":
+        return a // b if isinstance(a, int) and isinstance(b, int) and a % b == 0 else a / b
+    if symbol == "%":
+        return abs(a) % abs(b) * (-1 if a < 0 else 1)
+    found = {"+": operator.add, "-": operator.sub, "*": operator.mul}[symbol](a, b)
+    return found if abs(found) < 2**63 else float(found)
+
+
+def _compare(symbol: str, a: Any, b: Any) -> bool:
+    if (a is None or b is None) and symbol in ("-eq", "-ne"):
+        return (a is b) == (symbol == "-eq")
+    if isinstance(a, str) and isinstance(b, str):
+        return _COMPARISONS[symbol](a.lower(), b.lower())
+    return _COMPARISONS[symbol](number(a), truth(b) if isinstance(a, bool) else number(b))
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_ITEMS:
+        raise NotConstantError(f"an array may have {MAX_ITEMS} items at most", "pass large constants as weights")
+
+
+def convert(type: str, value: Any) -> Any:
+    """A constant as a variable of this type holds it. A type says nothing about a tensor."""
+    type = type.removeprefix("system.")
+    if isinstance(value, Tensor):
+        return value
+    if type.endswith("[]") or type == "array":
+        items = value if isinstance(value, tuple) else (value,)
+        return None if value is None else tuple(convert(type[:-2], item) for item in items)
+    if type in SCALAR_TYPES:
+        if SCALAR_TYPES[type] == "bool":
+            return truth(value)
+        value = 0 if value is None else value
+        return whole(value) if SCALAR_TYPES[type] == "i64" else float(number(value))
+    return value
+
+
+def item(container: Any, key: Any) -> Any:
+    if isinstance(container, dict):
+        if not isinstance(key, str) or key.lower() not in container:
+            raise NotConstantError(f"the hashtable has no entry {spell(key)}", f"it has {', '.join(container)}")
+        return container[key.lower()]
+    if isinstance(key, tuple):
+        return tuple(item(container, one) for one in key)
+    items = container if isinstance(container, tuple) else (number(container),)
+    if not -len(items) <= whole(key) < len(items):
+        raise NotConstantError(f"index {key} is out of range", f"the array has {len(items)} items, counted from 0")
+    return items[whole(key)]
+
+
+def member(container: Any, name: str) -> Any:
+    if isinstance(container, dict) and (name.lower() in container or name.lower() != "count"):
+        return item(container, name)
+    if name.lower() in ("count", "length") and isinstance(container, tuple | dict | int | float):
+        return len(container) if isinstance(container, tuple | dict) else 1
+    raise NotConstantError(f"{spell(container)[:60]} has no .{name}", "arrays have .Count; for a tensor use Shape")
+
+
+def static_member(type: str, name: str, *, called: bool) -> Any:
+    type = type.removeprefix("system.")
+    known: dict[str, Any] = (_MATH if type == "math" else {}) if called else _STATIC.get(type, {})
+    if name.lower() not in known:
+        hint = f"it has {', '.join(known)}" if known else "only [math] can be used, on constants"
+        raise NotConstantError(f"[{type}]::{name} is not supported", hint)
+    return known[name.lower()]
+
+
+def call_static(type: str, name: str, arguments: list[Any]) -> Any:
+    function, numbers = static_member(type, name, called=True), [number(value) for value in arguments]
+    try:
+        found = function(*numbers)
+    except (TypeError, ValueError, ArithmeticError):
+        raise NotConstantError(f"[math]::{name} cannot take {spell(tuple(numbers))}", "check its arguments") from None
+    return found if abs(found) < 2**63 else float(found)

@@ -1,0 +1,171 @@
+"""Parses the statements of PowerShell that a model may hold, as PowerShell's own parser does."""
+
+from planish.frontends.powershell.expressions import TYPE, ExpressionParser
+from planish.frontends.powershell.script import Script, Syntax
+
+_KEYWORD = r"([a-z]+)(?=[\s;(){}]|`\n|\Z)"
+_LOOP_HINT = "loops are unrolled: use foreach or for over constants"
+_REFUSED = {
+    **dict.fromkeys(("while", "do", "until"), _LOOP_HINT),
+    **dict.fromkeys(("else", "elseif"), "it must follow the '}' of an if"),
+    **dict.fromkeys(("begin", "process", "end", "clean", "dynamicparam"), "a body may be one process or end block"),
+    **dict.fromkeys(("try", "catch", "finally", "trap", "throw", "exit"), "a model is not run; end it with return"),
+    **dict.fromkeys(("class", "enum", "filter", "workflow", "data", "using"), "a model holds functions and commands"),
+    "switch": "use if and elseif on constants",
+    "param": "it must come first in its script or function",
+}
+
+
+def parse(script: Script) -> Syntax:
+    """The script as a `body`, whose children are its `parameters` and its `statements`."""
+    parser = _Parser(script)
+    try:
+        return parser.body(None)
+    except RecursionError:
+        raise script.error(parser.at, "this is nested too deeply", "give parts of it names of their own") from None
+
+
+class _Parser(ExpressionParser):
+    def body(self, opened: int | None, parameters: Syntax | None = None) -> Syntax:
+        start = self.skip(lines=True)
+        while self._attribute():
+            self.skip(lines=True)
+        if parameters is None and self.take(r"param\b(?!-)"):
+            self.expect("(")
+            parameters = self._parameters()
+        else:
+            self.at = start
+        if opened is not None and self.next(r"(?:process|end)\s*\{", lines=True):
+            statements = self.statements(self.at - 1, "}")
+            self.expect("}", opened)
+        else:
+            statements = self.statements(opened, "" if opened is None else "}")
+        return Syntax("body", start, parameters is not None, (parameters or Syntax("parameters", start), statements))
+
+    def _parameters(self) -> Syntax:
+        opened, found = self.at - 1, []
+        while not self.next(r"\)", lines=True):
+            if found and not self.next(",", lines=True):
+                self.expect(")", opened)
+            found.append(self._parameter())
+            if found[-1].value.lower() in (other.value.lower() for other in found[:-1]):
+                raise self.script.error(found[-1].at, f"${found[-1].value} is declared twice", "names ignore case")
+        return Syntax("parameters", opened, None, tuple(found))
+
+    def _parameter(self) -> Syntax:
+        parts = []
+        while True:
+            at = self.skip(lines=True)
+            if type := self.take(TYPE):
+                parts.append(Syntax("type", at, type[1].lower()))
+            elif attribute := self._attribute():
+                parts.append(attribute)
+            else:
+                break
+        if not (variable := self.variable()):
+            raise self.unexpected("expected a parameter, such as $x")
+        if self.next("=", lines=True):
+            parts.append(Syntax("default", self.at, None, (self.expression(commas=False),)))
+        return Syntax("parameter", at, variable.value, tuple(parts))
+
+    def _attribute(self) -> Syntax | None:
+        if not (name := self.take(r"\[\s*([a-z][\w.]*)\s*\(")):
+            return None
+        arguments: list[Syntax] = []
+        while not self.next(r"\)", lines=True):
+            if arguments:
+                self.expect(",")
+            at = self.skip(lines=True)
+            if key := self.take(r"[a-z]\w*"):
+                value = self.expression(commas=False) if self.next("=") else Syntax("variable", at, "true")
+                arguments.append(Syntax("entry", at, key[0], (value,)))
+            else:
+                arguments.append(self.expression(commas=False))
+        self.expect("]", name.start())
+        return Syntax("attribute", name.start(), name[1].lower(), tuple(arguments))
+
+    def statements(self, opened: int | None = None, close: str = "") -> Syntax:
+        start, found = self.at, []
+        while self.skip(lines=True) < len(self.text) and not (close and self.text[self.at] == close):
+            if not self.take(";"):
+                found.append(self.statement())
+                self.skip()
+                if found[-1].kind not in ("function", "if", "for", "foreach") and not self.sees(r"[;\n)}]|\Z"):
+                    raise self.unexpected("expected an operator or the end of the statement")
+        if close:
+            self.expect(close, opened)
+        return Syntax("statements", start, None, tuple(found))
+
+    def _block(self) -> Syntax:
+        self.expect("{")
+        return self.statements(self.at - 1, "}")
+
+    def statement(self) -> Syntax:
+        at = self.skip(lines=True)
+        word = self.sees(_KEYWORD)
+        keyword = word[1].lower() if word else ""
+        if keyword in _REFUSED:
+            raise self.script.error(at, f"'{keyword}' is not supported here", _REFUSED[keyword])
+        with self.nested():
+            if keyword not in ("function", "if", "for", "foreach", "return", "break", "continue"):
+                return self.pipeline()
+            self.at += len(keyword)
+            if keyword in ("break", "continue"):
+                return Syntax(keyword, at)
+            return getattr(self, f"_{keyword}")(at)
+
+    def _function(self, at: int) -> Syntax:
+        if not (name := self.next(r"[^\W\d][\w-]*", lines=True)):
+            raise self.unexpected("expected the name of the function")
+        parameters = self._parameters() if self.next(r"\(", lines=True) else None
+        self.expect("{")
+        return Syntax("function", name.start(), name[0], (self.body(self.at - 1, parameters),))
+
+    def _if(self, at: int) -> Syntax:
+        parts: list[Syntax] = []
+        while not parts or self.next(r"elseif\b", lines=True):
+            self.expect("(")
+            parts += [self._until(")"), self._block()]
+        if self.next(r"else\b", lines=True):
+            parts.append(self._block())
+        return Syntax("if", at, None, tuple(parts))
+
+    def _until(self, close: str) -> Syntax:
+        self.skip(lines=True)
+        found = self.pipeline()
+        self.expect(close)
+        return found
+
+    def _foreach(self, at: int) -> Syntax:
+        self.expect("(")
+        self.skip(lines=True)
+        if not (variable := self.variable()) or not self.next(r"in\b", lines=True):
+            raise self.unexpected("write it as in foreach ($i in 0..2) { }")
+        return Syntax("foreach", at, None, (variable, self._until(")"), self._block()))
+
+    def _for(self, at: int) -> Syntax:
+        self.expect("(")
+        parts = []
+        for number in range(3):
+            start = self.skip(lines=True)
+            parts.append(Syntax("statements", start) if self.sees("[;)]") else self.pipeline())
+            if number < 2:
+                self.next(";")
+        self.expect(")")
+        return Syntax("for", at, None, (*parts, self._block()))
+
+    def _return(self, at: int) -> Syntax:
+        self.skip()
+        return Syntax("return", at, None, () if self.sees(r"[;\n)}]|\Z") else (self.pipeline(),))
+
+    def pipeline(self) -> Syntax:
+        at = self.at
+        stages = [self.command() if self.sees(r"[^\W\d]") else self.expression()]
+        if stages[0].kind != "command" and (operator := self.next(r"[-+*/%]?=")):
+            if self.sees("="):
+                raise self.script.error(operator.start(), "'==' is not PowerShell", "compare with -eq")
+            return Syntax("assign", operator.start(), operator[0], (stages[0], self.statement()))
+        while self.next(r"\|", lines=True):
+            self.skip(lines=True)
+            stages.append(self.command())
+        return stages[0] if len(stages) == 1 else Syntax("pipeline", at, None, tuple(stages))

@@ -1,0 +1,68 @@
+"""The text of a script, its syntax tree, and errors that point into it."""
+
+import codecs
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from planish.base.errors import ModelError, PlanishError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_SHOWN_COLUMNS = 60  # on either side of a caret
+
+
+@dataclass(frozen=True, eq=False)
+class Syntax:
+    """A node of the tree, with the offset of the text that an error about it should point to."""
+
+    kind: str
+    at: int
+    value: Any = None
+    children: tuple["Syntax", ...] = ()
+
+    def walk(self) -> Iterator["Syntax"]:
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += reversed(node.children)
+
+
+class Script:
+    def __init__(self, data: bytes | str, name: str) -> None:
+        self.name = name
+        text = data if isinstance(data, str) else _decode(bytes(data), name)
+        self.text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
+        self._starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def line(self, at: int) -> int:
+        return bisect_right(self._starts, at)
+
+    def error(self, at: int, message: str, hint: str = "", kind: type[PlanishError] = ModelError) -> PlanishError:
+        number = self.line(at)
+        column = at - self._starts[number - 1]
+        line = self.text[self._starts[number - 1] :].partition("\n")[0]
+        word = re.match(r"[$@-]?\w[\w-]*", line[column:])
+        first = max(column - _SHOWN_COLUMNS, 0)
+        shown = "".join(c if c.isprintable() else " " for c in line[first : column + _SHOWN_COLUMNS])
+        caret = " " * (column - first) + "^" * (min(word.end(), _SHOWN_COLUMNS) if word else 1)
+        return kind(f"{self.name}:{number}:{column + 1}: {message}\n  {shown.rstrip()}\n  {caret} {hint}".rstrip())
+
+
+def _decode(data: bytes, name: str) -> str:
+    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
+    if encoding is None and data.count(0) > len(data) // 4:
+        encoding = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
+    try:
+        return data.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        if encoding:
+            raise ModelError(f"{name}: starts as {encoding.upper()} text, but is cut short or damaged") from None
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")

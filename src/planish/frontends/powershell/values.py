@@ -1,0 +1,177 @@
+"""Gives expressions their values: a constant at once, and a tensor as a call in the DAG."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from planish.frontends.powershell import constants
+from planish.frontends.powershell.arguments import Argument, bind_command, nearest
+from planish.frontends.powershell.commands import commands
+from planish.frontends.powershell.dag import Call, Dag, Input, Result, Tensor, holds_tensor
+from planish.frontends.powershell.script import Script, Syntax
+
+MAX_CALLS = 50_000
+MAX_STEPS = 1_000_000
+_INFIX = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "-and": "and", "-or": "or", "-xor": "xor"}
+_INFIX |= {"-eq": "equal", "-ne": "notequal", "-lt": "less", "-le": "lessorequal"}
+_INFIX |= {"-gt": "greater", "-ge": "greaterorequal"}
+_CASTS = {"bool": "bool", "double": "f64", "float": "f32", "single": "f32"}
+_RESERVED = ("_", "psitem", "args", "psscriptroot", "psboundparameters", "pscmdlet", "?")
+
+
+@dataclass
+class Variable:
+    name: str
+    value: Any
+    type: str = ""
+
+
+@dataclass
+class Frame:
+    """The variables and functions of the script, or of one call of a function."""
+
+    scope: tuple[str, ...] = ()
+    variables: dict[str, Variable] = field(default_factory=dict)
+    functions: dict[str, Syntax] = field(default_factory=dict)
+    calls: Counter[str] = field(default_factory=Counter)
+    assigned: list[tuple[str | None, Any]] = field(default_factory=list)
+    """What the last assignment that involved a tensor set."""
+
+
+class Evaluator:
+    """A value is a `Tensor`, a number, text, None, or a tuple or a dict of values."""
+
+    def __init__(self, script: Script) -> None:
+        self.script, self.dag, self.frames = script, Dag(), [Frame()]
+        self.declares_inputs = False
+        self.steps = 0
+
+    def value(self, node: Syntax) -> Any:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
+            raise self.script.error(node.at, "the script does not come to an end", "check the conditions of its loops")
+        try:
+            return getattr(self, f"_{node.kind}", self.statement_value)(node)
+        except constants.NotConstantError as error:
+            raise self.script.error(node.at, *error.args) from None
+
+    def statement_value(self, node: Syntax) -> Any:
+        raise NotImplementedError
+
+    def record(self, name: str, at: int, arguments: list[Argument], wanted: int = 1) -> Any:
+        """Adds a call of a command. `wanted` is the number of variables that wait for its results."""
+        command, number = commands()[name], len(self.dag.calls)
+        if number == MAX_CALLS:
+            raise self.script.error(at, f"the script has more than {MAX_CALLS} operations", "check its loops")
+        operands, attributes = bind_command(self.script, at, command, arguments)
+        if name == "split" and len(operands) > 1:
+            wanted = len(operands[1]) if isinstance(operands[1], tuple) else wanted
+        elif name == "split":
+            wanted = attributes.setdefault("num_outputs", wanted)
+        count = min(max(wanted, command.results[0]), command.results[1], constants.MAX_ITEMS)
+        self.dag.calls.append(Call(number, command, operands, attributes, count, self.frames[-1].scope, at))
+        return Result(number) if count == 1 else tuple(Result(number, position) for position in range(count))
+
+    def operate(self, symbol: str, at: int, a: Any, b: Any) -> Any:
+        appends = isinstance(a, tuple) and symbol == "+"
+        tests_null = symbol in ("-eq", "-ne") and (a is None or b is None)
+        if appends or tests_null or symbol == ".." or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
+            return constants.binary(symbol, a, b)
+        if any(isinstance(side, tuple) and holds_tensor(side) for side in (a, b)):
+            constants.number(a if isinstance(a, tuple) else b)
+        sign_of_dividend = [Argument(at, 1, "fmod")] if symbol == "%" else []
+        return self.record(_INFIX[symbol], at, [Argument(at, a), Argument(at, b), *sign_of_dividend])
+
+    def _constant(self, node: Syntax) -> Any:
+        return node.value
+
+    _word = _constant
+
+    def _variable(self, node: Syntax) -> Any:
+        key = node.value.lower()
+        if key in constants.AUTOMATIC:
+            return constants.AUTOMATIC[key]
+        for frame in reversed(self.frames):
+            if key in frame.variables:
+                return frame.variables[key].value
+        if key in _RESERVED:
+            raise self.script.error(node.at, f"${node.value} is not supported", "declare a parameter")
+        if self.declares_inputs:
+            known = [f"${variable.name}" for frame in self.frames for variable in frame.variables.values()]
+            hint = nearest(f"${node.value}", known) or "set it first, or add it to param(...)"
+            raise self.script.error(node.at, f"there is no variable ${node.value}", hint)
+        self.frames[0].variables[key] = Variable(node.value, self.input(node.value))
+        return self.frames[0].variables[key].value
+
+    def input(self, name: str, element_type: str | None = None) -> Any:
+        self.dag.inputs[name] = element_type
+        return Input(name)
+
+    def _group(self, node: Syntax) -> Any:
+        return self.value(node.children[0])
+
+    def _list(self, node: Syntax) -> Any:
+        return tuple([self.value(child) for child in node.children])
+
+    def _table(self, node: Syntax) -> Any:
+        entries = {}
+        for entry in node.children:
+            if entry.value.lower() in entries:
+                raise self.script.error(entry.at, f"the key {entry.value} is given twice", "remove one")
+            entries[entry.value.lower()] = self.value(entry.children[0])
+        return entries
+
+    def _binary(self, node: Syntax) -> Any:
+        chain = []
+        while node.kind == "binary":  # a long sum is a deep tree
+            chain.append(node)
+            node = node.children[0]
+        left = self.value(node)
+        if node.kind == "list" and holds_tensor(left):
+            raise self.script.error(chain[-1].at, "',' binds tighter than this operator", "add parentheses")
+        for link in reversed(chain):
+            try:
+                logical = link.value in ("-and", "-or") and not isinstance(left, Tensor)
+                if logical and constants.truth(left) == (link.value == "-or"):
+                    left = constants.truth(left)
+                else:
+                    left = self.operate(link.value, link.at, left, self.value(link.children[1]))
+            except constants.NotConstantError as error:
+                raise self.script.error(link.at, *error.args) from None
+        return left
+
+    def _unary(self, node: Syntax) -> Any:
+        operand = self.value(node.children[0])
+        if isinstance(operand, Tensor):
+            name = {"-": "neg", "-not": "not"}.get(node.value)
+            return self.record(name, node.at, [Argument(node.at, operand)]) if name else operand
+        if node.value == "-not":
+            return not constants.truth(operand)
+        return -constants.number(operand) if node.value == "-" else constants.number(operand)
+
+    def _cast(self, node: Syntax) -> Any:
+        operand, type = self.value(node.children[0]), node.value.removeprefix("system.")
+        if isinstance(operand, Tensor) and type in _CASTS:
+            return self.record("cast", node.at, [Argument(node.at, operand), Argument(node.at, _CASTS[type], "to")])
+        known = type.removesuffix("[]") in (*constants.SCALAR_TYPES, "array", "hashtable", "ordered")
+        if isinstance(operand, Tensor) or not known:
+            raise self.script.error(node.at, f"cannot convert this to [{node.value}]", "for a tensor: Cast $x -To i32")
+        return constants.convert(type, operand)
+
+    def _type(self, node: Syntax) -> Any:
+        raise self.script.error(node.at, "a type is not a value", "follow it with what it converts")
+
+    def _index(self, node: Syntax) -> Any:
+        container, key = map(self.value, node.children)
+        if isinstance(container, Tensor):
+            return self.record("gather", node.at, [Argument(node.at, container), Argument(node.at, key)])
+        return constants.item(container, key)
+
+    def _member(self, node: Syntax) -> Any:
+        owner = node.children[0]
+        if owner.kind == "type":
+            return constants.static_member(owner.value, node.value, called=False)
+        return constants.member(self.value(owner), node.value)
+
+    def _method(self, node: Syntax) -> Any:
+        return constants.call_static(node.children[0].value, node.value, [self.value(x) for x in node.children[1:]])
