@@ -86,6 +86,13 @@ class Maths:
         biased, r = self._split_exponential(self._clamp(x, -self.bias * math.log(2), None))
         return self._exp_near_zero(r) * self._power_of_two(biased)
 
+    def weight(self, x: Reg) -> Reg:
+        """exp(x) for x <= 0, within 2e-7 of it: the cheapest, for a softmax, whose largest weight is 1."""
+        b, x = self.b, self._clamp(x, -self.bias * math.log(2), None)
+        shifted = b.fma(x, 1 / math.log(2), self.shifter + self.bias)
+        f = b.fma(x, 1 / math.log(2), (self.shifter + self.bias) - shifted)
+        return b.fma(self._polynomial("exp2", f), f, 1) * self._power_of_two(self._bits(shifted))
+
     def _expm1_of_moderate(self, x: Reg) -> Reg:
         biased, r = self._split_exponential(x)
         scale = self._power_of_two(biased)

@@ -7,6 +7,7 @@ from itertools import count
 from planish.base.origins import Provenance
 from planish.ir import loops
 from planish.ir.loops import Group, HostStep, Stage, Tensor
+from planish.ir.routines import Routine
 from planish.ir.types import Axis, Index, axes_in, typical, volume
 from planish.lower.layout import typical_stride
 from planish.lower.partition import Partition
@@ -39,11 +40,11 @@ def independent_axes(stage: Stage) -> tuple[Axis, ...]:
     core = stage.core
     if isinstance(core, loops.Scan | loops.Ranking):
         return tuple(axis for axis in stage.axes if axis is not core.along)
-    return () if isinstance(core, loops.Scatter) else stage.axes
+    return () if isinstance(core, loops.Scatter | Routine) else stage.axes
 
 
 def _stands_alone(cluster: _Cluster) -> bool:
-    return isinstance(cluster.stages[0].core, loops.Contraction | loops.Attention)
+    return isinstance(cluster.stages[0].core, loops.Contraction | loops.Attention | Routine)
 
 
 class Grouper:

@@ -30,6 +30,18 @@ def _score_chain(score: Value, depth: int = _MAX_STEPS) -> list[Value] | None:
     return None
 
 
+def _scale_query(query: Value, before: Value, after: Value) -> Value | None:
+    """A constant factor that shrinks the scores can shrink the queries instead, of which there are far fewer."""
+    for name, low, high in (("mul", 2**-12, 1), ("div", 1, 2**12)):
+        operands = after.operands(name)
+        factor = (
+            number(operands[operands[0] is before]) if operands and (name == "mul" or operands[0] is before) else None
+        )
+        if factor is not None and low <= factor <= high and query.dtype.bits >= 32:
+            return ops.elementwise(name, query, factor)
+    return None
+
+
 @rule("contract")
 def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
     """softmax(f(query @ key)) @ value  ->  attention(query, key, value), for any elementwise f"""
@@ -46,9 +58,12 @@ def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
         return None
     if is_shared(*inner, *chain) or probabilities.use_count > len(inner):
         return Declined("the scores or the weights are needed elsewhere")
+    query, key = chain[0].operands("contract")
+    while len(chain) > 1 and (scaled := _scale_query(query, *chain[:2])):
+        query, chain = scaled, chain[1:]
     steps, others = [], []
     for before, after in pairwise(chain):
         assert after.node is not None
         steps.append(ScoreStep(after.node.op.name, len(after.node.inputs), after.node.inputs.index(before)))
         others += [ops.with_rank(x, y.rank) for x in after.node.inputs if x is not before]
-    return ops.emit(Attention(tuple(steps), bool(chosen)), *chain[0].operands("contract"), value, *others)
+    return ops.emit(Attention(tuple(steps), bool(chosen)), query, key, value, *others)

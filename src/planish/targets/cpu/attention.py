@@ -5,6 +5,8 @@ Scores are held with the queries along the lanes, so that the softmax never has 
 
 import math
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 from planish.base.dtypes import F32, I64
 from planish.ir import scalars
@@ -15,12 +17,14 @@ from planish.ir.types import axis, volume
 from planish.kernels.axes import flatten_stage, substituted
 from planish.kernels.evaluate import Evaluator, lane_axis
 from planish.kernels.maths import Maths
-from planish.symbolic import Size, Symbol, ceil_div, clamp, minimum
+from planish.symbolic import Size, Symbol, ceil_div, clamp, minimum, round_up
 from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
 from planish.targets.cpu.microkernel import Dot, Microkernel
 from planish.targets.cpu.nests import emit_stage
 
 _MOST_QUERIES = 128
+_KEYS_TOGETHER = 2
+_SLAB = 16  # values are staged a cache line of features at a time, so that reading along the keys is sequential
 
 
 class TiledAttention:
@@ -41,12 +45,15 @@ class TiledAttention:
         self.head: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, heads)}
         self.tasks_per_head = ceil_div(panels, clamp(tile, 1, most))
         self.panels = self.b.define(ceil_div(self.queries.count, width), 1)
-        self.key, self.value = k.scratch(F32, self.keys * self.depth), k.scratch(F32, self.keys * self.features)
+        self.key, self.value = (
+            k.scratch(F32, self.keys * self.depth),
+            k.scratch(F32, self.keys * round_up(self.features, _SLAB)),
+        )
         self.query, self.output = (
             k.scratch(F32, most * self.depth * width),
             k.scratch(F32, most * self.features * width),
         )
-        self.scores = k.scratch(F32, self.keys_at_once * width)
+        self.scores = k.scratch(F32, (self.keys_at_once + _KEYS_TOGETHER) * width)
         self.peaks, self.totals = k.scratch(F32, most * width), k.scratch(F32, most * width)
         self.key_rows = k.pointer(k.scratch(I64, self.keys_at_once))
         self.feature_rows = k.pointer(k.scratch(I64, self.features))
@@ -54,15 +61,7 @@ class TiledAttention:
     def schedule(self) -> Kernel:
         k, b, core = self.k, self.b, self.core
         with b.when(k.is_new_tile(self.tasks_per_head)):
-            for staged, operand, inner in ((self.key, core.key, core.depth), (self.value, core.value, core.features)):
-                place = core.keys * inner.extent + inner
-                emit_stage(k, Stage(staged, (core.keys, inner), (place,), operand.substitute(self.head)))
-            for table, count, stride in (
-                (self.key_rows, self.keys_at_once, self.depth),
-                (self.feature_rows, self.features, 1),
-            ):
-                with b.loop(count) as row:
-                    b.store(table, row, b.size(row * stride))
+            self._start_head()
         with b.loop(self.panels) as panel:
             self._start_panel(panel)
         with b.loop(ceil_div(self.keys, self.keys_at_once)) as block:
@@ -75,6 +74,22 @@ class TiledAttention:
         k.notes.append(("tiled attention", f"scores are made {self.keys_at_once} keys at a time, and never stored"))
         work = volume((*core.batch, core.queries, core.keys)) * (self.depth + self.features + 20) // self.tile.lanes
         return k.finish("attention", work)
+
+    def _start_head(self) -> None:
+        k, b, core = self.k, self.b, self.core
+
+        def in_slabs(key: Size, feature: Size) -> Size:
+            return (feature // _SLAB * self.keys + key) * _SLAB + feature % _SLAB
+
+        for staged, operand, inner, place in (
+            (self.key, core.key, core.depth, core.keys * self.depth + core.depth),
+            (self.value, core.value, core.features, in_slabs(core.keys, core.features)),
+        ):
+            emit_stage(k, Stage(staged, (core.keys, inner), (place,), operand.substitute(self.head)))
+        with b.loop(self.keys_at_once) as key:
+            b.store(self.key_rows, key, b.size(key * self.depth))
+        with b.loop(self.features) as feature:
+            b.store(self.feature_rows, feature, b.size(in_slabs(0, feature)))
 
     def _for_queries(self, panel: Size, value: Scalar, column: Size) -> Scalar:
         """An expression at one column of a panel, which is 0 past the last query."""
@@ -136,30 +151,25 @@ class TiledAttention:
                 b.store(scores, key * width, b.constant(0, F32, width))
 
         score, old_peak = self._score(panel, first, count), read(k.pointer(self.peaks), panel)
-        peak = b.variable(old_peak)
+        product, peak = scalars.result(F32, "product"), b.variable(old_peak)
         with b.loop(count) as key:
-            evaluate = Evaluator(k, width, known={scalars.result(F32, "product"): read(scores, key)})
-            value = evaluate(score.substitute({axis("key", count): key}))
-            b.store(scores, key * width, value)
+            value = Evaluator(k, width, known={product: read(scores, key)})(score.substitute({axis("key", count): key}))
+            if score is not product:
+                b.store(scores, key * width, value)
             peak.set(b.op("max", value, peak.get()))
         b.store(k.pointer(self.peaks), panel * width, peak.get())
         # While every score is -inf, each weight must come out as 0 and not as NaN.
         shift = b.select(peak.get() > -math.inf, peak.get(), 0)
-        total = b.variable(0, F32, width)
-        with b.loop(count) as key:
-            weight = maths.exp_of_nonpositive(read(scores, key) - shift)
-            b.store(scores, key * width, weight)
-            total.set(total.get() + weight)
-        fading = maths.exp_of_nonpositive(old_peak - shift)
-        b.store(k.pointer(self.totals), panel * width, b.fma(read(k.pointer(self.totals), panel), fading, total.get()))
+        total, fading = self._exponentiate(count, shift), maths.weight(old_peak - shift)
+        b.store(k.pointer(self.totals), panel * width, b.fma(read(k.pointer(self.totals), panel), fading, total))
 
         output = b.address(k.pointer(self.output), panel * self.features * width, F32)
         with b.when(b.size(first) > 0), b.loop(self.features) as feature:
             b.store(output, feature * width, read(output, feature) * fading)
         with b.unless_empty(self.features):
-            replace(self.tile, strided=True).call(
+            replace(self.tile, stride=_SLAB).call(
                 b,
-                left=b.address(k.pointer(self.value), first * self.features, F32),
+                left=b.address(k.pointer(self.value), first * _SLAB, F32),
                 rows=(self.feature_rows, self.features),
                 taps=no_shift,
                 steps=count,
@@ -167,8 +177,20 @@ class TiledAttention:
                 out=output,
                 out_stride=width,
                 accumulate=1,
-                step_stride=self.features,
             )
+
+    def _exponentiate(self, count: Size, shift: Reg) -> Reg:
+        """Turns the scores into weights, and gives their sums. Keys go side by side, to hide the latency."""
+        b, scores, width = self.b, self.k.pointer(self.scores), self.width
+        together = _KEYS_TOGETHER * width
+        for spare in range(_KEYS_TOGETHER - 1):
+            b.store(scores, (count + spare) * width, b.constant(-math.inf, F32, width))
+        shifts, total = b.shuffle(shift, shift, [*range(width)] * _KEYS_TOGETHER), b.variable(0, F32, width)
+        with b.loop(ceil_div(count, _KEYS_TOGETHER)) as i:
+            weights = Maths(b, F32).weight(b.load(scores, i * together, F32, together, changing=True) - shifts)
+            b.store(scores, i * together, weights)
+            total.set(total.get() + reduce(add, (b.part(weights, at, width) for at in range(0, together, width))))
+        return total.get()
 
     def _finish_panel(self, panel: Size) -> None:
         k, b, core, width = self.k, self.b, self.core, self.width

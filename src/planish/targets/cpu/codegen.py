@@ -1,6 +1,8 @@
 """Runs LLVM. The kernel builder has already shared and hoisted, so few passes are needed."""
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -9,6 +11,7 @@ from planish.ir.kernel import Function
 from planish.targets.cpu.processor import Processor
 from planish.targets.cpu.render import render
 
+_options_lock = threading.Lock()
 _routine_objects: dict[tuple[Processor, str], tuple[bytes, Function]] = {}
 
 
@@ -25,8 +28,8 @@ def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
     return header + render(functions, 8 * cpu.vector_bytes)
 
 
-def _optimised(functions: Sequence[Function], cpu: Processor) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(llvm_text(functions, cpu), llvm.create_context())
+def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(text, llvm.create_context())
     module.verify()  # an invalid module would end the process later on
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -35,12 +38,33 @@ def _optimised(functions: Sequence[Function], cpu: Processor) -> llvm.ModuleRef:
     return module
 
 
-def object_code(functions: Sequence[Function], cpu: Processor) -> bytes:
-    return _machine(cpu).emit_object(_optimised(functions, cpu))
+@contextmanager
+def _scheduling(enabled: bool) -> Iterator[None]:
+    """The options hold for the whole process, so only one thread generates code at a time."""
+    with _options_lock:
+        for option in ("-enable-post-misched=false", "-post-RA-scheduler=false", f"-enable-misched={int(enabled)}"):
+            llvm.set_option("planish", option)
+        try:
+            yield
+        finally:
+            llvm.set_option("planish", "-enable-misched=1")
+
+
+def object_code(functions: Sequence[Function], cpu: Processor, *, in_order: bool = False) -> bytes:
+    """`in_order` keeps wide vectors interleaved, which LLVM's scheduler undoes: on Zen 3 a quarter of a sine's time.
+
+    Register tiles do need the scheduler, or they spill.
+    """
+    return object_from_text(llvm_text(functions, cpu), cpu, in_order=in_order)
+
+
+def object_from_text(text: str, cpu: Processor, *, in_order: bool = False) -> bytes:
+    with _scheduling(not (in_order and cpu.is_x86)):
+        return _machine(cpu).emit_object(_optimised(text, cpu))
 
 
 def assembly(functions: Sequence[Function], cpu: Processor) -> str:
-    return _machine(cpu).emit_assembly(_optimised(functions, cpu))
+    return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))
 
 
 def routines(

@@ -30,6 +30,8 @@ _CHUNK_BYTES = 256  # of one row of results
 _MOST_ROWS = 192
 _FEWEST_ROWS = 128  # that make up for streaming weights which do not stay in the second cache
 _MOST_STAGED_BYTES = 4 << 20
+_WINOGRAD_ROWS = 48, 96  # the same two, in tiles
+_BLOCKS_IN_CACHE = 8  # of the right operand, in the second cache
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,9 @@ class _Dimension:
 
 
 class TiledContraction:
-    def __init__(self, k: KernelBuilder, stage: Stage) -> None:
-        core = stage.core
+    def __init__(self, k: KernelBuilder, stages: list[Stage]) -> None:
+        """Several stages are siblings: they differ only in their weights and their epilogues."""
+        core = stages[0].core
         assert isinstance(core, Contraction)
         self.k, self.b = k, k.b
         self.dot = dot_for(k.cpu, core.left.dtype, core.right.dtype, core.accumulator)
@@ -87,14 +90,16 @@ class TiledContraction:
                 f"the largest that fits {k.cpu.registers} vector registers",
             )
         )
-        self.packed = pack(core, self.tile, algorithm.filterings) if has_constant_right(core) else None
+        weighted = [s.core for s in stages if isinstance(s.core, Contraction) and has_constant_right(s.core)]
+        self.packed = [pack(each, self.tile, algorithm.filterings) for each in weighted]
 
-        stage = flatten_stage(stage)
+        stages = [flatten_stage(stage) for stage in stages]
+        sizes = [size for stage in stages for size in stage_sizes(stage)]
         windowed = {window.row for window in core.windows}
-        plain, mapping = simplified_axes(tuple(row for row in core.rows if row not in windowed), stage_sizes(stage))
-        self.stage = substituted(stage, stage.axes, mapping)
-        assert isinstance(self.stage.core, Contraction)
-        self.core = self.stage.core
+        plain, mapping = simplified_axes(tuple(row for row in core.rows if row not in windowed), sizes)
+        self.stages = [substituted(stage, stage.axes, mapping) for stage in stages]
+        assert isinstance(self.stages[0].core, Contraction)
+        self.core = self.stages[0].core
         self.dimensions = [_Dimension(Window(row, 0, row, 1, 1), Filtering()) for row in plain]
         self.dimensions += map(_Dimension, core.windows, algorithm.filterings)
         self.columns, self.depth = volume(core.columns), volume(core.depth)
@@ -122,19 +127,22 @@ class TiledContraction:
         tiles = [1] * len(core.batch) + self._row_tiles()
         units = [1] * len(core.batch) + [d.unit for d in self.dimensions]
         boxes = product(ceil_div(ceil_div(n, unit), tile) for n, tile, unit in zip(extents, tiles, units))
-        panels = ceil_div(self.columns, self.tile.columns)
+        panels, siblings = ceil_div(self.columns, self.tile.columns), len(self.stages)
         most = minimum(
             max(1, _CHUNK_BYTES // (self.tile.columns * self.dot.accumulator.bytes)),
             panels if isinstance(panels, int) else 64,
         )
         # Narrower chunks where the threads would otherwise get only a task or two each.
-        chunk = clamp(boxes * panels // (4 * THREADS - 3), 1, most)
-        *spans, self.chunk = k.spans([*extents, self.columns], [*tiles, chunk], [*units, self.tile.columns])
+        chunk = clamp(boxes * siblings * panels // (4 * THREADS - 3), 1, most)
+        *spans, sibling, self.chunk = k.spans(
+            [*extents, siblings, self.columns], [*tiles, 1, chunk], [*units, 1, self.tile.columns]
+        )
+        self.sibling = b.size(sibling.start)
         self.batch: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, spans)}
         self.spans = spans[len(core.batch) :]
         self.out_pitch = most * self.tile.columns
         self._allocate()
-        with b.when(k.is_new_tile(ceil_div(panels, chunk))), b.unless_empty(self.depth, self.taps):
+        with b.when(k.is_new_tile(siblings * ceil_div(panels, chunk))), b.unless_empty(self.depth, self.taps):
             self._stage_left()
             self._write_tables()
             if not self.is_direct:
@@ -147,10 +155,12 @@ class TiledContraction:
                 emit_stage(k, Stage(self.sums, (everything,), (everything,), scalars.literal(0, self.dot.accumulator)))
         if not self.is_direct:
             self._transform_sums()
-        self._finish()
-        work = volume(self.stage.axes) * (volume(core.inner_axes) + 8) // self.tile.lanes
+        for number, stage in enumerate(self.stages):
+            with b.when(self.sibling.equals(number)):
+                self._finish(stage)
+        work = volume(self.stages[0].axes) * (volume(core.inner_axes) + 8) // self.tile.lanes
         weights = volume(core.batch + core.columns + core.inner_axes) // 2
-        return k.finish("convolution" if core.windows else "matmul", work + weights)
+        return k.finish("convolution" if core.windows else "matmul", siblings * (work + weights))
 
     def _row_tiles(self) -> list[Size]:
         """Boxes as tall as the second cache holds, of about equal size, and enough of them for the threads."""
@@ -159,11 +169,11 @@ class TiledContraction:
         weights = typical(self.columns * self.points * self.taps * self.depth) * self.dot.right.bytes
         row_bytes = self.pitch * stride * size * self.points
         fewest = (
-            (_FEWEST_ROWS if self.is_direct else 48)
-            if weights > cache // 2 or self.packed is None
+            (_FEWEST_ROWS if self.is_direct else _WINOGRAD_ROWS[0])
+            if weights > cache // 2 or not self.packed
             else 4 * self.tile.rows
         )
-        budget = clamp(cache // 2 // row_bytes, fewest, _MOST_ROWS if self.is_direct else 96)
+        budget = clamp(cache // 2 // row_bytes, fewest, _MOST_ROWS if self.is_direct else _WINOGRAD_ROWS[1])
         budget = maximum(minimum(budget, _MOST_STAGED_BYTES // row_bytes), self.tile.rows)
         rows = product(d.products(d.extent) for d in self.dimensions)
         other_tasks = volume(self.core.batch) * ceil_div(self.columns, self.tile.columns)
@@ -317,11 +327,12 @@ class TiledContraction:
     def _right_panels(self, panels: Size, panel_elements: Size) -> Reg:
         """The first of this chunk's panels: of the packed weights, or else packed now."""
         k, core, dot, width = self.k, self.core, self.dot, self.tile.columns
-        if self.packed is not None:
+        if self.packed:
+            weights = k.pointer(self.packed[0])
+            for sibling, packed in enumerate(self.packed[1:], 1):
+                weights = self.b.select(self.sibling.equals(sibling), k.pointer(packed), weights)
             number = flatten(list(self.batch.values()), [a.extent for a in core.batch]) * ceil_div(self.columns, width)
-            return self.b.address(
-                k.pointer(self.packed), (number + self.chunk.start // width) * panel_elements, dot.right
-            )
+            return self.b.address(weights, (number + self.chunk.start // width) * panel_elements, dot.right)
         buffer = k.scratch(dot.right, self.out_pitch * self.taps * self.padded_depth)
         step, column, member = axis("s", self.padded_depth // dot.group), axis("c", width), axis("g", dot.group)
         with self.b.loop(panels) as panel:
@@ -349,7 +360,7 @@ class TiledContraction:
         panels = b.define(ceil_div(self.chunk.count, width), 1)
         right = self._right_panels(panels, panel_elements)
         # A block of the right operand is some whole taps, or else a part of one.
-        most = max(64, k.cpu.second_cache // 16 // (step_elements * dot.right.bytes))
+        most = max(64, k.cpu.second_cache // _BLOCKS_IN_CACHE // (step_elements * dot.right.bytes))
         steps_at_once = k.parameter(minimum(round_up(ceil_div(steps, ceil_div(steps, most)), 4), steps))
         taps_at_once = k.parameter(ceil_div(taps, ceil_div(taps, maximum(most // steps, 1))))
         taps, steps = k.parameter(taps), k.parameter(steps)
@@ -390,7 +401,7 @@ class TiledContraction:
         is_short = len(windowed) == 1 and windowed[0].chunks * windowed[0].filtering.taps != windowed[0].window.taps
         return point // (self.points - 1) if is_short else 0
 
-    def _finish(self) -> None:
+    def _finish(self, stage: Stage) -> None:
         rows = [axis(f"r{n}", span.count) for n, span in enumerate(self.spans)]
         column = axis("c", self.chunk.count)
         at = {
@@ -400,7 +411,7 @@ class TiledContraction:
         }
         total = scalars.load(self.results, [flatten(rows, self.result_shape) * self.out_pitch + column])
         stage = substituted(
-            replace(self.stage, core=None),
+            replace(stage, core=None),
             (*rows, column),
             self.batch | at | self._column_index(self.chunk.start + column),
         )

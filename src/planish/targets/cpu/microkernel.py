@@ -50,8 +50,8 @@ class Microkernel:
     lanes: int
     vectors: int
     rows: int
-    strided: bool = False
-    """Whether a row's elements are a given distance apart, and not neighbours."""
+    stride: int = 1
+    """The distance between the elements of a row."""
 
     @classmethod
     def choose(cls, cpu: Processor, dot: Dot, columns: int) -> "Microkernel":
@@ -69,7 +69,7 @@ class Microkernel:
         dot = self.dot
         return (
             f"planish_tile_{dot.left}_{dot.right}_{dot.accumulator}_{self.rows}x{self.columns}"
-            + "_strided" * self.strided
+            + f"_by_{self.stride}" * (self.stride != 1)
         )
 
     def call(
@@ -85,7 +85,6 @@ class Microkernel:
         out_stride: Size,
         accumulate: Size = 0,
         upcoming: Reg | None = None,
-        step_stride: Size = 1,
     ) -> None:
         """out[r] (+)= the sum, over taps t and steps s, of left[rows[r] + taps[t] + s] * right[t][s].
 
@@ -94,28 +93,16 @@ class Microkernel:
         """
         routine = b.routine(self.name, partial(_build, self))
         ahead = right if upcoming is None else upcoming
-        b.call(routine, left, *rows, *taps, steps, right, out, out_stride, accumulate, ahead, step_stride)
+        b.call(routine, left, *rows, *taps, steps, right, out, out_stride, accumulate, ahead)
 
 
 def _build(tile: Microkernel) -> Function:
-    b = Builder(tile.name, [POINTER, POINTER, I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, POINTER, I64])
-    (
-        left,
-        row_table,
-        row_count,
-        tap_table,
-        tap_count,
-        step_count,
-        right,
-        out,
-        out_stride,
-        accumulate,
-        upcoming,
-        stride,
-    ) = b.parameters
+    b = Builder(tile.name, [POINTER, POINTER, I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, POINTER])
+    left, row_table, row_count, tap_table, tap_count, step_count = b.parameters[:6]
+    right, out, out_stride, accumulate, upcoming = b.parameters[6:]
     dot, steps, taps = tile.dot, b.name(step_count, 1), b.name(tap_count, 1)
     step_elements = tile.columns * dot.group
-    step_stride = b.name(stride) if tile.strided else dot.group
+    step_stride = tile.stride * dot.group
     # Rows are dealt out evenly, since a short tile cannot hide the latency of its multiply-adds.
     tiles = b.define(ceil_div(b.name(row_count, 1), tile.rows), 1)
     fewest, taller = row_count / tiles, b.op("rem", row_count, tiles)

@@ -164,7 +164,7 @@ def _emit_pointwise(k: KernelBuilder, stage: Stage) -> None:
         if len(inner) == 2:
             _emit_transposing(k, stage, *inner, lanes, at)
         elif inner:
-            wide = _unrolled(stage, inner[0], lanes, 4 if instructions < 16 else 2 if instructions < 100 else 1)
+            wide = _unrolled(stage, inner[0], lanes, 4 if instructions < 64 else 2 if instructions < 128 else 1)
             vector_loop(k, inner[0], lanes, wide, at, lambda at, evaluate: _store(stage, at, evaluate))
         else:
             _store(stage, at, Evaluator(k))

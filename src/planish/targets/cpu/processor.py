@@ -22,6 +22,17 @@ _NAMED = {
     **dict.fromkeys(["cortex-a76", "neoverse-n1", "apple-m1"], "neon dotprod"),
 }
 _USED_FEATURES = frozenset(" ".join(_NAMED.values()).split())
+_ICE_LAKE = "avx512vbmi avx512vbmi2 avx512bitalg avx512vpopcntdq avx512ifma gfni"
+_IMPLIED = {  # what LLVM may also use, given only the name
+    **dict.fromkeys(["znver2", "znver3"], "sse4a"),
+    **dict.fromkeys(["znver4", "znver5"], f"{_ICE_LAKE} avx512bf16 sse4a"),
+    "alderlake": "gfni",
+    "icelake-server": _ICE_LAKE,
+    "sapphirerapids": f"{_ICE_LAKE} avx512bf16 avx512fp16 avxvnni",
+}
+_ARITHMETIC = re.compile(
+    r"avx|amx|s?sse|fma|bmi|gfni|tbm|xop|egpr|ndd|nf|ccmp|cf|zu|ppx|push2|sve|sme|lse|dotprod|i8mm"
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,13 @@ class Processor:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def required_features(self) -> list[str]:
+        """All that the generated code may use, and so what a machine that loads it must have."""
+        enabled = (flag[1:] for flag in self.llvm_features.split(",") if flag.startswith("+"))
+        implied = () if "-" in self.llvm_features else _IMPLIED.get(self.name, "").split()
+        return sorted({*self.features, *implied, *filter(_ARITHMETIC.match, enabled)})
 
     @property
     def vector_bytes(self) -> int:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from planish.base.origins import Origins
 from planish.ir import loops
 from planish.ir.loops import Group, Tensor
+from planish.ir.routines import Routine
 from planish.lower.canonical import Canonicaliser
 from planish.targets.cpu.attention import TiledAttention
 from planish.targets.cpu.contraction import TiledContraction
 from planish.targets.cpu.groups import schedule_group
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.processor import Processor
+from planish.targets.cpu.routines import schedule_routine
 from planish.targets.cpu.strategy import reason_not_to_tile
 from planish.targets.cpu.thin import schedule_thin
 
@@ -41,6 +43,8 @@ class Scheduler:
 
 def _schedule(k: KernelBuilder, group: Group) -> Kernel:
     stage = group.stages[0]
+    if isinstance(stage.core, Routine):
+        return schedule_routine(k, stage)
     if isinstance(stage.core, loops.Attention):
         return TiledAttention(k, stage).schedule()
     if not isinstance(stage.core, loops.Contraction):
@@ -48,4 +52,4 @@ def _schedule(k: KernelBuilder, group: Group) -> Kernel:
     if reason := reason_not_to_tile(stage.core):
         k.notes.append(("vector loops, not register tiles", reason))
         return schedule_thin(k, stage)
-    return TiledContraction(k, stage).schedule()
+    return TiledContraction(k, group.stages).schedule()
