@@ -1,0 +1,100 @@
+"""Ops that change the resolution: transposed convolution and resizing."""
+
+from functools import reduce
+
+from planish import operators as ops
+from planish.base.dtypes import F32
+from planish.base.errors import ModelError
+from planish.frontends.onnx.registry import OnnxNode, converter
+from planish.ir.graph import Value
+from planish.operators.resampling import Sampler, Stretch, resize, scaled_length
+from planish.operators.transposed import conv_transpose, spread_extent
+from planish.symbolic import Size, maximum
+
+
+@converter("ConvTranspose")
+def transposed_convolution(node: OnnxNode, x: Value, w: Value, bias: Value | None = None) -> Value:
+    rank, mode = x.rank - 2, node.get("auto_pad", "NOTSET")
+    strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
+    extras, stated = node.get("output_padding") or [0] * rank, node.get("pads") or [0] * 2 * rank
+    wanted = node.get("output_shape", [])[-rank:]
+    if not wanted and mode.startswith("SAME"):
+        wanted = [extent * stride for extent, stride in zip(x.shape[2:], strides)]
+    if (
+        not w.rank - 2
+        == len(strides)
+        == len(dilations)
+        == len(extras)
+        == len(stated) / 2
+        == len(wanted or strides)
+        == rank
+    ):
+        raise ModelError(f"the kernel, strides, dilations, pads and output shape do not fit {rank} spatial axes")
+    pads: list[tuple[Size, Size]] = []
+    for d in range(rank):
+        if wanted:
+            whole = spread_extent(x.shape[2 + d], w.shape[2 + d], strides[d], dilations[d])
+            excess = maximum(whole + extras[d] - wanted[d], 0)
+            before = excess // 2 if mode == "SAME_UPPER" else excess - excess // 2
+            pads.append((before, whole - before - wanted[d]))
+        else:
+            pads.append((0, -extras[d]) if mode == "VALID" else (stated[d], stated[rank + d] - extras[d]))
+    return conv_transpose(x, w, bias, strides=strides, dilations=dilations, pads=pads, groups=node["group"])
+
+
+def _elements(vector: Value | None) -> list[Value]:
+    """As f32 scalars. Exporters join constant scales to computed ones, and the constants stay constants."""
+    if vector is None:
+        return []
+    if vector.rank != 1:
+        raise ModelError(f"the scales and the region must be vectors, not {vector.type}")
+    if parts := vector.operands("concat"):
+        return [element for part in parts for element in _elements(part)]
+    count = ops.static_size(vector.size, "the number of scales")
+    return [ops.cast(ops.reshape(ops.narrow(vector, 0, i, 1), ()), F32) for i in range(count)]
+
+
+@converter("Upsample")
+def upsample(node: OnnxNode, x: Value, scales: Value | None = None) -> Value:
+    factors = _elements(ops.constant(node["scales"], F32) if scales is None else scales)
+    if len(factors) != x.rank:
+        raise ModelError(f"{x.type} takes {x.rank} scales, not {len(factors)}")
+    stretches = [Stretch(d, scaled_length(x.shape[d], factor), factor) for d, factor in enumerate(factors)]
+    return resize(x, stretches, Sampler(node["mode"].replace("bilinear", "linear"), "asymmetric", "legacy"))
+
+
+@converter("Resize")
+def resize_(
+    node: OnnxNode, x: Value, roi: Value | None = None, scales: Value | None = None, sizes: Value | None = None
+) -> Value:
+    if node.opset < 11:
+        return upsample(node, x, roi)
+    sampler = Sampler(
+        node["mode"],
+        node["coordinate_transformation_mode"],
+        node["nearest_mode"],
+        node["cubic_coeff_a"],
+        bool(node["exclude_outside"]),
+        bool(node.get("antialias")),
+        node["extrapolation_value"],
+    )
+    axes = [ops.normalise_axis(axis, x.rank) for axis in node.get("axes") or range(x.rank)]
+    ops.normalise_axes(axes, x.rank)
+    factors, lengths = _elements(scales), [] if sizes is None else ops.read_shape(sizes)
+    if sorted([len(factors), len(lengths)]) != [0, len(axes)]:
+        raise ModelError(f"give either {len(axes)} scales or {len(axes)} sizes, not {len(factors)} and {len(lengths)}")
+    extents, policy = [x.shape[axis] for axis in axes], node.get("keep_aspect_ratio_policy", "stretch")
+    if factors:
+        lengths = list(map(scaled_length, extents, factors))
+    elif policy != "stretch":
+        ratios = [ops.as_value(length, F32) / extent for length, extent in zip(lengths, extents)]
+        factors = [reduce(ops.minimum if policy == "not_larger" else ops.maximum, ratios)] * len(axes)
+        lengths = [ops.read_size(factors[0] * extent + 0.5, at_least_zero=True) for extent in extents]
+    ends = _elements(roi) if sampler.coordinates == "tf_crop_and_resize" else []
+    if len(ends) not in (0, 2 * len(axes)):
+        raise ModelError(f"the region must have {2 * len(axes)} numbers, not {len(ends)}")
+    stretches = [
+        Stretch(axis, lengths[i], factors[i] if factors else None, (ends[i], ends[len(axes) + i]) if ends else None)
+        for i, axis in enumerate(axes)
+    ]
+    return resize(x, stretches, sampler)
