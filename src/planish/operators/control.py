@@ -8,7 +8,7 @@ from planish.base.dtypes import BOOL, I64
 from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.ir.graph import Graph, Kind, Op, Value
 from planish.ir.types import TensorType
-from planish.operators.build import building, capture, current, emit_all, require, size_array
+from planish.operators.build import building, capture, current, emit_all, is_known_nonnegative, require, size_array
 from planish.operators.pointwise import cast, maximum
 from planish.operators.views import narrow, reshape
 from planish.symbolic import Size, Symbol, symbols_of
@@ -159,6 +159,32 @@ def static_values(x: Value, what: str) -> list:
     return x.constant.ravel().tolist()
 
 
+def guess(condition: Size, what: str) -> bool:
+    """Whether the operation being built may take it that `condition` is not negative.
+
+    It may until a call shows otherwise. The model is then built again, and the answer is no.
+    """
+    graph = current()
+    if is_known_nonnegative(condition):
+        return True
+    if isinstance(condition, int) or not graph.origins or not graph.general_broadcasts.isdisjoint(graph.origins):
+        return False
+    # Broadcasts make the same kind of guess, so this one fails as they do: with a 1 among the sizes shown.
+    require(condition, f"this program was compiled for calls in which {what}", 1, is_broadcast=True)
+    return True
+
+
+def visible_symbols() -> set[Symbol]:
+    """The symbols that have values at this point of the graph being built."""
+    found: set[Symbol] = set()
+    graph: Graph | None = current()
+    while graph:
+        found.update(graph.binders, symbols_of(*(n for x in graph.inputs for n in x.shape)))
+        found.update([] if graph.iteration is None else [graph.iteration])
+        graph = graph.parent
+    return found
+
+
 def _needs(what: str, pending: list[Value], symbols: frozenset[Symbol]) -> UnsupportedError:
     """Finds the inputs of the model whose values or shapes, once fixed, would make these constants."""
     graphs = [current()]
@@ -211,6 +237,8 @@ def cond(
     condition = read_size(cast(predicate, BOOL), at_least_zero=True)
     if isinstance(condition, int):
         return list(if_true() if condition else if_false())
+    if is_known_nonnegative(condition - 1) or is_known_nonnegative(-condition):
+        return list(if_true() if is_known_nonnegative(condition - 1) else if_false())
     branches = _region(), _region()
     for region, build in zip(branches, (if_true, if_false)):
         with building(region):

@@ -1,0 +1,70 @@
+"""Tensors that are stored in files beside the model. Those are mapped, never read."""
+
+import math
+import posixpath
+from pathlib import Path, PureWindowsPath
+
+import onnx
+
+from planish.base.dtypes import Array
+from planish.base.errors import ModelError
+from planish.base.memory import map_file
+from planish.frontends import hub
+
+
+class DataFiles:
+    """The files of one model. `name` is how the user named it, and `path` is None for a model in memory."""
+
+    def __init__(self, name: str, path: Path | None) -> None:
+        self._name, self._path = name, path
+        self._mapped: dict[str, Array] = {}
+
+    def bytes_of(self, tensor: onnx.TensorProto, bits: int) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, needed = entries.get("location", ""), (math.prod(tensor.dims) * bits + 7) // 8
+        where = f"the tensor '{tensor.name}' is stored in '{location}'"
+        try:
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or needed
+        except ValueError:
+            raise ModelError(f"{where}, at an offset or with a length that is no number") from None
+        if offset < 0 or length != needed:
+            raise ModelError(f"{where} as {length} bytes from {offset} on, but its shape takes {needed} bytes")
+        if location not in self._mapped:
+            path = self.find(tensor)
+            if not path.is_file():
+                raise ModelError(f"{where}, but there is no file {path}; it should have {offset + needed} bytes or more")
+            try:
+                self._mapped[location] = map_file(path)
+            except OSError as error:
+                raise ModelError(f"{where}, but {path} cannot be read: {error.strerror}") from None
+        data = self._mapped[location]
+        if offset + needed > len(data):
+            raise ModelError(f"{where} up to byte {offset + needed}, but {self.find(tensor)} has only {len(data)} bytes")
+        return data[offset : offset + needed]
+
+    def find(self, tensor: onnx.TensorProto) -> Path:
+        """Where a tensor's file should lie. That of a model on the hub is fetched."""
+        stated = location_of(tensor)
+        where = f"the tensor '{tensor.name}' is stored in '{stated}'"
+        if self._path is None:
+            raise ModelError(f"{where}, but a model in memory has no folder: pass the model's path")
+        location = posixpath.normpath(stated.replace("\\", "/"))
+        if PureWindowsPath(location).anchor or location.split("/")[0] in (".", "..") or "\0" in location:
+            raise ModelError(f"{where}, which is not inside the model's folder")
+        if self._name.startswith(hub.PREFIX):
+            return hub.download(posixpath.join(posixpath.dirname(self._name), location))
+        path = self._path.parent / location
+        if path.exists() and not any(path.resolve().is_relative_to(folder) for folder in _own_folders(self._path)):
+            raise ModelError(f"{where}, which links to {path.resolve()}, outside the model's folder")
+        return path
+
+
+def location_of(tensor: onnx.TensorProto) -> str:
+    return {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
+
+
+def _own_folders(model: Path) -> list[Path]:
+    """In a Hugging Face cache, a model and its data are both links into a store of blobs."""
+    folder = model.parent.resolve()
+    caches = [p.parent.parent for p in folder.parents if p.name == "snapshots" and "--" in p.parent.name]
+    return [folder, model.resolve().parent, *caches]

@@ -1,0 +1,234 @@
+"""Walks the graphs and functions of an ONNX model, and hands each node to its converter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+
+from planish import operators as ops
+from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
+from planish.base.origins import NO_ORIGINS, Origins
+from planish.frontends.onnx.containers import Item, as_tensor
+from planish.frontends.onnx.reading import NARROW_INTEGERS, ModelFile, element_type
+from planish.frontends.onnx.registry import CONVERTERS, TAKES_CONTAINERS, OnnxNode
+from planish.frontends.onnx.schemas import Schema, schema_of
+from planish.frontends.onnx.structure import Stored, domain_of, initializers, name_of, needed_nodes, opsets_of, subgraphs
+from planish.frontends.onnx.survey import function_key, local_functions
+from planish.ir.graph import Value
+
+# A loop's body is read again when it shows that a size changes, and nested loops multiply that.
+MAX_READINGS = 64
+_SPARE_READINGS = 10_000
+_READS_NARROW_INTEGERS = {"Cast", "DequantizeLinear", "GatherBlockQuantized"}
+
+Attributes = Mapping[str, onnx.AttributeProto]
+
+
+class Reading:
+    """What all scopes of one import share."""
+
+    def __init__(self, file: ModelFile, node_count: int) -> None:
+        self.file, self.functions = file, local_functions(file.proto)
+        self._budget = MAX_READINGS * node_count + _SPARE_READINGS
+
+    def count_node(self) -> None:
+        self._budget -= 1
+        if self._budget < 0:
+            raise UnsupportedError("too many loops whose sizes change are nested in one another")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a graph inherits from the node that it belongs to."""
+
+    reading: Reading
+    opsets: dict[str, int]
+    path: tuple[str, ...] = ()
+    """Its place in the operation tree."""
+    prefix: tuple[str, ...] = ()
+    """The start of the names of the nodes around it, which exporters repeat in its own."""
+    attributes: Attributes = field(default_factory=dict)
+    """In a function, the attributes of the call."""
+    is_definition: bool = False
+    """Inside the standard's definition of an op, whose nodes are no part of the user's model."""
+
+    def identity(self, node: onnx.NodeProto) -> tuple[str, str, tuple[str, ...]]:
+        folders = _parts(node)[:-1]
+        repeated = len(self.prefix) if folders[: len(self.prefix)] == self.prefix else 0
+        return name_of(node), node.op_type, self.path + folders[repeated:]
+
+    def inside(self, node: onnx.NodeProto, *labels: str) -> Context:
+        parts = _parts(node)
+        return replace(self, path=(*self.identity(node)[2], *parts[-1:], *labels), prefix=parts[:-1])
+
+    def record_unused(self, node: onnx.NodeProto) -> None:
+        """Gives the report a node that is never converted, and the nodes inside it."""
+        if not self.is_definition:
+            ops.current().provenance.add(*self.identity(node))
+            for attribute in node.attribute if subgraphs(node) else ():
+                for inner in attribute.g.node:
+                    self.inside(node, attribute.name).record_unused(inner)
+
+
+def _parts(node: onnx.NodeProto) -> tuple[str, ...]:
+    return tuple(filter(None, name_of(node).split("/")))
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Calling it adds its nodes to the graph being built."""
+
+    proto: onnx.GraphProto
+    context: Context
+    outer: Scope
+
+    def __call__(self, *arguments: Item) -> list[Item]:
+        stored, names = initializers(self.proto), [value.name for value in self.proto.input]
+        if len(arguments) > len(names) or not stored.keys() >= set(names[len(arguments) :]):
+            raise ModelError(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")
+        scope = Scope(self.context, dict(zip(names, arguments)), stored, self.outer)
+        return scope.run(self.proto.node, [value.name for value in self.proto.output])
+
+    def record_unused(self) -> None:
+        for node in self.proto.node:
+            self.context.record_unused(node)
+
+
+class Scope:
+    """The values of one graph, or of one call of a function, by name. An omitted argument is None."""
+
+    def __init__(
+        self, context: Context, values: Mapping[str, Item | None], stored: Mapping[str, Stored], outer: Scope | None
+    ) -> None:
+        self._context, self._values, self._stored, self._outer = context, dict(values), stored, outer
+        self._graph = ops.current()
+        self.producers: dict[str, Origins] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values or name in self._stored or (self._outer is not None and name in self._outer)
+
+    def find(self, name: str, reader: str = "") -> Item | None:
+        """Initializers are read when a node needs them, so one that none does can be anything."""
+        if name not in self._values and name not in self._stored:
+            return self._outer.find(name, reader) if name and self._outer else None
+        number = getattr(self._stored.get(name), "data_type", 0)
+        if number in NARROW_INTEGERS and reader not in _READS_NARROW_INTEGERS:
+            element_type(number)  # refuses it by name
+        if name not in self._values:
+            outer, self._graph.created = self._graph.created, None  # a weight is not the work of its first reader
+            with ops.building(self._graph, NO_ORIGINS):
+                self._values[name] = _named(ops.constant(self._context.reading.file.array(self._stored[name])), name)
+            self._graph.created = outer
+        return self._values[name]
+
+    def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], needed: list[int] | None = None) -> list[Item]:
+        needed = needed_nodes(nodes, outputs, self) if needed is None else needed
+        for number in needed:
+            self._convert(nodes[number])
+        for number in sorted(set(range(len(nodes))).difference(needed)):
+            self._context.record_unused(nodes[number])
+        results = [self.find(name) for name in outputs]
+        if None in results:
+            raise ModelError(f"the output '{outputs[results.index(None)]}' has no value")
+        return [x for x in results if x is not None]
+
+    def _convert(self, node: onnx.NodeProto) -> None:
+        context = self._context
+        if not context.is_definition:
+            context.reading.count_node()
+        with nullcontext(NO_ORIGINS) if context.is_definition else ops.source_operation(*context.identity(node)) as origins:
+            try:
+                results = self._apply(node)
+            except ModelError as error:
+                if isinstance(error, NeedsValuesError) or context.is_definition:
+                    raise
+                raise type(error)(f"{ops.current().provenance.describe(origins)}: {error}") from error.__cause__
+        for number, name in enumerate(node.output):
+            if name:
+                self._values[name] = results[number] if context.is_definition else _named(results[number], name)
+                self.producers[name] = origins
+
+    def _apply(self, node: onnx.NodeProto) -> Sequence[Item | None]:
+        context, key = self._context, (domain_of(node), node.op_type)
+        inputs, attributes = [self.find(name, node.op_type) for name in node.input], self._attributes(node)
+        if function := None if context.is_definition else context.reading.functions.get(function_key(node)):
+            defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+            return _call(function, node, inputs, replace(context.inside(node), attributes=defaults | attributes), None)
+        opset = context.opsets.get(key[0], 1)
+        schema = schema_of(*key, opset)
+        if key in CONVERTERS and key not in TAKES_CONTAINERS:
+            inputs = [None if x is None else as_tensor(x) for x in inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        outputs = max((number + 1 for number, name in enumerate(node.output) if name), default=0)
+        if schema and not context.is_definition:
+            schema.check(attributes, inputs, outputs)
+        if key not in CONVERTERS:
+            return self._expand(node, schema, attributes, inputs, opset)
+        values = {name: self._value(node, a) for name, a in ((schema.defaults if schema else {}) | attributes).items()}
+        counted = len(node.output) if node.op_type == "Split" else outputs
+        return _converted(OnnxNode(node.op_type, opset, values, counted), key, inputs)
+
+    def _expand(
+        self, node: onnx.NodeProto, schema: Schema | None, attributes: Attributes, inputs: list[Item | None], opset: int
+    ) -> Sequence[Item | None]:
+        if not schema or not schema.has_body:
+            raise UnsupportedError(f"it is defined by way of {node.op_type}, which is not supported")
+        names = [name if x is not None else "" for name, x in zip(node.input, inputs)]
+        resolved = onnx.NodeProto(op_type=node.op_type, domain=node.domain, input=names, output=node.output)
+        for name, attribute in attributes.items():
+            resolved.attribute.append(attribute)
+            resolved.attribute[-1].name = name
+        context = replace(self._context, attributes={**schema.defaults, **attributes}, is_definition=True)
+        return _call(schema.body(resolved, inputs, opset), node, inputs, context, self)
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
+        found = ((a.name, self._context.attributes.get(a.ref_attr_name) if a.ref_attr_name else a) for a in node.attribute)
+        return {name: attribute for name, attribute in found if attribute is not None}
+
+    def _value(self, node: onnx.NodeProto, attribute: onnx.AttributeProto) -> Any:
+        value: Any = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.GraphProto):
+            return Subgraph(value, self._context.inside(node, attribute.name), self)
+        if isinstance(value, Stored):
+            if getattr(value, "data_type", 0) in NARROW_INTEGERS:
+                element_type(value.data_type)  # type: ignore[union-attr]
+            return self._context.reading.file.array(value)
+        if attribute.type == attribute.STRINGS:
+            return [item.decode(errors="replace") for item in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _named(x: Item | None, name: str) -> Item | None:
+    if isinstance(x, Value) and not x.name:
+        x.name = name
+    return x
+
+
+def _call(
+    function: onnx.FunctionProto, node: onnx.NodeProto, inputs: list[Item | None], context: Context, outer: Scope | None
+) -> list[Item | None]:
+    wanted = [number for number, name in enumerate(node.output) if name]
+    if len(inputs) > len(function.input) or max(wanted, default=-1) >= len(function.output):
+        raise ModelError(f"its function has only {len(function.input)} inputs and {len(function.output)} outputs")
+    arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs))
+    scope = Scope(replace(context, opsets=context.opsets | opsets_of(function)), arguments, {}, outer)
+    results = dict(zip(wanted, scope.run(function.node, [function.output[number] for number in wanted])))
+    return [results.get(number) for number in range(len(node.output))]
+
+
+def _converted(node: OnnxNode, key: tuple[str, str], inputs: list[Item | None]) -> Sequence[Item | None]:
+    try:
+        results = CONVERTERS[key](node, *inputs)
+    except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
+        # No schema states ranks or the ranges of attributes, so this is how a converter meets the rarer mistakes.
+        types = ", ".join(str(x.type) for x in inputs if isinstance(x, Value)) or "no tensors"
+        raise ModelError(f"its attributes and inputs ({types}) do not fit together: {error}") from error
+    results = results if isinstance(results, list | tuple) else [results]
+    if len(results) < node.output_count:
+        raise ModelError(f"it has {node.output_count} outputs, but gives {len(results)}")
+    return results
