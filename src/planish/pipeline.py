@@ -2,16 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from planish.base.origins import Provenance
 from planish.base.progress import announce
 from planish.frontends.request import Frontend, Request
-from planish.ir.graph import Graph
+from planish.ir.host import HostProgram
+from planish.ir.loops import Block
 from planish.ir.text import format_block, format_graph, format_host
 from planish.lower import lower
 from planish.plan import plan
 from planish.report.collect import collect
+from planish.report.costs import operation_work
 from planish.report.records import LaunchRecord
 from planish.report.report import Report
 from planish.rewrite import RULES, expand_composites, rewrite
@@ -21,6 +22,9 @@ from planish.targets import target_named
 from planish.targets.base import Observer, Options
 
 STAGES = ("import", "graph", "loops", "host")  # followed by the target's own
+
+Probe = Callable[[Block, Signature], Signature]
+"""Adds outputs to a program once it is fused, and gives its new signature."""
 
 
 @dataclass(frozen=True)
@@ -33,21 +37,20 @@ def _unobserved(stage: str, text: Callable[[], str]) -> None:
     pass
 
 
-def compile_model(frontend: Frontend, request: Request, options: Options, observe: Observer = _unobserved) -> Compiled:
+def compile_model(
+    frontend: Frontend, request: Request, options: Options, observe: Observer = _unobserved, probe: Probe | None = None
+) -> Compiled:
     target = target_named(options.target)
     announce(f"Reading {frontend.name}")
-    built = target.compile_source(frontend, request, options, observe) if hasattr(target, "compile_source") else None
-    executable, provenance, launches = built or _compile_graph(frontend.build(request), target, options, observe)
-    return Compiled(executable, Report(collect(provenance, launches, options.target) | executable.report_sections()))
+    if hasattr(target, "compile_source") and (built := target.compile_source(frontend, request, options, observe)):
+        return _with_report(*built, options)
 
-
-def _compile_graph(
-    graph: Graph, target: Any, options: Options, observe: Observer
-) -> tuple[Executable, Provenance, list[LaunchRecord]]:
+    graph = frontend.build(request)
     observe("import", lambda: format_graph(graph))
     signature, provenance = Signature.of(graph), graph.provenance
     if options.target == "reference":
-        return target.Interpreted(graph, signature), provenance, []
+        return _with_report(target.Interpreted(graph, signature), provenance, [], options)
+    provenance.work = operation_work(graph)
 
     announce("Rewriting")
     rewrite(graph, RULES if options.fusion == "full" else [])
@@ -59,9 +62,21 @@ def _compile_graph(
     announce("Fusing")
     block = lower(graph, options.fusion)
     observe("loops", lambda: format_block(block))
+    if probe:
+        signature = probe(block, signature)
 
     program = plan(block)
     observe("host", lambda: format_host(program.steps))
 
     executable, launches = target.build(program, signature, provenance, options, observe)
-    return executable, provenance, launches
+    return _with_report(executable, provenance, launches, options, program)
+
+
+def _with_report(
+    executable: Executable,
+    provenance: Provenance,
+    launches: list[LaunchRecord],
+    options: Options,
+    program: HostProgram | None = None,
+) -> Compiled:
+    return Compiled(executable, collect(provenance, launches, options.target, program, executable.report_sections()))

@@ -43,6 +43,10 @@ class Provenance:
     """Operations that were found to equal earlier ones, with those."""
     folded: set[int] = field(default_factory=set)
     views: set[int] = field(default_factory=set)
+    work: dict[int, int] = field(default_factory=dict)
+    """Roughly the arithmetic of each operation on its own."""
+    texts: dict[str, str] = field(default_factory=dict)
+    """The source of each file that operations name, where the front end has it."""
     _interned: dict[Origins, Origins] = field(default_factory=dict)
 
     def add(

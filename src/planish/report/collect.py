@@ -1,77 +1,150 @@
-"""Gathers the record of a compilation into the report's plain data."""
+"""Gathers the record of a compilation into a report, which keeps nothing of the compiler alive."""
 
-from collections.abc import Sequence
+import linecache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from planish.base.origins import Operation, Provenance
-from planish.ir.host import Launch
+from planish.base.origins import Operation, Origins, Provenance
+from planish.ir.host import HostProgram, Launch
 from planish.ir.text import format_group
+from planish.report.costs import flops
+from planish.report.dataflow import Dataflow
+from planish.report.formulas import formula
 from planish.report.records import Command, LaunchRecord
+from planish.report.report import FORMAT, Report, pack
 
-FORMAT = 1
+_LONGEST_LINE = 300
 
 
-def collect(provenance: Provenance, records: Sequence[LaunchRecord], target: str) -> dict[str, Any]:
-    launched = {id for record in records for id in record.launch.origins}
-
-    def fate(id: int) -> str:
-        fates = {
-            "launched": launched,
-            "merged": provenance.merged,
-            "folded": provenance.folded,
-            "view": provenance.views,
-        }
-        return next((name for name, ids in fates.items() if id in ids), "dead")
-
-    def describe(operation: Operation) -> dict[str, Any]:
-        source = {"file": operation.file, "line": operation.line} if operation.file else None
-        path = [provenance.model, *operation.scope, operation.name]
-        return {
-            "id": operation.id,
-            "name": operation.name,
-            "kind": operation.kind,
-            "path": path,
-            "source": source,
-            "fate": fate(operation.id),
-        }
-
-    return {
+def collect(
+    provenance: Provenance,
+    records: Sequence[LaunchRecord],
+    target: str,
+    program: HostProgram | None,
+    sections: Mapping[str, Any],
+) -> Report:
+    # Only the copy of an input or a weight that the model returns as it is can lack an operation.
+    origins = [r.launch.origins or provenance.add(_result_name(r.launch), "Output") for r in records]
+    flow = Dataflow(program) if program else None
+    positions = {record.launch.id: position for position, record in enumerate(records)}
+    traffic = flow.intermediate_traffic if flow else None
+    data = {
         "format": FORMAT,
         "target": target,
-        "operations": [describe(operation) for operation in provenance.operations],
+        "operations": _operations(provenance, set().union(*origins)),
         "tree": _tree(provenance),
         "groups": [
-            {"id": r.launch.id, "operations": sorted(r.launch.origins), "body": _body(r.launch)} for r in records
+            {"id": id, "operations": sorted(origins[position]), "body": _body(records[position].launch)}
+            for id, position in positions.items()
         ],
-        "launches": [
-            {
-                "id": r.launch.id,
-                "kind": r.kind,
-                "group": r.launch.id,
-                "kernel": r.kernel,
-                "operations": sorted(r.launch.origins),
-                "geometry": r.geometry,
-                "condition": list(r.launch.conditions),
-            }
-            for r in records
-        ],
+        "launches": [_launch(n, record, origins[n], flow, positions) for n, record in enumerate(records)],
         "decisions": [
             {"operations": sorted(d.origins), "choice": d.choice, "reason": d.reason} for d in provenance.decisions
         ],
+        "traffic": {
+            "intermediate_bytes": traffic if isinstance(traffic, int) else None,
+            "formula": None if traffic is None else str(traffic),
+        },
+        "sections": [],
     }
+    costs = _costs(provenance, records, flow, positions)
+    kernels = {record.kernel: record.code for record in records if record.code}
+    code = {name: pack(text if isinstance(text, str) else text()) for name, text in kernels.items()}
+    return Report(data | dict(sections), costs, code)
+
+
+def _result_name(launch: Launch | Command) -> str:
+    return launch.group.stages[-1].target.name if isinstance(launch, Launch) else "result"
 
 
 def _body(launch: Launch | Command) -> str:
     return launch.body if isinstance(launch, Command) else format_group(launch.group)
 
 
+def _operations(provenance: Provenance, launched: set[int]) -> list[dict[str, Any]]:
+    fates: dict[int, str] = {}
+    for fate, ids in (
+        ("view", provenance.views),
+        ("folded", provenance.folded),
+        ("merged", provenance.merged),
+        ("launched", launched),
+    ):
+        fates.update(dict.fromkeys(ids, fate))
+
+    lines = {file: _lines(file, provenance) for file in {o.file for o in provenance.operations if o.file}}
+
+    def describe(operation: Operation) -> dict[str, Any]:
+        entry = {
+            "id": operation.id,
+            "name": operation.name,
+            "kind": operation.kind,
+            "path": [provenance.model, *operation.scope, operation.name],
+            "source": {"file": operation.file, "line": operation.line} if operation.file else None,
+            "fate": fates.get(operation.id, "dead"),
+        }
+        if operation.file and 0 < (operation.line or 0) <= len(lines[operation.file]):
+            entry["text"] = lines[operation.file][(operation.line or 0) - 1].strip()[:_LONGEST_LINE]
+        if entry["fate"] == "merged":
+            entry["merged_into"] = sorted(provenance.merged[operation.id])
+        return entry
+
+    return [describe(operation) for operation in provenance.operations]
+
+
+def _lines(file: str, provenance: Provenance) -> list[str]:
+    if file in provenance.texts:
+        return provenance.texts[file].split("\n")
+    linecache.checkcache(file)
+    return linecache.getlines(file) if file.endswith((".py", ".ps1", ".mlir")) else []
+
+
 def _tree(provenance: Provenance) -> dict[str, Any]:
     scopes: dict[tuple[str, ...], dict[str, Any]] = {(): {"name": provenance.model, "operations": [], "children": []}}
     for operation in provenance.operations:
-        for depth in range(1, len(operation.scope) + 1):
+        for depth in () if operation.scope in scopes else range(1, len(operation.scope) + 1):
             path = operation.scope[:depth]
             if path not in scopes:
                 scopes[path] = {"name": path[-1], "operations": [], "children": []}
                 scopes[path[:-1]]["children"].append(scopes[path])
         scopes[operation.scope]["operations"].append(operation.id)
     return scopes[()]
+
+
+def _launch(
+    id: int, record: LaunchRecord, origins: Origins, flow: Dataflow | None, positions: dict[int, int]
+) -> dict[str, Any]:
+    producers = flow.producers.get(record.launch.id, ()) if flow else ()
+    return {
+        "id": id,
+        "kind": record.kind,
+        "group": record.launch.id,
+        "kernel": record.kernel,
+        "language": record.language,
+        "operations": sorted(origins),
+        "geometry": record.geometry,
+        "condition": list(record.launch.conditions),
+        "reads_from": [positions[producer] for producer in producers if producer in positions],
+    }
+
+
+def _costs(
+    provenance: Provenance, records: Sequence[LaunchRecord], flow: Dataflow | None, positions: dict[int, int]
+) -> dict[str, Any]:
+    """What a profile needs beside its times. A group of several launches has its costs on the last."""
+    launches = [(0, 0)] * len(records)
+    for id, position in positions.items():
+        launch = records[position].launch
+        if flow and isinstance(launch, Launch):
+            launches[position] = formula(flow.bytes.get(id, 0)), formula(flops(launch.group))
+    last = len(records) - 1
+    buffers = [
+        (b.tensor.name, b.operation, positions[b.first], positions.get(b.last, last), formula(b.tensor.type.bytes))
+        for b in (flow.buffers if flow else ())
+        if b.first in positions
+    ]
+    return {
+        "launches": launches,
+        "buffers": buffers,
+        "traffic": formula(flow.intermediate_traffic) if flow else None,
+        "work": [provenance.work.get(operation.id, 0) for operation in provenance.operations],
+    }

@@ -29,6 +29,12 @@ class LaunchRecord:
     language: str = ""
 
 
+def llvm_functions(module: str) -> dict[str, str]:
+    """The text of each function that a module defines, by name."""
+    parts = module.split("\ndefine ")[1:]
+    return {part[part.index("@") + 1 : part.index("(")]: "define " + part[: part.index("\n}") + 2] for part in parts}
+
+
 def section(title: str, text: str) -> dict[str, Any]:
     """An entry of the list "sections" in `Executable.report_sections`: fixed-width text for the reader."""
     return {"title": title, "text": text}

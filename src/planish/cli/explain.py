@@ -1,0 +1,92 @@
+"""planish explain"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from planish.base.errors import InputError, NeedsValuesError, suggestion
+from planish.cli.feeds import FeedFiles, feeds_for
+from planish.cli.model import Model, takes_model
+from planish.cli.terminal import note, showing_progress, writing
+
+if TYPE_CHECKING:
+    from planish.report.report import Report
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print it as JSON.")]
+HtmlFile = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write the inspector, one HTML file.")]
+
+
+@takes_model
+def command(
+    model: Model,
+    as_json: AsJson = False,
+    html: HtmlFile = None,
+    stage: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Print one stage: import, graph, loops, host, or one of the target's."),
+    ] = None,
+    files: FeedFiles = None,
+) -> None:
+    """Show what became of each operation, and why."""
+    if stage is not None:
+        if as_json or html:
+            raise InputError("--stage prints one stage as text, so it cannot go with --json or --html")
+        print(_stage_text(model, stage, files))
+        return
+    program = model.program()
+    try:
+        report = None if files else program.report
+    except InputError:  # it is compiled on first use
+        report = None
+    if report is None:
+        feeds = feeds_for(program.inputs, files)
+        with showing_progress():
+            report = program.compiled_for(feeds)[0].report
+    show(report, as_json, html)
+
+
+def show(report: "Report", as_json: bool, html: Path | None) -> None:
+    if html:
+        with writing(html):
+            html.write_text(report.to_html(), "utf-8")
+    print(json.dumps(report.to_dict(), indent=1) if as_json else report)
+    if html:
+        note(f"Wrote {html}")
+
+
+class _Reached(BaseException):
+    """Ends a compilation at the stage that was asked for, with its text."""
+
+
+def _stage_text(model: Model, stage: str, files: list[str] | None) -> str:
+    from planish.comparing.variants import specialised
+    from planish.pipeline import STAGES, compile_model
+    from planish.report.text import printable
+    from planish.targets import target_named
+
+    frontend, request, options = model.parts()
+    known = STAGES[:1] if options.target == "reference" else (*STAGES, *target_named(options.target).STAGES)
+    if stage not in known:
+        hint = suggestion(stage, known) or f"; there are {', '.join(known)}"
+        raise InputError(f"the {options.target} target has no stage '{stage}'{hint}")
+    reached = []
+
+    def observe(name: str, text: Callable[[], str]) -> None:
+        if name == stage:
+            raise _Reached(text())
+        reached.append(name)
+
+    try:
+        with showing_progress():
+            try:
+                compile_model(frontend, request, options, observe)
+            except NeedsValuesError:
+                feeds = feeds_for(frontend.declared(request)[0], files)
+                compile_model(frontend, specialised(frontend, request, feeds), options, observe)
+    except _Reached as found:
+        lines = found.args[0].rstrip("\n").split("\n")
+        return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
+    raise InputError(f"{frontend.name} does not pass through the stage '{stage}'; there are {', '.join(reached)}")

@@ -1,0 +1,39 @@
+"""Sizes as plain data, so that a stored report can be evaluated for any call."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, terms_of
+
+Formula = Any
+"""A number, the name of a symbol, or an operator followed by its operands."""
+
+_NAMES = {FloorDiv: "//", Mod: "%", Min: "min", Max: "max"}
+_OPERATORS: dict[str, Callable[[list[int]], int]] = {
+    "+": sum,
+    "*": math.prod,
+    "min": min,
+    "max": max,
+    "//": lambda pair: pair[0] // max(pair[1], 1),
+    "%": lambda pair: pair[0] % max(pair[1], 1),
+}
+
+
+@lru_cache(maxsize=1 << 10)
+def formula(size: Size) -> Formula:
+    if isinstance(size, int):
+        return size
+    if isinstance(size, Symbol):
+        return size.name
+    if isinstance(size, FloorDiv | Mod | Min | Max):
+        return _NAMES[type(size)], formula(size.left), formula(size.right)
+    return "+", *(("*", scale, *map(formula, monomial)) for monomial, scale in terms_of(size))
+
+
+def value_of(formula: Formula, sizes: Mapping[str, int]) -> int:
+    """A symbol without a value belongs to a branch that did not run, and counts as 0."""
+    if isinstance(formula, int | str):
+        return formula if isinstance(formula, int) else sizes.get(formula, 0)
+    return _OPERATORS[formula[0]]([value_of(operand, sizes) for operand in formula[1:]])

@@ -1,0 +1,55 @@
+// Selection, history and the keyboard.
+const visited = [];
+
+// A step that is `passing`, as with the arrow keys, is not one to go back to.
+function select(item, passing = false) {
+  if (visited.at(-1) === item || (passing && visited.length > 1)) visited.pop();
+  visited.push(item);
+  tree.reveal(item.type === "launch" ? leadingOperation(item) : item);
+  graph.reveal(item.type === "launch" ? [item] : item === report.tree ? [] : item.launches);
+  showDetails(item, visited.length > 1);
+}
+
+function goBack() {
+  if (visited.length < 2) return;
+  visited.pop();
+  select(visited.pop());
+}
+
+const search = byId("search");
+search.oninput = byId("all").onchange = () => {
+  byId("tree").scrollTop = 0;
+  tree.layOut();
+};
+search.onkeydown = (event) => {
+  if (!["Enter", "ArrowDown"].includes(event.key) || !tree.rows.length) return;
+  event.preventDefault();
+  select(tree.rows[0].item);
+  byId("tree").focus();
+};
+for (const [id, view] of Object.entries({ tree, graph })) {
+  byId(id).onscroll = () => view.draw();
+  byId(id).onkeydown = (event) => view.onKey(event);
+  new ResizeObserver(() => view.draw()).observe(byId(id));
+}
+byId("home").onclick = () => select(report.tree);
+document.onkeydown = (event) => {
+  if (event.target === search) return;
+  if (event.key === "/") search.focus();
+  else if (event.key === "Backspace") goBack();
+  else if (event.key === "Escape") byId("tree").focus();
+  else return;
+  event.preventDefault();
+};
+
+byId("summary").textContent = [
+  `${counted(operations.length, "operation")} → ${counted(launches.length, "launch", "launches")} on ${report.target}`,
+  timed ? milliseconds(report.total_ms) : "bars count launches; a profile shows time",
+].join(" · ");
+byId("all").checked = launches.length === 0;
+let trunk = report.tree;
+while (trunk?.type === "scope") {
+  tree.open.add(trunk);
+  trunk = trunk.children.find((child) => 2 * child.launches.length > launches.length);
+}
+select(report.tree);

@@ -1,0 +1,141 @@
+"""Puts measured times on a report."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from typing import Any
+
+from planish.report.formulas import value_of
+from planish.report.report import Report, private_parts
+from planish.report.text import format_profile
+from planish.report.trace import trace
+
+ATTRIBUTION = (
+    "A launch's time is measured. Its division among the operations fused into it is an estimate: "
+    "each gets a share in proportion to the arithmetic that it would do alone."
+)
+_AMOUNTS = ("ms", "bytes", "flops")
+
+
+@dataclass(frozen=True)
+class Peak:
+    """What the machine can do on the program's threads."""
+
+    flops_per_second: float
+    bytes_per_second: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    launch_ms: Sequence[float]
+    calls: Sequence[int]
+    sizes: Mapping[str, int]
+    run_ms: float
+    """Of a whole call with no clock on its launches."""
+    runs: int
+
+
+class Profile(Report):
+    """A report with measured times. docs/profiling.md describes each figure."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return format_profile(self.to_dict())
+
+    def to_trace(self) -> dict[str, Any]:
+        """The launches in the Trace Event format. Perfetto opens it once it is written as JSON."""
+        return trace(self.to_dict())
+
+
+def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
+    data, (costs, code) = report.to_dict(), private_parts(report)
+    for launch, ms, calls, formulas in zip(
+        data["launches"], timing.launch_ms, timing.calls, costs["launches"], strict=True
+    ):
+        moved, flops = (calls * max(0, value_of(each, timing.sizes)) for each in formulas)
+        launch.update(ms=ms, calls=calls, bytes=moved, flops=flops)
+    _divide(data, costs["work"])
+    scopes = _roll_up(data)
+    kinds = _kinds(data["operations"])
+    for entry in (*data["launches"], *scopes, *kinds):
+        entry["share_of_peak"] = _share_of_peak(entry, peak)
+    if costs["traffic"] is not None:
+        data["traffic"]["intermediate_bytes"] = value_of(costs["traffic"], timing.sizes)
+    data.update(
+        total_ms=sum(timing.launch_ms),
+        run_ms=timing.run_ms,
+        runs=timing.runs,
+        kinds=kinds,
+        peak=peak and asdict(peak),
+        memory=_high_point(costs["buffers"], timing),
+        attribution=ATTRIBUTION,
+    )
+    return Profile(data, costs, code)
+
+
+def _divide(data: dict[str, Any], work: list[int]) -> None:
+    operations = data["operations"]
+    appearances = Counter(id for launch in data["launches"] for id in launch["operations"])
+    for operation in operations:
+        operation.update(dict.fromkeys(_AMOUNTS, 0.0))
+    for launch in data["launches"]:
+        weights = [work[id] / appearances[id] for id in launch["operations"]]
+        weights = weights if any(weights) else [1] * len(weights)
+        total = sum(weights)
+        for id, weight in zip(launch["operations"], weights):
+            for amount in _AMOUNTS:
+                operations[id][amount] += launch[amount] * weight / total
+
+
+def _roll_up(data: dict[str, Any]) -> list[dict[str, Any]]:
+    scopes = [data["tree"]]
+    for scope in scopes:
+        scopes += scope["children"]
+    for scope in reversed(scopes):
+        parts = scope["children"] + [data["operations"][id] for id in scope["operations"]]
+        scope.update({amount: sum(part[amount] for part in parts) for amount in _AMOUNTS})
+    return scopes
+
+
+def _kinds(operations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    by_kind: dict[str, list[dict[str, Any]]] = defaultdict(list)
+    for operation in operations:
+        if operation["fate"] == "launched":
+            by_kind[operation["kind"]].append(operation)
+    kinds: list[dict[str, Any]] = [
+        {"kind": kind, "count": len(members), **{amount: sum(m[amount] for m in members) for amount in _AMOUNTS}}
+        for kind, members in by_kind.items()
+    ]
+    return sorted(kinds, key=lambda entry: -entry["ms"])
+
+
+def _share_of_peak(entry: dict[str, Any], peak: Peak | None) -> dict[str, float] | None:
+    if peak is None or not entry["ms"]:
+        return None
+    seconds = entry["ms"] / 1e3
+    return {
+        "flops": entry["flops"] / seconds / peak.flops_per_second,
+        "bytes": entry["bytes"] / seconds / peak.bytes_per_second,
+    }
+
+
+def _high_point(buffers: list[Any], timing: Timing) -> dict[str, Any]:
+    made = [
+        (name, owner, first, last, max(0, value_of(size, timing.sizes)))
+        for name, owner, first, last, size in buffers
+        if timing.calls[first]
+    ]
+    changes = [0] * (len(timing.calls) + 1)
+    for _, _, first, last, size in made:
+        changes[first] += size
+        changes[last + 1] -= size
+    live = list(accumulate(changes))
+    top = live.index(max(live))
+    tensors = [
+        {"tensor": name, "operation": owner, "bytes": size}
+        for name, owner, first, last, size in made
+        if first <= top <= last
+    ]
+    return {"bytes": live[top], "launch": top if made else None, "live": sorted(tensors, key=lambda t: -t["bytes"])}
