@@ -19,7 +19,19 @@ from planish.ir.types import Axis, axis, flatten, typical, unflatten, volume
 from planish.kernels import winograd
 from planish.kernels.axes import flatten_stage, simplified_axes, stage_sizes, substituted
 from planish.kernels.winograd import Filtering
-from planish.symbolic import Size, Symbol, ceil_div, clamp, maximum, minimum, product, round_up
+from planish.symbolic import (
+    Size,
+    Symbol,
+    ceil_div,
+    clamp,
+    interval,
+    is_less,
+    maximum,
+    minimum,
+    product,
+    round_up,
+    select,
+)
 from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
 from planish.targets.cpu.microkernel import CACHE_LINE, Microkernel, dot_for
 from planish.targets.cpu.nests import emit_stage
@@ -29,6 +41,8 @@ from planish.targets.cpu.strategy import choose_algorithm, chunks_of, has_consta
 _CHUNK_BYTES = 256  # of one row of results
 _MOST_ROWS = 192
 _FEWEST_ROWS = 128  # that make up for streaming weights which do not stay in the second cache
+_ROWS_OF_A_THREAD = 48
+_TASKS_OF_A_THREAD = 8
 _MOST_STAGED_BYTES = 4 << 20
 _WINOGRAD_ROWS = 48, 96  # the same two, in tiles
 _BLOCKS_IN_CACHE = 8  # of the right operand, in the second cache
@@ -128,12 +142,10 @@ class TiledContraction:
         units = [1] * len(core.batch) + [d.unit for d in self.dimensions]
         boxes = product(ceil_div(ceil_div(n, unit), tile) for n, tile, unit in zip(extents, tiles, units))
         panels, siblings = ceil_div(self.columns, self.tile.columns), len(self.stages)
-        most = minimum(
-            max(1, _CHUNK_BYTES // (self.tile.columns * self.dot.accumulator.bytes)),
-            panels if isinstance(panels, int) else 64,
-        )
+        most = max(2, _CHUNK_BYTES // (self.tile.columns * self.dot.accumulator.bytes))
+        most = max(1, min(most, panels)) if isinstance(panels, int) else most
         # Narrower chunks where the threads would otherwise get only a task or two each.
-        chunk = clamp(boxes * siblings * panels // (4 * THREADS - 3), 1, most)
+        chunk = clamp(boxes * siblings * panels // (_TASKS_OF_A_THREAD * (THREADS - 1) + 1), 1, most)
         *spans, sibling, self.chunk = k.spans(
             [*extents, siblings, self.columns], [*tiles, 1, chunk], [*units, 1, self.tile.columns]
         )
@@ -178,6 +190,8 @@ class TiledContraction:
         rows = product(d.products(d.extent) for d in self.dimensions)
         other_tasks = volume(self.core.batch) * ceil_div(self.columns, self.tile.columns)
         budget = minimum(budget, maximum(ceil_div(rows, ceil_div(2 * THREADS - 1, other_tasks)), self.tile.rows))
+        # A thread that keeps to its own rows finds the last layer's results in its own cache.
+        budget = minimum(budget, maximum(ceil_div(rows, ceil_div(THREADS, volume(self.core.batch))), _ROWS_OF_A_THREAD))
         tiles: list[Size] = []
         for d in reversed(self.dimensions):
             units, each = ceil_div(d.extent, d.unit), d.products(d.unit)
@@ -376,24 +390,36 @@ class TiledContraction:
             first = b.define(((point * taps + tap) * steps + step) * step_elements)
             after = b.size(first + tap_count * step_count * step_elements)
             after = b.select(after < panel_elements, after, b.size(panels * panel_elements))
-            panel = stack.enter_context(b.loop(panels))
-            upcoming = b.select(b.size(panel + 1) < panels, b.size((panel + 1) * panel_elements + first), after)
-            self.tile.call(
-                b,
-                left=b.address(
-                    k.pointer(self.operands), point * k.parameter(self.operand_plane) + step * dot.group, dot.left
-                ),
-                rows=(self.row_table, product(self.row_counts)),
-                taps=(b.address(self.tap_table, tap, I64), tap_count),
-                steps=step_count,
-                right=b.address(right, panel * panel_elements + first, dot.right),
-                out=b.address(
-                    k.pointer(self.sums), point * k.parameter(self.sum_plane) + panel * width, dot.accumulator
-                ),
-                out_stride=self.out_pitch,
-                accumulate=tap + step,
-                upcoming=b.address(right, upcoming, dot.right),
-            )
+            rows = b.define(product(self.row_counts), 1)
+
+            def start_of(panel: Size) -> Reg:
+                return b.size(panel * panel_elements + first)
+
+            def multiply(tile: Microkernel, panel: Size, upcoming: Reg) -> None:
+                plane = point * k.parameter(self.operand_plane)
+                tile.call(
+                    b,
+                    left=b.address(k.pointer(self.operands), plane + step * dot.group, dot.left),
+                    rows=(self.row_table, rows),
+                    taps=(b.address(self.tap_table, tap, I64), tap_count),
+                    steps=step_count,
+                    right=b.address(right, start_of(panel), dot.right),
+                    out=b.address(
+                        k.pointer(self.sums), point * k.parameter(self.sum_plane) + panel * width, dot.accumulator
+                    ),
+                    out_stride=self.out_pitch,
+                    accumulate=tap + step,
+                    upcoming=b.address(right, upcoming, dot.right),
+                )
+
+            pairs: Size = 0
+            if self.is_direct and interval(volume(self.core.rows))[0] <= 2 and self.out_pitch > width:
+                pairs = b.define(select(is_less(rows, 3), panels // 2, 0))
+                with b.loop(pairs) as pair:
+                    multiply(self.tile.streaming, 2 * pair, start_of(2 * pair + 1))
+            with b.loop(b.define(panels - 2 * pairs)) as number:
+                panel = 2 * pairs + number
+                multiply(self.tile, panel, b.select(b.size(panel + 1) < panels, start_of(panel + 1), after))
 
     def _idle_taps(self, point: Size) -> Size:
         """Winograd's last point sees only a chunk's last tap, which is padding in a last chunk that is short."""
