@@ -22,7 +22,7 @@ def lower(graph: Graph, fusion: str) -> Block:
             grouper.add_host_step(_host_step(node, inliner, fusion))
         elif node in stages:
             if node.output not in inliner.stored:
-                choose_layout(stages[node])
+                choose_layout(stages[node], graph.provenance)
             grouper.add_stage(stages[node])
     outputs: dict[Tensor, None] = {}
     for name, value, origins in zip(graph.output_names, graph.outputs, graph.output_origins):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import count
 
-from planish.base.origins import Provenance
+from planish.base.origins import Origins, Provenance
 from planish.ir import loops
 from planish.ir.loops import Group, HostStep, Stage, Tensor
 from planish.ir.routines import Routine
@@ -15,6 +15,8 @@ from planish.lower.partition import Partition
 MAX_STAGES = 16
 SMALL_WORK = 1 << 13  # elements that one thread finishes before a second could join in
 MIN_TILES = 8  # fewer would leave threads idle
+_TILED_READER = "a contraction reads each element many times, so its operand is stored first"
+_TILED_WRITER = "a contraction takes in only pointwise work on its own tile, with one result"
 
 
 @dataclass(eq=False)
@@ -41,6 +43,11 @@ def independent_axes(stage: Stage) -> tuple[Axis, ...]:
     if isinstance(core, loops.Scan | loops.Ranking):
         return tuple(axis for axis in stage.axes if axis is not core.along)
     return () if isinstance(core, loops.Scatter | Routine) else stage.axes
+
+
+def _ends(writer: Stage, reader: Stage) -> Origins:
+    """The operations on either side of an edge."""
+    return frozenset([*sorted(writer.origins)[-1:], *sorted(reader.origins)[:1]])
 
 
 def _stands_alone(cluster: _Cluster) -> bool:
@@ -101,6 +108,11 @@ class Grouper:
 
     def _candidates(self, cluster: _Cluster) -> list[_Cluster]:
         """Producers, and the last other reader of a large input: those that save the most bytes first."""
+        stage = cluster.stages[0]
+        for writer in dict.fromkeys(self.writer[tensor] for tensor in stage.reads() if tensor in self.writer):
+            if cluster.part is None and (_stands_alone(cluster) or _stands_alone(writer)):
+                reason = _TILED_READER if _stands_alone(cluster) else _TILED_WRITER
+                self.provenance.decide(_ends(writer.stages[-1], stage), "kept in separate kernels", reason)
         if _stands_alone(cluster):
             return []
         found: dict[_Cluster, int] = defaultdict(int)

@@ -1,12 +1,13 @@
 """Chooses the order in which each stored tensor's dimensions lie in memory. No copy is ever made to change it."""
 
+from planish.base.origins import Provenance
 from planish.ir import loops
 from planish.ir.loops import Stage
 from planish.ir.types import Axis, typical
 from planish.symbolic import Atom, Size, Symbol, evaluate, symbols_of
 
 
-def choose_layout(stage: Stage) -> None:
+def choose_layout(stage: Stage, provenance: Provenance) -> None:
     """A contraction writes its columns innermost, which makes activations channels-last. Others follow their input."""
     rank = {axis: number for number, axis in enumerate(loop_order(stage))}
 
@@ -14,6 +15,11 @@ def choose_layout(stage: Stage) -> None:
         return max((rank[s] for s in symbols_of(stage.index[d]) if isinstance(s, Axis)), default=-1)
 
     stage.target.order = tuple(sorted(range(stage.target.type.rank), key=depth))
+    order = [d for d in stage.target.order if stage.target.type.shape[d] != 1]
+    if order != sorted(order):
+        is_tiled = isinstance(stage.core, loops.Contraction | loops.Attention)
+        reason = "its kernel writes features side by side" if is_tiled else "its largest input lies that way"
+        provenance.decide(stage.origins, f"stored with its axes in the order {order}", reason)
 
 
 def loop_order(stage: Stage) -> tuple[Axis, ...]:
