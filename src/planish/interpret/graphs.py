@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, VerificationError
+from planish.base.origins import Provenance
 from planish.ir.checks import refusal
 from planish.ir.graph import Graph, Kind, Node, Op, Requirement, Value
+from planish.ir.loops import Repeat, Tensor
 from planish.ir.types import TensorType
 from planish.operators import building
 from planish.operators.control import If, Loop, ReadSize
@@ -22,11 +25,14 @@ Observer = Callable[[Value, Array], None]
 def interpret(graph: Graph, inputs: Sequence[Array], symbols: Bindings, observe: Observer | None = None) -> list[Array]:
     """`symbols` holds the sizes of the inputs, and gains those that are bound on the way."""
     values = dict(zip(graph.inputs, inputs, strict=True))
+    if observe:
+        for value, array in values.items():
+            observe(value, array)
     nodes = graph.nodes()
     uses = Counter([value for node in nodes for value in node.inputs] + graph.outputs)
     for symbol in graph.binders:
         symbols.pop(symbol, None)
-    waiting = _check(graph, list(graph.requirements), symbols)
+    waiting = check_requirements(graph.provenance, list(graph.requirements), symbols)
     for node in nodes:
         try:
             with np.errstate(all="ignore"):
@@ -36,9 +42,9 @@ def interpret(graph: Graph, inputs: Sequence[Array], symbols: Bindings, observe:
         except MemoryError:
             raise InputError(f"{graph.provenance.describe(node.origins)}: its result does not fit in memory") from None
         if node.op.binds:
-            waiting = _check(graph, waiting, symbols)
+            waiting = check_requirements(graph.provenance, waiting, symbols)
         for value, array in zip(node.outputs, results, strict=True):
-            if (array.dtype, array.shape) != (value.dtype.numpy, _shape(value.shape, symbols)):
+            if (array.dtype, array.shape) != (value.dtype.numpy, shape_at(value.shape, symbols)):
                 raise VerificationError(f"{node.op} gave {array.dtype}{list(array.shape)} for {value.type}")
             values[value] = array
             if observe:
@@ -50,18 +56,18 @@ def interpret(graph: Graph, inputs: Sequence[Array], symbols: Bindings, observe:
     return [values[value] for value in graph.outputs]
 
 
-def _check(graph: Graph, requirements: list[Requirement], symbols: Bindings) -> list[Requirement]:
+def check_requirements(provenance: Provenance, requirements: list[Requirement], symbols: Bindings) -> list[Requirement]:
     """Checks those whose symbols have values, and returns the rest."""
     for check in requirements:
         if check.symbols <= symbols.keys() and evaluate(check.condition, symbols) < 0:
-            place = graph.provenance.describe(check.origins)
+            place = provenance.describe(check.origins)
             raise refusal(
-                place, check.message, _shape(check.shown, symbols), check.origins if check.is_broadcast else None
+                place, check.message, shape_at(check.shown, symbols), check.origins if check.is_broadcast else None
             )
     return [check for check in requirements if not check.symbols <= symbols.keys()]
 
 
-def _shape(shape: Sequence[Size], symbols: Bindings) -> tuple[int, ...]:
+def shape_at(shape: Sequence[Size], symbols: Bindings) -> tuple[int, ...]:
     return tuple(evaluate(extent, symbols) for extent in shape)
 
 
@@ -72,11 +78,11 @@ def _run(node: Node, operands: list[Array], symbols: Bindings, observe: Observer
         return []
     if isinstance(op, If):
         results = interpret(op.branches[evaluate(op.condition, symbols) == 0], operands, symbols, observe)
-        _bind(op.binds, node.outputs, results, symbols)
+        bind_sizes(op.binds, node.outputs, results, symbols)
         return results
     if isinstance(op, Loop):
-        return _loop(op, operands, symbols, observe)
-    shape = _shape(node.output.shape, symbols)
+        return iterate(op, operands, symbols, partial(interpret, op.body, symbols=symbols, observe=observe))
+    shape = shape_at(node.output.shape, symbols)
     if 0 in shape:
         return [np.zeros(shape, node.output.dtype.numpy)]
     known: Any = symbols
@@ -91,25 +97,31 @@ def _expanded(op: Op, node: Node, operands: list[Array]) -> Array:
     return interpret(graph, operands, {})[0]
 
 
-def _bind(fresh: Sequence[Symbol], values: Sequence[Value], arrays: Sequence[Array], symbols: Bindings) -> None:
+def bind_sizes(
+    fresh: Sequence[Symbol], values: Sequence[Value | Tensor], arrays: Sequence[Array], symbols: Bindings
+) -> None:
     for value, array in zip(values, arrays):
-        symbols.update({s: n for s, n in zip(value.shape, array.shape) if isinstance(s, Symbol) and s in fresh})
+        symbols.update({s: n for s, n in zip(value.type.shape, array.shape) if isinstance(s, Symbol) and s in fresh})
 
 
-def _loop(op: Loop, operands: list[Array], symbols: Bindings, observe: Observer | None) -> list[Array]:
+def iterate(
+    op: Loop | Repeat, operands: list[Array], symbols: Bindings, body: Callable[[list[Array]], list[Array]]
+) -> list[Array]:
     state, captured = operands[: op.carried], operands[op.carried :]
     items: list[list[Array]] = []
     limit = evaluate(op.limit, symbols)
-    _bind(op.binds, op.body.inputs, state, symbols)
+    bind_sizes(op.binds, op.body.inputs, state, symbols)
     while len(items) < limit and (not op.conditional or state[0]):
         symbols[op.iteration] = len(items)
-        results = interpret(op.body, state + captured, symbols, observe)
+        results = body(state + captured)
         state = results[: op.carried]
         items.append(results[op.carried :])
-        _bind(op.binds, op.body.inputs, state, symbols)
+        bind_sizes(op.binds, op.body.inputs, state, symbols)
     if op.conditional and isinstance(op.trips, Symbol):
         symbols[op.trips] = len(items)
     return state + [
-        np.array([row[i] for row in items], item.dtype.numpy).reshape(len(items), *_shape(item.shape, symbols))
+        np.array([row[i] for row in items], item.type.dtype.numpy).reshape(
+            len(items), *shape_at(item.type.shape, symbols)
+        )
         for i, item in enumerate(op.body.outputs[op.carried :])
     ]

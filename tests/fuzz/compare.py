@@ -1,0 +1,97 @@
+"""Runs one case in every fusion mode, and holds it to the interpreter, and the interpreter to onnxruntime."""
+
+import os
+import traceback
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+import numpy as np
+from onnx.numpy_helper import to_array
+
+import planish
+from fuzz.guard import guarded
+from fuzz.oracle import Oracle, Unstable
+from fuzz.stages import pin
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+ENGINES = ("onnxruntime", "full", "runs", "none")
+
+
+@dataclass
+class Verdict:
+    engine: str = ""
+    """The one that failed, if any did."""
+    detail: str = ""
+    tally: Counter = field(default_factory=Counter)
+
+
+def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
+    verdict, engine = Verdict(), "reference"
+    try:
+        starting(engine)
+        reference = planish.compile(case.model, target="reference", cache=False)
+        oracles = [Oracle(reference, feeds) for feeds in case.calls]
+        for engine in engines:
+            starting(engine)
+            run = _peer(case) if engine == "onnxruntime" else _compiled(case, engine, guard)
+            for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
+                results = run(call, feeds) if engine != "onnxruntime" or oracle.is_portable else None
+                try:
+                    detail = results and oracle.mismatch(results, is_peer=engine == "onnxruntime")
+                except Unstable:
+                    verdict.tally["calls where rounding decides a shape"] += 1
+                    continue
+                if detail:
+                    stage = (
+                        "" if engine == "onnxruntime" else f"\nThe fault lies in {pin(case, engine, feeds, oracle)}."
+                    )
+                    return Verdict(engine, f"call {call}: {detail}{stage}")
+                verdict.tally[f"calls compared under {engine}"] += results is not None
+    except planish.PlanishError as error:
+        return Verdict(engine, f"refused: {error}")
+    except Exception as error:
+        return Verdict(engine, f"{type(error).__name__}: {error}\n{traceback.format_exc(-4)}")
+    return verdict
+
+
+def _compiled(case, fusion, guard):
+    # Winograd's method may spread a value that is not finite, and the oracle's tolerance is for direct sums.
+    arrays = [x for feeds in case.calls for x in feeds.values()]
+    is_plain = len(case.model.graph.node) < 4 and all(np.isfinite(x.astype(np.float64)).all() for x in arrays)
+    precision = "default" if is_plain and _has_finite_weights(case) else "strict"
+    program = planish.compile(case.model, fusion=fusion, precision=precision, cache=False, **case.options)
+
+    def run(call, feeds):
+        with guarded(at_start=call == 1) if guard else nullcontext() as pages:
+            passed = {name: pages.copy(x) if pages else x.copy() for name, x in feeds.items()}
+            results = list(program.run(passed).values())
+        assert all(passed[name].tobytes() == x.tobytes() for name, x in feeds.items()), "a feed was changed"
+        return results
+
+    return run
+
+
+def _has_finite_weights(case):
+    return all(np.isfinite(to_array(tensor).astype(np.float64)).all() for tensor in case.model.graph.initializer)
+
+
+def _peer(case):
+    """Gives None for what onnxruntime cannot run: it lacks many element types, and many ops on empty tensors."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+    except Exception:
+        return lambda call, feeds: None
+
+    def run(call, feeds):
+        try:
+            return session.run(None, feeds)
+        except Exception:
+            return None
+
+    return run
