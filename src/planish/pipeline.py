@@ -1,7 +1,6 @@
 """The whole compiler, pass by pass."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from planish.base.origins import Provenance
 from planish.base.progress import announce
@@ -14,8 +13,8 @@ from planish.plan import plan
 from planish.report.collect import collect
 from planish.report.costs import operation_work
 from planish.report.records import LaunchRecord
-from planish.report.report import Report
 from planish.rewrite import RULES, expand_composites, rewrite
+from planish.runtime.compiled import Compiled
 from planish.runtime.executable import Executable
 from planish.runtime.signature import Signature
 from planish.targets import target_named
@@ -25,12 +24,6 @@ STAGES = ("import", "graph", "loops", "host")  # followed by the target's own
 
 Probe = Callable[[Block, Signature], Signature]
 """Adds outputs to a program once it is fused, and gives its new signature."""
-
-
-@dataclass(frozen=True)
-class Compiled:
-    executable: Executable
-    report: Report
 
 
 def _unobserved(stage: str, text: Callable[[], str]) -> None:
@@ -61,6 +54,8 @@ def compile_model(
 
     announce("Fusing")
     block = lower(graph, options.fusion)
+    if hasattr(target, "regroup"):
+        target.regroup(block, provenance, options)
     observe("loops", lambda: format_block(block))
     if probe:
         signature = probe(block, signature)

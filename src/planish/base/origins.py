@@ -62,6 +62,7 @@ class Provenance:
             self.folded.discard(id)
             self.views.discard(id)
         del self.operations[first:]
+        self.decisions = {d: None for d in self.decisions if max(d.origins, default=-1) < first}
 
     def union(self, parts: Iterable[Origins]) -> Origins:
         origins = NO_ORIGINS.union(*parts)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,7 +13,9 @@ from planish.cli.model import Model, takes_model
 from planish.cli.terminal import note, showing_progress, writing
 
 if TYPE_CHECKING:
+    from planish.frontends.request import Request
     from planish.report.report import Report
+    from planish.targets.base import Options
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print it as JSON.")]
 HtmlFile = Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write the inspector, one HTML file.")]
@@ -36,6 +38,9 @@ def command(
             raise InputError("--stage prints one stage as text, so it cannot go with --json or --html")
         print(_stage_text(model, stage, files))
         return
+    script = model.parts() if model.name.lower().endswith(".ps1") and not as_json else None
+    if script and not html and _shown_without_types(*script):
+        return
     program = model.program()
     try:
         report = None if files else program.report
@@ -45,7 +50,30 @@ def command(
         feeds = feeds_for(program.inputs, files)
         with showing_progress():
             report = program.compiled_for(feeds)[0].report
+    if script:
+        print(_partition(*script, report), end="\n\n")
     show(report, as_json, html)
+
+
+def _shown_without_types(frontend: Any, request: "Request", options: "Options") -> bool:
+    """A script's partition needs no types, though compiling it does."""
+    if not frontend.untyped_inputs(request):
+        return False
+    print(_partition(frontend, request, options, None))
+    note("Give each input a --type to see shapes, bytes and kernels.")
+    return True
+
+
+def _partition(frontend: Any, request: "Request", options: "Options", report: "Report | None") -> str:
+    from planish.frontends.powershell import partition_report
+
+    return _safe(partition_report(frontend, request, options.fusion, report and report.to_dict()))
+
+
+def _safe(text: str) -> str:
+    from planish.report.text import printable
+
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.rstrip("\n").split("\n"))
 
 
 def show(report: "Report", as_json: bool, html: Path | None) -> None:
@@ -64,7 +92,6 @@ class _Reached(BaseException):
 def _stage_text(model: Model, stage: str, files: list[str] | None) -> str:
     from planish.comparing.variants import specialised
     from planish.pipeline import STAGES, compile_model
-    from planish.report.text import printable
     from planish.targets import target_named
 
     frontend, request, options = model.parts()
@@ -87,6 +114,5 @@ def _stage_text(model: Model, stage: str, files: list[str] | None) -> str:
                 feeds = feeds_for(frontend.declared(request)[0], files)
                 compile_model(frontend, specialised(frontend, request, feeds), options, observe)
     except _Reached as found:
-        lines = found.args[0].rstrip("\n").split("\n")
-        return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
+        return _safe(found.args[0])
     raise InputError(f"{frontend.name} does not pass through the stage '{stage}'; there are {', '.join(reached)}")

@@ -37,7 +37,9 @@ def collect(
             {"id": id, "operations": sorted(origins[position]), "body": _body(records[position].launch)}
             for id, position in positions.items()
         ],
-        "launches": [_launch(n, record, origins[n], flow, positions) for n, record in enumerate(records)],
+        "launches": [
+            _launch(n, record, origins[n], provenance.work, flow, positions) for n, record in enumerate(records)
+        ],
         "decisions": [
             {"operations": sorted(d.origins), "choice": d.choice, "reason": d.reason} for d in provenance.decisions
         ],
@@ -111,7 +113,12 @@ def _tree(provenance: Provenance) -> dict[str, Any]:
 
 
 def _launch(
-    id: int, record: LaunchRecord, origins: Origins, flow: Dataflow | None, positions: dict[int, int]
+    id: int,
+    record: LaunchRecord,
+    origins: Origins,
+    work: dict[int, int],
+    flow: Dataflow | None,
+    positions: dict[int, int],
 ) -> dict[str, Any]:
     producers = flow.producers.get(record.launch.id, ()) if flow else ()
     return {
@@ -121,6 +128,8 @@ def _launch(
         "kernel": record.kernel,
         "language": record.language,
         "operations": sorted(origins),
+        "heaviest": max(origins, key=lambda id: (work.get(id, 0), id)),
+        "results": [str(t.type) for t in record.launch.group.writes()] if isinstance(record.launch, Launch) else [],
         "geometry": record.geometry,
         "condition": list(record.launch.conditions),
         "reads_from": [positions[producer] for producer in producers if producer in positions],

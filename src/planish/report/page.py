@@ -12,7 +12,14 @@ from planish.report.text import printable
 _SCRIPTS = ("common.js", "tree.js", "graph.js", "details.js", "main.js")
 
 
-def page(report: dict[str, Any], code: dict[str, str]) -> str:
+def framed(document: str) -> str:
+    """For a notebook, whose own page must not meet the inspector's styles and keys."""
+    style = "width:100%;height:680px;border:1px solid #8884"
+    return f'<iframe title="Planish" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(document)}"></iframe>'
+
+
+def page(report: dict[str, Any], packed: dict[str, bytes]) -> str:
+    code = {name: base64.b64encode(listing).decode() for name, listing in packed.items()}
     assets = files("planish.report") / "inspector"
     script = "\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
     # With no "<" in it, no name can end the element that holds the data.

@@ -1,7 +1,5 @@
 """The report that every program carries."""
 
-import base64
-import html
 import json
 import zlib
 from collections.abc import Mapping
@@ -54,11 +52,12 @@ class Report:
         """The inspector: one page that needs no network."""
         from planish.report.page import page
 
-        return page(self.to_dict(), {name: base64.b64encode(code).decode() for name, code in self._code.items()})
+        return page(self.to_dict(), self._code)
 
     def _repr_html_(self) -> str:
-        style = "width:100%;height:680px;border:1px solid #8884"
-        return f'<iframe title="Planish" sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.to_html())}"></iframe>'  # noqa: E501
+        from planish.report.page import framed
+
+        return framed(self.to_html())
 
     def __str__(self) -> str:
         from planish.report.text import format_report

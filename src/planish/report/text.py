@@ -7,6 +7,7 @@ from typing import Any
 Entry = dict[str, Any]
 
 _SECTION_LINES = 60
+_LONGEST_SIZE = 90  # characters; a longer formula is left to the HTML and the JSON
 _NAMES_SHOWN = 3
 _ROWS_SHOWN = 10
 _SCOPES_SHOWN = 24
@@ -34,13 +35,9 @@ def headline(report: Entry) -> str:
     return f"{name}: {len(operations)} ops -> {len(launches)} kernel launches"
 
 
-def leading_operation(launch: Entry, operations: list[Entry]) -> Entry:
-    return max((operations[id] for id in launch["operations"]), key=lambda operation: operation.get("ms", 0))
-
-
 def launch_title(launch: Entry, operations: list[Entry]) -> str:
     others = len(launch["operations"]) - 1
-    return _title(leading_operation(launch, operations)) + f" + {others} fused" * bool(others)
+    return _title(operations[launch["heaviest"]]) + f" + {others} fused" * bool(others)
 
 
 def _title(operation: Entry) -> str:
@@ -61,7 +58,7 @@ def _traffic(report: Entry) -> list[str]:
     moved, formula = report["traffic"]["intermediate_bytes"], report["traffic"]["formula"]
     if moved is not None:
         return [f"intermediate traffic: {quantity(moved, 'B')}"]
-    return [f"intermediate traffic: {formula} bytes"] if formula and len(formula) < 90 else []
+    return [f"intermediate traffic: {formula} bytes"] if formula and len(formula) < _LONGEST_SIZE else []
 
 
 def _sections(report: Entry) -> list[str]:
@@ -82,14 +79,18 @@ def format_report(report: Entry) -> str:
     for launch in report["launches"]:
         geometry = ", ".join(f"{key} {value}" for key, value in launch["geometry"].items())
         condition = f", if {' and '.join(launch['condition'])}" * bool(launch["condition"])
-        lines.append(f"{launch['id']:4}  {launch['kind']}{f' ({geometry})' * (0 < len(geometry) < 70)}{condition}")
+        results = f" -> {', '.join(launch['results'])}" * bool(launch["results"])
+        shown = "".join(part for part in (results, f" ({geometry})" * bool(geometry)) if len(part) < _LONGEST_SIZE)
+        lines.append(f"{launch['id']:4}  {launch['kind']}{shown}{condition}")
         for operation in (operations[id] for id in launch["operations"]):
             scopes = operation["path"][1:-1]
             within = f" in {'/'.join(scopes)}" * (not all(scope in operation["name"] for scope in scopes))
             lines.append(f"        {_title(operation)}{within}{_place(operation)}")
     alike: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    heaviest = {launch["heaviest"] for launch in report["launches"]}
     for decision in report["decisions"]:
-        titles = (_title(operations[id]) for id in decision["operations"][-1:] if id < len(operations))
+        ids = decision["operations"]
+        titles = (_title(operations[id]) for id in [id for id in ids if id in heaviest][-1:] or ids[-1:])
         alike[decision["choice"], decision["reason"]].update(dict.fromkeys(titles))
     lines += ["", "Decisions"] * bool(alike)
     for (choice, reason), names in alike.items():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from planish.report.text import launch_title, leading_operation
+from planish.report.text import launch_title
 
 
 def trace(profile: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def trace(profile: dict[str, Any]) -> dict[str, Any]:
     for launch in profile["launches"]:
         if not launch["calls"]:
             continue
-        path = leading_operation(launch, operations)["path"][:-1]
+        path = operations[launch["heaviest"]]["path"][:-1]
         kept = 0
         while kept < min(len(path), len(open_scopes)) and open_scopes[kept]["name"] == path[kept]:
             kept += 1

@@ -51,9 +51,8 @@ function quantity(number, unit) {
 }
 
 function kindsOf(launch) {
-  const counts = new Map();
+  const counts = new Map([[leadingOperation(launch).kind, 0]]);
   for (const id of launch.operations) counts.set(operations[id].kind, (counts.get(operations[id].kind) ?? 0) + 1);
   return [...counts].map(([kind, count]) => (count > 1 ? `${kind}×${count}` : kind)).join(" + ");
 }
-const leadingOperation = (launch) =>
-  launch.operations.map((id) => operations[id]).reduce((best, other) => (other.ms > best.ms ? other : best));
+const leadingOperation = (launch) => operations[launch.heaviest];

@@ -17,6 +17,7 @@ const part = (title, ...content) => content.flat().some(Boolean) && element("div
 const table = (rows) =>
   rows.some(Boolean) &&
   element("table", {}, rows.map((row) => row && element("tr", {}, row.map((cell) => element("td", {}, cell)))));
+const folded = (text) => (text.length < 120 ? text : element("details", {}, element("summary", {}, "depends on the sizes"), text));
 const block = (text, name = "") => text && element("pre", { class: name, tabindex: 0 }, text);
 
 function listed(items, limit = Infinity) {
@@ -125,12 +126,13 @@ function launchDetails(launch) {
     element("h2", {}, `Launch #${launch.id}: ${launch.kind}`),
     table([
       ...measures(launch),
-      ["Geometry", Object.entries(launch.geometry).map(([name, value]) => `${name} ${value}`).join(", ")],
+      launch.results.length > 0 && ["Writes", folded(launch.results.join(", "))],
+      ["Geometry", folded(Object.entries(launch.geometry).map(([name, value]) => `${name} ${value}`).join(", "))],
       launch.condition.length > 0 && ["Runs if", launch.condition.join(" and ")],
     ]),
     part("Operations", listed(members)),
-    reasons(members),
     part("Loops", listings(launch, true)),
+    reasons(members),
     part("Reads from", listed(launch.reads_from.map((id) => launches[id]))),
     part("Read by", listed(launch.readers)),
   ];

@@ -39,7 +39,7 @@ const graph = {
   },
 
   node(launch, width) {
-    const room = Math.floor((width - 16) / 7);
+    const room = Math.floor((width - 16) / 7.4);
     const [title, name] = [`#${launch.id} ${kindsOf(launch)}`, leadingOperation(launch).name];
     const attributes = {
       class: this.near.has(launch.id) ? "node near" : "node",
