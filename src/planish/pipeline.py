@@ -8,6 +8,7 @@ from planish.frontends.request import Frontend, Request
 from planish.ir.host import HostProgram
 from planish.ir.loops import Block
 from planish.ir.text import format_block, format_graph, format_host
+from planish.ir.verify import verified
 from planish.lower import lower
 from planish.plan import plan
 from planish.report.collect import collect
@@ -38,7 +39,7 @@ def compile_model(
     if hasattr(target, "compile_source") and (built := target.compile_source(frontend, request, options, observe)):
         return _with_report(*built, options)
 
-    graph = frontend.build(request)
+    graph = verified(frontend.build(request))
     observe("import", lambda: format_graph(graph))
     signature, provenance = Signature.of(graph), graph.provenance
     if options.target == "reference":
@@ -53,14 +54,14 @@ def compile_model(
     expand_composites(graph, tiled_attention=getattr(target, "TILED_ATTENTION", True))
 
     announce("Fusing")
-    block = lower(graph, options.fusion)
+    block = lower(verified(graph), options.fusion)
     if hasattr(target, "regroup"):
         target.regroup(block, provenance, options)
     observe("loops", lambda: format_block(block))
     if probe:
         signature = probe(block, signature)
 
-    program = plan(block)
+    program = verified(plan(verified(block)))
     observe("host", lambda: format_host(program.steps))
 
     executable, launches = target.build(program, signature, provenance, options, observe)
