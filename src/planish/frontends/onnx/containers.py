@@ -1,4 +1,4 @@
-"""Sequences and optionals. They exist only while a model is imported: the graph sees the tensors that they are made of."""
+"""Sequences and optionals. They exist only during import: the graph sees the tensors that they are made of."""
 
 from __future__ import annotations
 
@@ -106,7 +106,9 @@ class Packed(TensorList):
         shortest, total = (ops.read_size(ops.reduce(combine, lengths)) for combine in ("min", "add"))
         ops.require(minimum(shortest, 0), "a part cannot have {} elements", shortest)
         ops.require_equal(total, x.shape[axis], f"the parts add up to {{}}, but axis {axis} has {{}} elements")
-        columns = [lengths if d == axis else ops.broadcast_to(ops.sizes(n), lengths.shape) for d, n in enumerate(x.shape)]
+        columns = [
+            lengths if d == axis else ops.broadcast_to(ops.sizes(n), lengths.shape) for d, n in enumerate(x.shape)
+        ]
         extents = ops.reshape(ops.stack(columns, 1), (lengths.size * x.rank,))
         data = ops.scatter(ops.full((x.size,), 0, x.dtype), [_places(x.shape, axis, lengths)], x)
         pattern = tuple(None if d == axis else n for d, n in enumerate(x.shape))
@@ -200,7 +202,9 @@ def _common(a: Pattern, b: Pattern) -> Pattern:
     if a is None or b is None:
         return b if a is None else a
     if len(a) != len(b):
-        raise UnsupportedError("tensors of different ranks cannot share a sequence that is built or indexed at run time")
+        raise UnsupportedError(
+            "tensors of different ranks cannot share a sequence that is built or indexed at run time"
+        )
     return tuple(m if m == n else None for m, n in zip(a, b))
 
 
@@ -257,7 +261,9 @@ class Form:
     def of(x: Item) -> Form:
         if isinstance(x, OptionalValue):
             return replace(Form.of(x.content), is_sequence=not x.holds_tensor, is_optional=True)
-        return Form(x.dtype, pattern=x.shape) if isinstance(x, Value) else Form(x.dtype, True, False, x.packed().pattern)
+        return (
+            Form(x.dtype, pattern=x.shape) if isinstance(x, Value) else Form(x.dtype, True, False, x.packed().pattern)
+        )
 
     @property
     def is_tensor(self) -> bool:

@@ -13,11 +13,10 @@ from planish.frontends import hub
 
 
 class DataFiles:
-    """The files of one model. `name` is how the user named it, and `path` is None for a model in memory."""
+    """The files of one model. `name` is how the user named it, and `folder` is None for a model in memory."""
 
-    def __init__(self, name: str, path: Path | None) -> None:
-        self._name, self._path = name, path
-        self._mapped: dict[str, Array] = {}
+    def __init__(self, name: str, folder: Path | None, mapped: dict[str, Array]) -> None:
+        self._name, self._folder, self._mapped = name, folder, mapped
 
     def bytes_of(self, tensor: onnx.TensorProto, bits: int) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -30,41 +29,37 @@ class DataFiles:
         if offset < 0 or length != needed:
             raise ModelError(f"{where} as {length} bytes from {offset} on, but its shape takes {needed} bytes")
         if location not in self._mapped:
-            path = self.find(tensor)
+            path = self._find(location, where)
             if not path.is_file():
-                raise ModelError(f"{where}, but there is no file {path}; it should have {offset + needed} bytes or more")
+                raise ModelError(
+                    f"{where}, but there is no file {path}; it should have {offset + needed} bytes or more"
+                )
             try:
                 self._mapped[location] = map_file(path)
             except OSError as error:
                 raise ModelError(f"{where}, but {path} cannot be read: {error.strerror}") from None
         data = self._mapped[location]
         if offset + needed > len(data):
-            raise ModelError(f"{where} up to byte {offset + needed}, but {self.find(tensor)} has only {len(data)} bytes")
+            path = (self._folder or Path()) / location
+            raise ModelError(f"{where} up to byte {offset + needed}, but {path} has only {len(data)} bytes")
         return data[offset : offset + needed]
 
-    def find(self, tensor: onnx.TensorProto) -> Path:
-        """Where a tensor's file should lie. That of a model on the hub is fetched."""
-        stated = location_of(tensor)
-        where = f"the tensor '{tensor.name}' is stored in '{stated}'"
-        if self._path is None:
+    def _find(self, stated: str, where: str) -> Path:
+        """Where a file should lie. That of a model on the hub is fetched."""
+        if self._folder is None:
             raise ModelError(f"{where}, but a model in memory has no folder: pass the model's path")
         location = posixpath.normpath(stated.replace("\\", "/"))
         if PureWindowsPath(location).anchor or location.split("/")[0] in (".", "..") or "\0" in location:
             raise ModelError(f"{where}, which is not inside the model's folder")
         if self._name.startswith(hub.PREFIX):
             return hub.download(posixpath.join(posixpath.dirname(self._name), location))
-        path = self._path.parent / location
-        if path.exists() and not any(path.resolve().is_relative_to(folder) for folder in _own_folders(self._path)):
+        path = self._folder / location
+        if path.exists() and not any(path.resolve().is_relative_to(folder) for folder in _own_folders(self._folder)):
             raise ModelError(f"{where}, which links to {path.resolve()}, outside the model's folder")
         return path
 
 
-def location_of(tensor: onnx.TensorProto) -> str:
-    return {entry.key: entry.value for entry in tensor.external_data}.get("location", "")
-
-
-def _own_folders(model: Path) -> list[Path]:
+def _own_folders(folder: Path) -> list[Path]:
     """In a Hugging Face cache, a model and its data are both links into a store of blobs."""
-    folder = model.parent.resolve()
-    caches = [p.parent.parent for p in folder.parents if p.name == "snapshots" and "--" in p.parent.name]
-    return [folder, model.resolve().parent, *caches]
+    folder = folder.resolve()
+    return [folder, *(p.parent.parent for p in folder.parents if p.name == "snapshots" and "--" in p.parent.name)]

@@ -76,9 +76,13 @@ class Schema:
                 raise ModelError(f"the attribute '{name}' is missing")
         for name, attribute in attributes.items():
             if name not in self._attribute_types and not name.startswith("__"):
-                raise ModelError(f"there is no attribute '{name}' in this opset{suggestion(name, self._attribute_types)}")
+                raise ModelError(
+                    f"there is no attribute '{name}' in this opset{suggestion(name, self._attribute_types)}"
+                )
             if attribute.type != self._attribute_types.get(name, attribute.type):
-                given, wanted = map(onnx.AttributeProto.AttributeType.Name, (attribute.type, self._attribute_types[name]))
+                given, wanted = map(
+                    onnx.AttributeProto.AttributeType.Name, (attribute.type, self._attribute_types[name])
+                )
                 raise ModelError(f"the attribute '{name}' is of type {given}, but must be of type {wanted}")
 
     def body(self, node: onnx.NodeProto, inputs: Sequence[Item | None], opset: int) -> onnx.FunctionProto:

@@ -16,7 +16,15 @@ from planish.frontends.onnx.containers import Item, as_tensor
 from planish.frontends.onnx.reading import NARROW_INTEGERS, ModelFile, element_type
 from planish.frontends.onnx.registry import CONVERTERS, TAKES_CONTAINERS, OnnxNode
 from planish.frontends.onnx.schemas import Schema, schema_of
-from planish.frontends.onnx.structure import Stored, domain_of, initializers, name_of, needed_nodes, opsets_of, subgraphs
+from planish.frontends.onnx.structure import (
+    Stored,
+    domain_of,
+    initializers,
+    name_of,
+    needed_nodes,
+    opsets_of,
+    subgraphs,
+)
 from planish.frontends.onnx.survey import function_key, local_functions
 from planish.ir.graph import Value
 
@@ -125,7 +133,9 @@ class Scope:
             self._graph.created = outer
         return self._values[name]
 
-    def run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], needed: list[int] | None = None) -> list[Item]:
+    def run(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], needed: list[int] | None = None
+    ) -> list[Item]:
         needed = needed_nodes(nodes, outputs, self) if needed is None else needed
         for number in needed:
             self._convert(nodes[number])
@@ -140,7 +150,11 @@ class Scope:
         context = self._context
         if not context.is_definition:
             context.reading.count_node()
-        with nullcontext(NO_ORIGINS) if context.is_definition else ops.source_operation(*context.identity(node)) as origins:
+        with (
+            nullcontext(NO_ORIGINS)
+            if context.is_definition
+            else ops.source_operation(*context.identity(node)) as origins
+        ):
             try:
                 results = self._apply(node)
             except ModelError as error:
@@ -187,7 +201,9 @@ class Scope:
         return _call(schema.body(resolved, inputs, opset), node, inputs, context, self)
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
-        found = ((a.name, self._context.attributes.get(a.ref_attr_name) if a.ref_attr_name else a) for a in node.attribute)
+        found = (
+            (a.name, self._context.attributes.get(a.ref_attr_name) if a.ref_attr_name else a) for a in node.attribute
+        )
         return {name: attribute for name, attribute in found if attribute is not None}
 
     def _value(self, node: onnx.NodeProto, attribute: onnx.AttributeProto) -> Any:

@@ -1,10 +1,11 @@
 """Gathers, scatters, and ops that pick elements by value."""
 
 from planish import operators as ops
-from planish.base.dtypes import I64
+from planish.base.dtypes import F64, I64, U64
 from planish.base.errors import ModelError
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
+from planish.operators.searching import unique
 
 
 @converter("Gather")
@@ -37,22 +38,29 @@ def gather_nd(node: OnnxNode, x: Value, indices: Value) -> Value:
     return ops.gather(x, [*(ops.positions(coordinates[0], d) for d in range(batch)), *coordinates])
 
 
-def _combine(node: OnnxNode) -> str | None:
-    reduction = node.choice("reduction", "none", "add", "mul", "max", "min")
-    return None if reduction == "none" else reduction
+def _scatter(node: OnnxNode, x: Value, indices: list[Value], updates: Value) -> Value:
+    reduction = node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
+    if reduction != "mean":
+        return ops.scatter(x, indices, updates, combine=None if reduction == "none" else reduction)
+    wide = F64 if x.dtype.is_float else I64 if x.dtype.is_signed else U64
+    total = ops.scatter(ops.cast(x, wide), indices, ops.cast(updates, wide), combine="add")
+    count = ops.scatter(ops.full(x.shape, 1, wide), indices, ops.constant(1, wide), combine="add")
+    return ops.cast((total if wide is F64 else total - ops.modulo(total, count)) / count, x.dtype)
 
 
 @converter("Scatter", "ScatterElements")
 def scatter_elements(node: OnnxNode, x: Value, indices: Value, updates: Value) -> Value:
     updates = ops.match_shape(updates, indices.shape, "the updates")
-    return ops.scatter(x, ops.indices_along(x, indices, node["axis"]), updates, combine=_combine(node))
+    return _scatter(node, x, ops.indices_along(x, indices, node["axis"]), updates)
 
 
 @converter("ScatterND")
 def scatter_nd(node: OnnxNode, x: Value, indices: Value, updates: Value) -> Value:
     coordinates = _coordinates(indices)
     updates = ops.match_shape(updates, indices.shape[:-1] + x.shape[len(coordinates) :], "the updates")
-    return ops.scatter(x, coordinates, updates, combine=_combine(node))
+    if not coordinates:
+        return ops.squeeze(_scatter(node, ops.unsqueeze(x, 0), [ops.full(indices.shape[:-1], 0, I64)], updates), 0)
+    return _scatter(node, x, coordinates, updates)
 
 
 @converter("NonZero")
@@ -91,3 +99,10 @@ def reverse_sequence(node: OnnxNode, x: Value, lengths: Value) -> Value:
     lengths = ops.match_shape(lengths, (x.shape[batch],), "the lengths")
     lengths, step = ops.reshape(lengths, ops.positions(x, batch).shape), ops.positions(x, time)
     return ops.take_along(x, ops.broadcast_to(ops.where(step < lengths, lengths - 1 - step, step), x.shape), time)
+
+
+@converter("Unique")
+def unique_(node: OnnxNode, x: Value) -> list[Value]:
+    axis = node.get("axis")
+    x = ops.reshape(x, (x.size,)) if axis is None else x
+    return list(unique(x, axis or 0, in_order_of_appearance=not node["sorted"]))

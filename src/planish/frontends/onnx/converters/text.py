@@ -1,0 +1,37 @@
+"""Counting n-grams of token ids."""
+
+import numpy as np
+
+from planish import operators as ops
+from planish.base.dtypes import F32, I64
+from planish.base.errors import ModelError
+from planish.frontends.onnx.registry import OnnxNode, converter
+from planish.ir.graph import Value
+from planish.symbolic import maximum
+
+
+@converter("TfIdfVectorizer")
+def tf_idf_vectorizer(node: OnnxNode, x: Value) -> Value:
+    if x.rank not in (1, 2):
+        raise ModelError(f"the input is {x.type}, but must have rank 1 or 2")
+    rows, pool, starts = ops.with_rank(ops.cast(x, I64), 2), node["pool_int64s"], node["ngram_counts"]
+    counts = []
+    for n, (start, end) in enumerate(zip(starts, [*starts[1:], len(pool)]), 1):
+        grams = np.array(pool[start:end], np.int64).reshape(-1, n)
+        counts.append(ops.full((rows.shape[0], len(grams)), 0, F32))
+        is_counted = node["min_gram_length"] <= n <= node["max_gram_length"]
+        for stride in range(1, 2 + node["max_skip_count"] * (n > 1)) if is_counted else ():
+            counts[-1] += _occurrences(rows, ops.constant(grams), n, stride)
+    places, mode = node["ngram_indexes"], node.choice("mode", "TF", "IDF", "TFIDF")
+    found = ops.full((rows.shape[0], max(places) + 1), 0, F32)
+    found = ops.scatter(found, [ops.constant(places, I64)], ops.concat(counts, 1), 1, "add")
+    found = ops.minimum(found, 1) if mode == "IDF" else found
+    if mode != "TF" and node.get("weights"):
+        found *= ops.constant(node["weights"], F32)
+    return found if x.rank == 2 else ops.squeeze(found, 0)
+
+
+def _occurrences(rows: Value, grams: Value, n: int, stride: int) -> Value:
+    shape = rows.shape[0], 1, maximum(rows.shape[1] - (n - 1) * stride, 0), n
+    windows = ops.reindex(rows, shape, lambda row, _, start, i: (row, start + i * stride))
+    return ops.reduce("add", ops.cast(ops.reduce("min", ops.equal(windows, ops.unsqueeze(grams, 1)), 3), F32), 2)
