@@ -193,6 +193,9 @@ def sparse_parts(matrix: Any) -> list[Any]:
     if matrix.ndim != 2:
         raise InputError(f"a sparse matrix has two axes, not {matrix.ndim}")
     rows = matrix.tocsr()
+    if not rows.has_canonical_format:  # so that no row is longer than the matrix is wide
+        rows = rows.copy()
+        rows.sum_duplicates()
     if max(rows.nnz, *rows.shape) >= 2**31:
         raise InputError("a sparse matrix must have fewer than 2^31 rows, columns and entries")
     indices = rows.indices[: rows.nnz].astype(np.int32, copy=False)

@@ -1,0 +1,198 @@
+"""NumPy's functions of single elements."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from planish import operators as ops
+from planish.base.dtypes import BOOL, I64, integer_type
+from planish.base.errors import ModelError
+from planish.frontends.trace import promotion
+from planish.frontends.trace.promotion import array, common_type, element_type, fits, lift, promote_weakly, truth
+from planish.frontends.trace.tracer import Tracer, traced
+from planish.ir.graph import Value
+
+_apply = ops.elementwise
+
+
+def elementwise(name: str, body: str | Callable[..., Value], arity: int = 1, *, inexact: bool = False) -> Any:
+    """A traced function whose operands are promoted to one type. `body` may name a primitive."""
+    compute = partial(_apply, body) if isinstance(body, str) else body
+
+    def function(*operands: Any) -> Tracer:
+        if len(operands) != arity:
+            raise ModelError(f"it takes {arity} operand{'s' * (arity > 1)}, not {len(operands)}")
+        values, weak = promote_weakly(*operands, inexact=inexact)
+        if not inexact or isinstance(body, str):
+            result = compute(*values)
+        else:
+            result = ops.cast(compute(*map(ops.widen, values)), values[0].dtype)
+        return Tracer(result, weak and result.dtype is not BOOL)
+
+    function.__doc__ = f"{name} of each element, with NumPy's broadcasting."
+    return traced(function, name)
+
+
+def _inexact(name: str, body: str | Callable[..., Value] | None = None, arity: int = 1) -> Any:
+    return elementwise(name, body or name.replace("arc", "a"), arity, inexact=True)
+
+
+def _comparison(name: str, primitive: str, *, swapped: bool = False) -> Any:
+    def function(a: Any, b: Any) -> Value:
+        operands = [lift(a), lift(b)]
+        dtype = common_type(operands)[0]
+        dtype = dtype if all(fits(x, dtype) for x in operands) else I64
+        return _apply(primitive, *(ops.cast(x.value, dtype) for x in operands[:: -1 if swapped else 1]))
+
+    return traced(function, name)
+
+
+def _logical(name: str, primitive: str) -> Any:
+    return traced(lambda *operands: _apply(primitive, *map(truth, operands)), name)
+
+
+def _of_floats(primitive: str) -> Callable[[Value], Value]:
+    return lambda x: _apply(primitive, x) if x.dtype.is_float else x
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    remainder = _apply("rem", a, b)
+    below = _apply("ne", remainder, 0) & _apply("ne", remainder < 0, b < 0)
+    if not a.dtype.is_float:
+        return a / b - ops.cast(below, a.dtype)
+    # floor(a / b) is wrong where the quotient rounds up to a whole number, as 1 / 0.1 does.
+    quotient = _apply("round", (a - remainder) / b - ops.cast(below, a.dtype))
+    return ops.where(ops.equal(b, 0), a / b, quotient)
+
+
+def _sign_bit(x: Value) -> Value:
+    return (ops.bitcast(x, integer_type(x.dtype.bits)) if x.dtype.is_float else x) < 0
+
+
+def _copy_sign(a: Value, b: Value) -> Value:
+    return ops.where(_sign_bit(a) ^ _sign_bit(b), -a, a)
+
+
+def _is_infinite(x: Value) -> Value:
+    return ops.equal(_apply("abs", x), math.inf) if x.dtype.is_float else ops.full(x.shape, False, BOOL)
+
+
+def _arctan2(y: Value, x: Value) -> Value:
+    a, b = _apply("abs", y), _apply("abs", x)
+    angle = ops.where(ops.equal(a, b), ops.cast(a > 0, a.dtype) * (math.pi / 4), _apply("atan", a / b))
+    return _copy_sign(ops.where(_sign_bit(x), math.pi - angle, angle), y)
+
+
+def _hypot(a: Value, b: Value) -> Value:
+    a, b = _apply("abs", a), _apply("abs", b)
+    large = ops.maximum(a, b)
+    ratio = ops.where(ops.equal(large, 0), 0, ops.minimum(a, b) / large)
+    return ops.where(_is_infinite(a) | _is_infinite(b), math.inf, large * _apply("sqrt", 1 + ratio * ratio))
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    gap = ops.where(ops.equal(a, b), 0, _apply("abs", a - b))
+    return ops.maximum(a, b) + _apply("log1p", _apply("exp", -gap))
+
+
+def _ignoring_nan(primitive: str) -> Callable[[Value, Value], Value]:
+    return lambda a, b: ops.where(_apply("ne", a, a), b, ops.where(_apply("ne", b, b), a, _apply(primitive, a, b)))
+
+
+add = elementwise("add", lambda a, b: a | b if a.dtype is BOOL else a + b, 2)
+multiply = elementwise("multiply", lambda a, b: a & b if a.dtype is BOOL else a * b, 2)
+subtract = elementwise("subtract", "sub", 2)
+divide = true_divide = _inexact("divide", "div", 2)
+floor_divide = elementwise("floor_divide", _floor_divide, 2)
+remainder = mod = elementwise("remainder", ops.modulo, 2)
+fmod = elementwise("fmod", "rem", 2)
+power = elementwise("power", ops.power, 2)
+maximum, minimum = elementwise("maximum", "max", 2), elementwise("minimum", "min", 2)
+fmax, fmin = elementwise("fmax", _ignoring_nan("max"), 2), elementwise("fmin", _ignoring_nan("min"), 2)
+negative, positive = elementwise("negative", "neg"), elementwise("positive", lambda x: x)
+absolute = elementwise("absolute", lambda x: x if x.dtype is BOOL else _apply("abs", x))
+sign, square = elementwise("sign", "sign"), elementwise("square", lambda x: x * x)
+floor, ceil, trunc = (elementwise(name, _of_floats(name)) for name in ("floor", "ceil", "trunc"))
+rint, fabs = _inexact("rint", "round"), _inexact("fabs", "abs")
+sqrt, rsqrt, exp, expm1, log, log1p, erf = map(_inexact, ("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf"))
+sin, cos, tan, sinh, cosh, tanh = map(_inexact, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
+arcsin, arccos, arctan = map(_inexact, ("arcsin", "arccos", "arctan"))
+arcsinh, arccosh, arctanh = map(_inexact, ("arcsinh", "arccosh", "arctanh"))
+reciprocal = _inexact("reciprocal", lambda x: 1 / x)
+exp2 = _inexact("exp2", lambda x: _apply("pow", 2.0, x))
+log2 = _inexact("log2", lambda x: _apply("log", x) / math.log(2))
+log10 = _inexact("log10", lambda x: _apply("log", x) / math.log(10))
+deg2rad = _inexact("deg2rad", lambda x: x * (math.pi / 180))
+rad2deg = _inexact("rad2deg", lambda x: x * (180 / math.pi))
+arctan2, hypot = _inexact("arctan2", _arctan2, 2), _inexact("hypot", _hypot, 2)
+logaddexp, copysign = _inexact("logaddexp", _log_add_exp, 2), _inexact("copysign", _copy_sign, 2)
+signbit, isinf = elementwise("signbit", _sign_bit), elementwise("isinf", _is_infinite)
+isnan = elementwise("isnan", lambda x: _apply("ne", x, x))
+isfinite = elementwise("isfinite", lambda x: ops.equal(x, x) & ~_is_infinite(x))
+bitwise_and, bitwise_or, bitwise_xor = (elementwise(f"bitwise_{name}", name, 2) for name in ("and", "or", "xor"))
+invert = bitwise_not = elementwise("invert", "not")
+left_shift, right_shift = elementwise("left_shift", "shl", 2), elementwise("right_shift", "shr", 2)
+logical_and, logical_or, logical_xor, logical_not = (_logical(f"logical_{n}", n) for n in ("and", "or", "xor", "not"))
+equal, not_equal = _comparison("equal", "eq"), _comparison("not_equal", "ne")
+less, less_equal = _comparison("less", "lt"), _comparison("less_equal", "le")
+greater, greater_equal = _comparison("greater", "lt", swapped=True), _comparison("greater_equal", "le", swapped=True)
+
+
+@traced
+def divmod(a: Any, b: Any) -> Any:
+    return floor_divide(a, b), remainder(a, b)
+
+
+@traced
+def where(condition: Any, x: Any, y: Any) -> Tracer:
+    lifted = [lift(x), lift(y)]
+    values, weak = promote_weakly(*lifted)
+    if weak and values[0].dtype.is_float:
+        values = promotion.promote(*lifted)
+    return Tracer(ops.where(truth(condition), *values), weak)
+
+
+@traced
+def clip(x: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
+    for function, limit in ((maximum, min), (maximum, a_min), (minimum, max), (minimum, a_max)):
+        x = x if limit is None else function(x, limit)
+    return lift(x)
+
+
+@traced
+def round(x: Any, decimals: int = 0) -> Value:
+    value = array(x)
+    if not value.dtype.is_float and decimals < 0:
+        raise ModelError("integers cannot be rounded to tens: convert them to floats first")
+    if not value.dtype.is_float or decimals == 0:
+        return _of_floats("round")(value)
+    wide, scale = ops.widen(value), 10.0 ** abs(decimals)
+    found = _apply("round", wide * scale) / scale if decimals > 0 else _apply("round", wide / scale) * scale
+    return ops.cast(found, value.dtype)
+
+
+@traced
+def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    a, b = map(Tracer, promotion.promote(a, b, inexact=True))
+    return (a == b) | (isfinite(b) & (absolute(a - b) <= atol + rtol * absolute(b)))
+
+
+@traced
+def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Value:
+    from ml_dtypes import finfo
+
+    value = array(x)
+    if not value.dtype.is_float:
+        return value
+    most = float(finfo(value.dtype.numpy).max)
+    found = ops.where(ops.equal(value, np.inf), most if posinf is None else posinf, value)
+    found = ops.where(ops.equal(value, -np.inf), -most if neginf is None else neginf, found)
+    return ops.where(_apply("isnan", value), nan, found)
+
+
+@traced
+def astype(x: Any, dtype: Any) -> Value:
+    return ops.cast(lift(x).value, element_type(dtype))

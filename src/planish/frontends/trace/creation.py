@@ -1,0 +1,118 @@
+"""NumPy's ways to make an array. Floats are f32 unless a type is given."""
+
+from typing import Any
+
+import numpy as np
+
+from planish import operators as ops
+from planish import symbolic
+from planish.base.dtypes import BOOL, F32, F64, I64
+from planish.base.errors import ModelError
+from planish.frontends.trace.promotion import array, converted, element_type, lift, promote, size, sizes
+from planish.frontends.trace.tracer import Tracer, traced
+from planish.ir.graph import Value
+
+
+@traced
+def asarray(x: Any, dtype: Any = None) -> Value:
+    return array(x) if dtype is None else converted(lift(x), element_type(dtype))
+
+
+@traced
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
+    return ops.broadcast_to(asarray(fill_value, dtype).value, sizes(shape))
+
+
+@traced
+def zeros(shape: Any, dtype: Any = None) -> Value:
+    return ops.full(sizes(shape), 0, element_type(dtype))
+
+
+@traced
+def ones(shape: Any, dtype: Any = None) -> Value:
+    return ops.full(sizes(shape), 1, element_type(dtype))
+
+
+@traced
+def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Value:
+    like = array(x)
+    return ops.broadcast_to(converted(lift(fill_value), element_type(dtype, like.dtype)), like.shape)
+
+
+@traced
+def zeros_like(x: Any, dtype: Any = None) -> Tracer:
+    return full_like(x, 0, dtype)
+
+
+@traced
+def ones_like(x: Any, dtype: Any = None) -> Tracer:
+    return full_like(x, 1, dtype)
+
+
+@traced
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Value:
+    limits = (0, start, step) if stop is None else (start, stop, step)
+    if not isinstance(step, Tracer) and step == 0:
+        raise ModelError("the step cannot be 0")
+    if any(lift(x).value.dtype.is_float for x in limits):
+        if any(isinstance(x, Tracer) for x in limits):
+            found = ops.arange(*promote(*limits))
+            return ops.cast(found, element_type(dtype, found.dtype))
+        return ops.constant(np.arange(*limits), element_type(dtype, promote(*limits)[0].dtype))
+    first, last, stride = map(size, limits)
+    if not isinstance(stride, int):
+        return ops.cast(ops.arange(*(ops.sizes(n) for n in (first, last, stride))), element_type(dtype, I64))
+    count = symbolic.maximum(symbolic.ceil_div(last - first if stride > 0 else first - last, abs(stride)), 0)
+    return ops.cast(ops.iota(count) * stride + first, element_type(dtype, I64))
+
+
+@traced
+def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None) -> Value:
+    first, last = promote(start, stop, inexact=True)
+    wanted, count = element_type(dtype, first.dtype), size(num)
+    ops.require(count, "the number of points cannot be {}", count)
+    if not any(isinstance(x, Tracer) for x in (start, stop, num)):
+        return ops.constant(np.linspace(start, stop, num, endpoint, dtype=wanted.numpy))
+    wide = F64 if wanted is F64 else F32
+    share = ops.cast(ops.iota(count), wide) / symbolic.maximum(count - bool(endpoint), 1)
+    share = ops.reshape(share, (count, *(1,) * max(first.rank, last.rank)))
+    return ops.cast(ops.cast(first, wide) * (1 - share) + ops.cast(last, wide) * share, wanted)
+
+
+def _diagonals(rows: Any, columns: Any) -> Value:
+    return ops.iota(size(rows if columns is None else columns)) - ops.unsqueeze(ops.iota(size(rows)), 1)
+
+
+@traced
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
+    return ops.cast(ops.equal(_diagonals(N, M), size(k)), element_type(dtype))
+
+
+@traced
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
+    return ops.cast(_diagonals(N, M) <= size(k), element_type(dtype))
+
+
+@traced
+def tril(x: Any, k: Any = 0) -> Value:
+    return ops.triangle(array(x), size(k), upper=False)
+
+
+@traced
+def triu(x: Any, k: Any = 0) -> Value:
+    return ops.triangle(array(x), size(k), upper=True)
+
+
+@traced
+def meshgrid(*vectors: Any, indexing: str = "xy") -> tuple[Value, ...]:
+    values = [ops.reshape(array(x), [-1]) for x in vectors]
+    places = list(range(len(values)))
+    places[:2] = places[:2][:: -1 if indexing == "xy" else 1]
+    shape = [values[place].size for place in places]
+    spread = (ops.reshape(x, ops.replaced([1] * len(values), place, x.size)) for x, place in zip(values, places))
+    return tuple(ops.broadcast_to(x, shape) for x in spread)
+
+
+@traced
+def one_hot(indices: Any, num_classes: Any, *, dtype: Any = None, axis: int = -1) -> Value:
+    return ops.cast(ops.one_hot(array(indices), size(num_classes), axis, BOOL), element_type(dtype))

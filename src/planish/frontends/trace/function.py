@@ -1,0 +1,174 @@
+"""Builds a graph by calling a Python function on tracers."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from planish import operators as ops
+from planish.base.dtypes import F32, F64, I64, dtype_of
+from planish.base.errors import InputError, ModelError, NeedsValuesError, suggestion
+from planish.frontends.convention import Convention, Tree, describe, describe_result
+from planish.frontends.request import Frontend, Request
+from planish.frontends.trace.promotion import array, is_python_number
+from planish.frontends.trace.recording import Trace, TraceError, tracing
+from planish.frontends.trace.tracer import SparseTracer, Tracer
+from planish.ir.declared import Declared
+from planish.ir.graph import Graph, Value
+
+_Parameter = inspect.Parameter
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """An argument that the function sees as it is."""
+
+    value: Any
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        raise InputError(f"cannot see the parameters of {function!r}: wrap it in a function of your own") from None
+
+
+def named_arguments(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
+    """The arguments that are given, by name. Those of *args are `args.0`, `args.1`, ..."""
+    try:
+        bound = signature.bind_partial(*args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"the function takes ({', '.join(signature.parameters)}): {error}") from None
+    named: dict[str, Any] = {}
+    for name, value in bound.arguments.items():
+        kind = signature.parameters[name].kind
+        if kind is _Parameter.VAR_POSITIONAL:
+            named |= {f"{name}.{number}": item for number, item in enumerate(value)}
+        else:
+            named |= value if kind is _Parameter.VAR_KEYWORD else {name: value}
+    return named
+
+
+def with_types(given: Any) -> Any:
+    """A part of `inputs`, with its text read as types."""
+    if isinstance(given, Mapping):
+        return {key: with_types(item) for key, item in given.items()}
+    if isinstance(given, list | tuple):
+        items = [with_types(item) for item in given]
+        return type(given)(*items) if hasattr(given, "_fields") else type(given)(items)
+    return Declared.parse(given) if isinstance(given, str) else given
+
+
+def leaves_of(named: Mapping[str, Any]) -> dict[str, Any]:
+    return {path: leaf for name, value in named.items() for path, leaf in describe(value, name)[1].items()}
+
+
+class TracedFunction(Frontend):
+    """`examples` has a nested value for each argument, whose leaves are arrays, numbers or types."""
+
+    def __init__(
+        self, function: Callable[..., Any], examples: Mapping[str, Any], types: Mapping[str, Declared] | None = None
+    ) -> None:
+        self.function, self.signature = function, signature_of(function)
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self._trees: dict[str, Tree] = {}
+        self._leaves: dict[str, Any] = {}  # types and Python numbers: no example array is kept alive
+        for name, value in examples.items():
+            tree, leaves = (Tree("fixed", value.value), {}) if isinstance(value, Fixed) else describe(value, name)
+            self._trees[name] = tree
+            self._leaves |= {path: _type_of(path, leaf) for path, leaf in leaves.items()}
+            for data, indices, _ in _sparse_parts(tree):  # one compile serves any number of entries
+                for part in (data, indices):
+                    self._leaves[part] = Declared(self._leaves[part].dtype, (f"{data.removesuffix('.data')}.nnz",))
+        self._leaves |= {path: type for path, type in (types or {}).items() if path in self._leaves}
+
+    def build(self, request: Request) -> Graph:
+        trees, weights = self._parameters(request.weights), leaves_of(request.weights)
+        leaves = {path: self._leaves.get(path, weights.get(path)) for tree in trees.values() for path in tree.names()}
+        is_wide = any(
+            str(getattr(x, "dtype", "")) in ("f64", "float64") and not is_python_number(x) for x in leaves.values()
+        )
+        trace = Trace(F64 if is_wide else F32)
+        declared = {path: _declared(leaf, trace) if path not in weights else None for path, leaf in leaves.items()}
+        with ops.building(request.new_graph(self.name)) as graph, tracing(trace):
+            values = replace(request, weights=weights, types={}).add_inputs(declared)
+            tracers = {path: Tracer(value, is_python_number(leaves[path])) for path, value in values.items()}
+            result = self._call({name: tree.put_together(tracers, SparseTracer) for name, tree in trees.items()})
+            tree, outputs = self._outputs(result, request.outputs, values | trace.named)
+            for name, value in outputs.items():
+                graph.add_output(name, ops.capture(value))
+        self.convention = Convention(tuple(trees.items()), tree)
+        return graph
+
+    def _parameters(self, weights: Mapping[str, Any]) -> dict[str, Tree]:
+        """Every parameter in order: from its example, or else its weight, or else its default."""
+        trees, rest = {}, dict(self._trees)
+        for name, parameter in self.signature.parameters.items():
+            inner = {path.removeprefix(f"{name}."): x for path, x in weights.items() if path.startswith(f"{name}.")}
+            if parameter.kind is _Parameter.VAR_POSITIONAL:
+                trees |= {path: rest.pop(path) for path in list(rest) if path.startswith(f"{name}.")}
+            elif parameter.kind is _Parameter.VAR_KEYWORD:
+                trees, rest = trees | rest, {}
+            elif name in rest:
+                trees[name] = rest.pop(name)
+            elif name in weights or inner:
+                trees[name] = describe(weights.get(name, inner), name)[0]
+            elif parameter.default is not _Parameter.empty:
+                trees[name] = Tree("fixed", parameter.default)
+            elif rest.keys() <= self.signature.parameters.keys():  # or else it is misspelt
+                example = f"inputs={{'{name}': 'f32[1,T]'}}"
+                raise InputError(f"{self.name} needs its argument '{name}': pass it, or type it as in {example}")
+        for name in rest:
+            raise InputError(f"{self.name} has no argument '{name}'{suggestion(name, self.signature.parameters)}")
+        return trees
+
+    def _call(self, named: dict[str, Any]) -> Any:
+        args = []
+        for name, parameter in self.signature.parameters.items():
+            if parameter.kind is _Parameter.VAR_POSITIONAL:
+                args += [named.pop(path) for path in list(named) if path.startswith(f"{name}.")]
+            elif parameter.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD):
+                args.append(named.pop(name))
+        try:
+            return self.function(*args, **named)
+        except NeedsValuesError as error:
+            raise ModelError(f"{self.name}: {error}") from None
+
+    def _outputs(
+        self, result: Any, wanted: Collection[str] | None, inner: Mapping[str, Value]
+    ) -> tuple[Tree, dict[str, Value]]:
+        tree, leaves = describe_result(result)
+        try:
+            outputs = {name: ops.capture(array(leaf)) for name, leaf in leaves.items()}
+        except ModelError as error:
+            raise TraceError(f"the result of {self.name}: {error}") from None
+        if wanted is None:
+            if not outputs:
+                raise TraceError(f"{self.name} returns no array")
+            return tree, outputs
+        known = {**inner, **outputs}
+        for name in (name for name in wanted if name not in known):
+            raise InputError(f"{self.name} has no value '{name}'{suggestion(name, known)}")
+        arrays = tuple(Tree("array", name) for name in wanted)
+        return arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays), {name: known[name] for name in wanted}
+
+
+def _sparse_parts(tree: Tree) -> list[list[str]]:
+    return [list(tree.names())] if tree.kind == "sparse" else [p for c in tree.children for p in _sparse_parts(c)]
+
+
+def _type_of(name: str, leaf: Any) -> Any:
+    if isinstance(leaf, Declared) or is_python_number(leaf):
+        return leaf
+    if not isinstance(leaf, bool) and not hasattr(leaf, "__array__"):
+        raise InputError(f"the argument '{name}' is a {type(leaf).__name__}, not an array: list it in static_argnames")
+    example = np.asarray(leaf)
+    return Declared(dtype_of(example.dtype), example.shape)
+
+
+def _declared(leaf: Any, trace: Trace) -> Declared:
+    if isinstance(leaf, Declared):
+        return leaf
+    return Declared(trace.python_float if isinstance(leaf, float) else I64, ())

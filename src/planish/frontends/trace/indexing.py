@@ -1,0 +1,130 @@
+"""NumPy's indexing, for reading and for making changed copies. Positions are checked when the program runs."""
+
+from typing import Any
+
+import numpy as np
+
+from planish import operators as ops
+from planish.base.dtypes import BOOL, I32, I64
+from planish.base.errors import ModelError
+from planish.frontends.trace.promotion import array, common_type, converted, lift, promote, size, truth
+from planish.frontends.trace.shapes import along
+from planish.frontends.trace.tracer import traced
+from planish.ir.graph import Value
+from planish.symbolic import maximum
+
+
+def _part(key: Any) -> Any:
+    if key is None or key is ... or isinstance(key, slice):
+        return key
+    value = lift(np.zeros(0, np.int64) if isinstance(key, list) and not key else key).value
+    if value.dtype.is_float or (value.dtype is BOOL and not value.rank):
+        raise ModelError(f"an index is an integer, a slice, or an array of integers or booleans, not {value.type}")
+    return value
+
+
+def _axes_taken(part: Any) -> int:
+    if isinstance(part, Value):
+        return part.rank if part.dtype is BOOL else 1
+    return int(isinstance(part, slice))
+
+
+def _select(x: Value, key: Any) -> Value:
+    parts = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    spare = x.rank - sum(map(_axes_taken, parts))
+    if spare < 0 or sum(part is ... for part in parts) > 1:
+        raise ModelError(f"too many indices for {x.type}")
+    axis, chosen = 0, {}
+    for part in parts:
+        if part is None:
+            x = ops.unsqueeze(x, axis)
+        elif isinstance(part, slice):
+            start, stop, step = (None if n is None else size(n) for n in (part.start, part.stop, part.step))
+            x = ops.slice_axis(x, axis, start, stop, 1 if step is None else step)
+        elif isinstance(part, Value) and part.dtype is BOOL:
+            found = ops.nonzero(ops.match_shape(part, x.shape[axis : axis + part.rank], "the mask"))
+            chosen |= {axis + d: ops.gather(found, [ops.constant(d)]) for d in range(part.rank)}
+        elif isinstance(part, Value):
+            chosen[axis] = part
+        axis += spare if part is ... else max(_axes_taken(part), 1)
+    if all(index.rank == 0 for index in chosen.values()):
+        for axis, index in reversed(chosen.items()):
+            x = ops.gather(x, [index], axis)
+        return x
+    places = [number for number, part in enumerate(parts) if isinstance(part, Value)]
+    if places[-1] - places[0] < len(places):
+        return ops.gather(x, list(chosen.values()), min(chosen))
+    # Where a slice stands between index arrays, NumPy puts their axes first.
+    return ops.gather(ops.transpose(x, [*chosen, *(d for d in range(x.rank) if d not in chosen)]), [*chosen.values()])
+
+
+@traced
+def index(x: Any, key: Any) -> Value:
+    return _select(array(x), key)
+
+
+@traced
+def update(x: Any, key: Any, values: Any, combine: str | None) -> Value:
+    target, given = array(x), lift(values)
+    if common_type([lift(target), given])[0].is_float != target.dtype.is_float:
+        raise ModelError(f"{target.type} cannot hold {given.value.type}: convert it with astype")
+    new = converted(given, target.dtype)
+    mask = None if isinstance(key, tuple) else _part(key)
+    if isinstance(mask, Value) and mask.dtype is BOOL and mask.rank == target.rank and not new.rank:
+        changed = ops.elementwise(combine, target, new) if combine else new
+        return ops.where(ops.match_shape(mask, target.shape, "the mask"), changed, target)
+    places = _select(ops.reshape(ops.iota(target.size), target.shape), key)
+    while new.rank > places.rank and new.shape[0] == 1:
+        new = ops.squeeze(new, 0)
+    return ops.reshape(ops.scatter(ops.reshape(target, [target.size]), [places], new, 0, combine), target.shape)
+
+
+@traced
+def take(x: Any, indices: Any, axis: int | None = None) -> Value:
+    value, axis = along(x, axis)
+    return ops.gather(value, [array(indices)], axis)
+
+
+@traced
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Value:
+    (value, axis), chosen = along(x, axis), array(indices)
+    if chosen.rank != value.rank:
+        raise ModelError(f"indices {chosen.type} must have the rank of {value.type}")
+    return ops.gather(value, [chosen if d == axis else ops.positions(value, d) for d in range(value.rank)])
+
+
+@traced
+def nonzero(x: Any) -> tuple[Value, ...]:
+    found = ops.nonzero(truth(x))
+    return tuple(ops.gather(found, [ops.constant(d)]) for d in range(lift(x).ndim))
+
+
+@traced
+def flatnonzero(x: Any) -> Value:
+    return ops.flat_nonzero(truth(x))
+
+
+@traced
+def searchsorted(a: Any, v: Any, side: str = "left") -> Value:
+    table, wanted = promote(a, v)
+    if table.rank != 1 or side not in ("left", "right"):
+        raise ModelError("it takes a sorted vector, and 'left' or 'right' as the side")
+    extent = table.shape[0]
+    padded = ops.pad(table, [0], [1])
+    steps = extent.bit_length() if isinstance(extent, int) else 31
+    if not isinstance(extent, int):
+        ops.require(int(I32.highest) - maximum(extent, 0), "cannot search {} elements", extent)
+
+    def halve(_: Any, state: list[Value]) -> tuple[list[Value], list[Value]]:
+        low, high = state
+        middle = low + (high - low) / 2
+        probe = ops.gather(padded, [middle])
+        if side == "left":  # NaN is sorted last
+            is_before = (probe < wanted) | (ops.equal(probe, probe) & ~ops.equal(wanted, wanted))
+        else:
+            is_before = (probe <= wanted) | ~ops.equal(wanted, wanted)
+        is_before &= low < high
+        return [ops.where(is_before, middle + 1, low), ops.where(is_before, high, middle)], []
+
+    start = [ops.broadcast_to(ops.as_value(bound, I64), wanted.shape) for bound in (0, extent)]
+    return ops.loop(steps, start, halve)[0][0] if steps else start[0]

@@ -1,0 +1,103 @@
+"""Activations and the layers of neural networks."""
+
+import math
+from typing import Any
+
+from planish import operators as ops
+from planish.base.dtypes import BOOL
+from planish.base.errors import ModelError
+from planish.frontends.trace.arithmetic import elementwise, logaddexp
+from planish.frontends.trace.promotion import array, axes, lift, promote, sizes
+from planish.frontends.trace.shapes import swapaxes
+from planish.frontends.trace.tracer import Tracer, traced
+from planish.ir.graph import Value
+from planish.symbolic import Size, ceil_div, maximum
+
+relu = elementwise("relu", lambda x: ops.maximum(x, 0))
+sigmoid = elementwise("sigmoid", "sigmoid", inexact=True)
+silu = elementwise("silu", lambda x: x * ops.elementwise("sigmoid", x), inexact=True)
+
+
+@traced
+def softplus(x: Any) -> Tracer:
+    return logaddexp(x, 0)
+
+
+@traced
+def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Value:
+    value, slope = promote(x, negative_slope, inexact=True)
+    return ops.where(value < 0, value * slope, value)
+
+
+@traced
+def gelu(x: Any, approximate: bool = False) -> Value:
+    """Exact, unless `approximate` asks for the form with tanh."""
+    return ops.gelu(array(x, inexact=True), approximate=approximate)
+
+
+@traced
+def softmax(x: Any, axis: Any = -1) -> Value:
+    return ops.softmax(array(x, inexact=True), axes(axis))
+
+
+@traced
+def log_softmax(x: Any, axis: Any = -1) -> Value:
+    return ops.log_softmax(array(x, inexact=True), axes(axis))
+
+
+def _optional(x: Any) -> Value | None:
+    return None if x is None else lift(x).value
+
+
+@traced
+def layer_norm(x: Any, scale: Any = None, bias: Any = None, *, axis: Any = -1, epsilon: float = 1e-5) -> Value:
+    """Zero mean and unit variance along `axis`, then `scale` and `bias`. The result has the type of x."""
+    return ops.layer_norm(array(x, inexact=True), _optional(scale), _optional(bias), axes=axes(axis), epsilon=epsilon)
+
+
+@traced
+def rms_norm(x: Any, scale: Any = None, *, axis: Any = -1, epsilon: float = 1e-6) -> Value:
+    value = array(x, inexact=True)
+    wide = ops.widen(value)
+    found = wide * ops.elementwise("rsqrt", ops.mean(wide * wide, axes(axis), keepdims=True) + epsilon)
+    return ops.cast(found if scale is None else found * ops.cast(lift(scale).value, found.dtype), value.dtype)
+
+
+@traced
+def conv(
+    x: Any, w: Any, bias: Any = None, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1
+) -> Value:
+    """Correlates [batch, in, *space] with [out, in / groups, *taps], as PyTorch and ONNX do.
+
+    `padding` is an amount, an amount or a pair for each axis, "same" or "valid".
+    """
+    data, weights = promote(x, w)
+    rank = data.rank - 2
+    strides, dilations = ([n] * rank if isinstance(n, int) else n for n in (axes(stride), axes(dilation)))
+    pads: list[tuple[Size, Size]] = []
+    if isinstance(padding, str):
+        if padding.lower() not in ("same", "valid") or min(strides, default=1) < 1:
+            raise ModelError("the padding is 'same', 'valid' or numbers, and strides are at least 1")
+        for extent, taps, step, gap in zip(data.shape[2:], weights.shape[2:], strides, dilations):
+            total = maximum((ceil_div(extent, step) - 1) * step + (taps - 1) * gap + 1 - extent, 0)
+            pads.append((total // 2, total - total // 2) if padding.lower() == "same" else (0, 0))
+    else:
+        rows = [sizes(row) for row in (padding if isinstance(padding, list | tuple) else [padding] * rank)]
+        pads = [(row[0], row[-1]) for row in rows]
+    return ops.conv(data, weights, _optional(bias), strides=strides, dilations=dilations, pads=pads, groups=groups)
+
+
+@traced
+def attention(query: Any, key: Any, value: Any, mask: Any = None, *, scale: Any = None, causal: bool = False) -> Value:
+    """softmax(query @ key.mT * scale) @ value, on [..., positions, features]. The scale is 1 / sqrt(features).
+
+    A boolean mask is true where a query may look; any other is added to the scores.
+    """
+    q, k, v = promote(query, key, value, inexact=True)
+    scores = ops.matmul(q, swapaxes(k, -1, -2).value)
+    scores *= ops.cast(lift(Tracer(q).shape[-1] ** -0.5 if scale is None else scale).value, q.dtype)
+    if given := _optional(mask):
+        scores = ops.where(given, scores, -math.inf) if given.dtype is BOOL else scores + ops.cast(given, q.dtype)
+    if causal:
+        scores = ops.where(ops.positions(scores, -1) <= ops.positions(scores, -2), scores, -math.inf)
+    return ops.matmul(ops.softmax(scores), v)

@@ -1,0 +1,149 @@
+"""Brings operands into the graph, and to one type by JAX's rules."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from planish import operators as ops
+from planish.base.dtypes import BOOL, DTYPES, F32, F64, I64, DType, dtype_of, integer_type
+from planish.base.errors import ModelError
+from planish.frontends.convention import is_sparse
+from planish.frontends.trace.recording import active
+from planish.frontends.trace.tracer import Length, SparseTracer, Tracer
+from planish.ir.graph import Value
+from planish.symbolic import Size
+
+
+def is_python_number(x: Any) -> bool:
+    """np.float64 is a Python float, so that `x / np.sqrt(2)` stays f32."""
+    return isinstance(x, int | float) and not isinstance(x, bool)
+
+
+def lift(x: Any) -> Tracer:
+    if isinstance(x, Tracer):
+        return x
+    if isinstance(x, Value):
+        return Tracer(x)
+    if is_python_number(x):
+        if isinstance(x, int) and not -(2**63) <= x < 2**64:
+            raise ModelError(f"{x} does not fit in 64 bits")
+        return Tracer(
+            ops.constant(x, None if isinstance(x, int) and x >= 2**63 else F64 if isinstance(x, float) else I64), True
+        )
+    if isinstance(x, list | tuple | range):
+        if any(isinstance(item, Tracer | np.ndarray) for item in _leaves(x)):
+            return Tracer(ops.stack(promote(*x), 0))
+        try:
+            array = np.array(x)
+        except ValueError:
+            raise ModelError("the rows of a list must be equally long") from None
+        return Tracer(ops.constant(array), all(map(is_python_number, _leaves(x))))
+    if is_sparse(x) or isinstance(x, SparseTracer):
+        raise ModelError("a sparse matrix is used through planish.sparse.spmv(A, x)")
+    if not isinstance(x, bool) and not hasattr(x, "__array__"):
+        raise ModelError(f"{x!r} is not an array or a number")
+    return Tracer(active().weight(np.asarray(x)))
+
+
+def _leaves(nested: Any) -> Iterable[Any]:
+    for item in nested:
+        yield from _leaves(item) if isinstance(item, list | tuple) else (item,)
+
+
+def _level(dtype: DType) -> int:
+    return 2 if dtype.is_float else 1 if dtype.is_integer else 0
+
+
+def _join(a: DType, b: DType) -> DType:
+    if _level(a) != _level(b):
+        return max(a, b, key=_level)
+    if a.is_float or a.is_signed == b.is_signed:
+        return F32 if a is not b and a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
+    signed, unsigned = (a, b) if a.is_signed else (b, a)
+    return F64 if unsigned.bits == 64 else integer_type(max(signed.bits, 2 * unsigned.bits))
+
+
+def common_type(operands: Sequence[Tracer], *, inexact: bool = False) -> tuple[DType, bool]:
+    """The type that these are computed in, and whether the result is weak. `inexact` asks for a float."""
+    strong = [x.value.dtype for x in operands if not x.weak]
+    floats = [dtype for dtype in strong if dtype.is_float]
+    dtype = reduce(_join, floats or strong, BOOL)
+    level = max([_level(x.value.dtype) for x in operands if x.weak] + [2 * inexact])
+    if level <= _level(dtype):
+        return dtype, False
+    if level == 1:
+        return I64, True
+    if all(x.weak and x.value.constant is not None for x in operands):
+        return F64, True  # it folds, and may yet meet an f64 array
+    return active().python_float, any(x.weak and x.value.dtype.is_float for x in operands) or not strong
+
+
+def fits(x: Tracer, dtype: DType) -> bool:
+    """Whether Python integers keep their value in this type."""
+    known = x.value.constant
+    if not (x.weak and dtype.is_integer and x.value.dtype.is_integer) or known is None or not known.size:
+        return True
+    return dtype.lowest <= int(known.min()) and int(known.max()) <= dtype.highest
+
+
+def converted(x: Tracer, dtype: DType) -> Value:
+    if not fits(x, dtype):
+        raise ModelError(f"{x.value.constant} does not fit in {dtype}")
+    return ops.cast(x.value, dtype)
+
+
+def promote_weakly(*operands: Any, inexact: bool = False) -> tuple[list[Value], bool]:
+    lifted = [lift(x) for x in operands]
+    dtype, weak = common_type(lifted, inexact=inexact)
+    return [converted(x, dtype) for x in lifted], weak
+
+
+def promote(*operands: Any, inexact: bool = False) -> list[Value]:
+    values, weak = promote_weakly(*operands, inexact=inexact)
+    return [ops.cast(x, active().python_float) if weak and x.dtype.is_float else x for x in values]
+
+
+def array(x: Any, *, inexact: bool = False) -> Value:
+    return promote(x, inexact=inexact)[0]
+
+
+def truth(x: Any) -> Value:
+    value = lift(x).value
+    return value if value.dtype is BOOL else ops.elementwise("ne", value, 0)
+
+
+def element_type(dtype: Any, default: DType = F32) -> DType:
+    """A NumPy type or one of our names, which win: "i8" has 8 bits. Python's float is f32."""
+    if dtype is None or dtype is float:
+        return default if dtype is None else active().python_float
+    if isinstance(dtype, str) and dtype in DTYPES:
+        return DTYPES[dtype]
+    try:
+        return dtype_of(np.dtype(dtype))
+    except TypeError:
+        raise ModelError(f"{dtype!r} is not an element type") from None
+
+
+def size(x: Any) -> Size:
+    """A traced integer is read when the program runs."""
+    if isinstance(x, Length):
+        return x.expression
+    if isinstance(x, Tracer) and x.value.dtype.is_integer and x.value.size == 1:
+        return ops.read_size(x.value)
+    if isinstance(x, Tracer) or not hasattr(x, "__index__"):
+        raise ModelError(f"a size or a position must be an integer, not {x!r}")
+    return operator.index(x)
+
+
+def sizes(shape: Any) -> list[Size]:
+    return [size(x) for x in (shape if isinstance(shape, list | tuple) or np.ndim(shape) else [shape])]
+
+
+def axes(axis: Any) -> Any:
+    """One axis, several or None, as Python integers."""
+    if axis is None or isinstance(axis, list | tuple | range):
+        return axis if axis is None else [operator.index(one) for one in axis]
+    return operator.index(axis)

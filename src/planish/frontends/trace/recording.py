@@ -1,0 +1,115 @@
+"""The state of a trace, and the source operations that calls become."""
+
+import linecache
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from planish import operators as ops
+from planish.base.dtypes import F32, Array, DType
+from planish.base.errors import ModelError, PlanishError
+from planish.ir.graph import Value
+
+_LIBRARIES = (f"{Path(__file__).parents[2]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
+
+
+class TraceError(ModelError):
+    """A mistake in a traced function. It names the line."""
+
+    def __init__(self, message: str) -> None:
+        file, line = caller()
+        text = linecache.getline(file, line).strip()
+        super().__init__(f"{file}:{line}: {message}" + (f"\n  {text}" if text else ""))
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return ModelError, self.args
+
+
+@dataclass
+class Trace:
+    python_float: DType = F32
+    """What holds a Python float that meets no array."""
+    scope: tuple[str, ...] = ()
+    inside_operation: bool = False
+    weights: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+    """By identity, the arrays that the function used, and our copies of them."""
+    named: dict[str, Value] = field(default_factory=dict)
+
+    def weight(self, array: Array) -> Value:
+        """The function's own array may change later, or even between two uses."""
+        known = self.weights.get(id(array))
+        if known is None or known[1].shape != array.shape or known[1].tobytes() != array.tobytes():
+            known = self.weights[id(array)] = array, np.array(array, order="C")
+        return ops.constant(known[1])
+
+
+_active: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def is_tracing() -> bool:
+    return _active.get() is not None
+
+
+def active() -> Trace:
+    trace = _active.get()
+    if trace is None:
+        raise TraceError("tensor operations work only inside a function given to planish.jit or planish.compile")
+    return trace
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[Trace]:
+    token = _active.set(trace)
+    try:
+        yield trace
+    finally:
+        _active.reset(token)
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Names a part of the operation tree. A context manager and a decorator, which does nothing outside a trace."""
+    if not isinstance(name, str):
+        raise PlanishError('a scope takes its name, as in planish.scope("encoder")')
+    trace = _active.get() or Trace()
+    outer, trace.scope = trace.scope, (*trace.scope, name)
+    try:
+        yield
+    finally:
+        trace.scope = outer
+
+
+@contextmanager
+def operation(kind: str, *, has_body: bool = False) -> Iterator[str | None]:
+    """Records a call and gives its name, unless it is part of another. In a body, calls are recorded again."""
+    trace = active()
+    if trace.inside_operation:
+        yield None
+        return
+    name = f"{kind}_{len(ops.current().provenance.operations)}"
+    trace.inside_operation = not has_body
+    try:
+        with ops.source_operation(name, kind, trace.scope, *caller()):
+            yield name
+    except TraceError:
+        raise
+    except ModelError as error:
+        raise TraceError(f"{kind}: {error}") from None
+    finally:
+        trace.inside_operation = False
+
+
+def caller() -> tuple[str, int]:
+    """The innermost line of the user's own code."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_LIBRARIES) or frame.f_globals.get("__name__") == "contextlib"
+    ):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
