@@ -113,7 +113,11 @@ def sum_of_products(body: Body) -> SumOfProducts | None:
             loops, inner = loops | more, (*steps[:-1], Read(total, buffer, offset))
             inner += (Write(buffer, offset, steps[-1].values[0]),)
     found = _update(loops, inner, overwrites)
-    if found and overwrites and any(not s and n > 1 for i, s, n in zip(loops, found.c.strides, found.c.shape) if i in outer):
+    if (
+        found
+        and overwrites
+        and any(not s and n > 1 for i, s, n in zip(loops, found.c.strides, found.c.shape) if i in outer)
+    ):
         return None  # the sum would start again
     return found
 

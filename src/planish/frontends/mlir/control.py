@@ -1,0 +1,184 @@
+"""Loops and branches: the scf and affine dialects."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from planish.base.dtypes import I64, DType
+from planish.base.errors import ModelError, UnsupportedError
+from planish.frontends.mlir.arithmetic import FUNCTIONS, affine, affine_map, signed, truncate
+from planish.frontends.mlir.emitter import Emitter, handles
+from planish.frontends.mlir.parsing import attribute, dtype_of, integers, is_shaped
+from planish.ir.routines import Assign, If, While, integer
+from planish.ir.scalars import Scalar, index_value, literal
+from planish.operators.expressions import FALSE, TRUE, cast, compute
+
+Range = tuple[Scalar, Scalar, Scalar]  # start, stop and step
+# The kinds of reduction of affine.parallel, in the order of their numbers.
+_REDUCTIONS = "addf addi assign maximumf maxs maxu minimumf mins minu mulf muli ori andi maxnumf minnumf".split()
+
+
+def _variables(e: Emitter, values: Sequence[Any]) -> tuple[Scalar, ...]:
+    if any(is_shaped(x.type) for x in values):
+        raise UnsupportedError("a loop or a branch can only carry scalars; bufferize tensors first")
+    return tuple(e.variable(e.module.name_of(x, "v"), dtype_of(x.type)) for x in values)
+
+
+def _assign(e: Emitter, variables: tuple[Scalar, ...], values: Sequence[Any]) -> None:
+    if [x.dtype for x in variables] != [getattr(x, "dtype", None) for x in values]:
+        raise ModelError(f"the values yielded must be ({', '.join(str(x.dtype) for x in variables)})")
+    if variables:
+        e.statements.append(Assign(variables, tuple(values)))
+
+
+def _loops(e: Emitter, op: Any, ranges: Sequence[Range], body: Callable[..., None], *outer: Scalar) -> None:
+    if len(outer) == len(ranges):
+        return body(*outer)
+    start, stop, step = (cast(signed(x), I64) for x in ranges[len(outer)])
+    if (number := integer(step)) is not None and number < 1:
+        raise ModelError(f"the step must be positive, not {number}")
+    count = compute("div", compute("add", compute("sub", stop, start), compute("sub", step, 1)), step)
+    argument = op.regions[0].blocks[0].args[len(outer)]
+    with e.loop(count, e.module.name_of(argument, "i")) as counter:
+        value = truncate(compute("add", compute("mul", counter, step), start), dtype_of(argument.type))
+        _loops(e, op, ranges, body, *outer, value)
+
+
+def _for(e: Emitter, op: Any, bounds: Range, initial: Sequence[Scalar]) -> list[Scalar]:
+    carried = _variables(e, op.regions[0].blocks[0].args[1:])
+    _assign(e, carried, initial)
+    _loops(e, op, [bounds], lambda i: _assign(e, carried, e.region(op.regions[0], [i, *carried])))
+    return list(carried)
+
+
+def _fold(name: str, values: Sequence[Scalar]) -> Scalar:
+    return reduce(partial(compute, name), values)
+
+
+@handles("scf.for")
+def scf_for(e: Emitter, op: Any, start: Scalar, stop: Scalar, step: Scalar, *initial: Scalar) -> list[Scalar]:
+    return _for(e, op, (start, stop, step), initial)
+
+
+def _bounds(op: Any, names: Sequence[str], operands: Sequence[Scalar]) -> list[list[Scalar]]:
+    """The results of each of these maps, which take the operands in turn."""
+    found = []
+    for map in (attribute(op, name).data for name in names):
+        found.append(affine_map(map, operands[: map.num_dims + map.num_symbols]))
+        operands = operands[map.num_dims + map.num_symbols :]
+    return found
+
+
+@handles("affine.for")
+def affine_for(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
+    low, high = _bounds(op, ("lowerBoundMap", "upperBoundMap"), operands)
+    bounds = _fold("max", low), _fold("min", high), index_value(*integers(attribute(op, "step")))
+    return _for(e, op, bounds, operands[len(operands) - len(op.results) :])
+
+
+def _identity(kind: str, dtype: DType) -> Scalar:
+    if kind.endswith("numf"):
+        return literal(float("nan"), dtype)
+    identities = {"mul": 1, "and": -1, "max": dtype.lowest, "min": dtype.highest}
+    return literal({"maxu": 0, "minu": -1}.get(kind, identities.get(kind[:3], 0)), dtype)
+
+
+@handles("affine.parallel")
+def affine_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
+    sides = []
+    for side, how, values in zip(
+        ("lower", "upper"), ("max", "min"), _bounds(op, ("lowerBoundsMap", "upperBoundsMap"), operands)
+    ):
+        groups = integers(attribute(op, f"{side}BoundsGroups"))
+        sides.append([_fold(how, [values.pop(0) for _ in range(size)]) for size in groups])
+    ranges = list(zip(*sides, map(index_value, integers(attribute(op, "steps"))), strict=True))
+    kinds = [x.data if hasattr(x, "data") else _REDUCTIONS[integers(x)[0]] for x in attribute(op, "reductions").data]
+    functions = [FUNCTIONS.get(f"arith.{kind}") or FUNCTIONS.get(f"arith.{kind}i") for kind in kinds]
+    if None in functions:
+        raise UnsupportedError(f"the reduction {kinds[functions.index(None)]} is not supported")
+    totals = _variables(e, op.results)
+    _assign(e, totals, [_identity(kind, total.dtype) for kind, total in zip(kinds, totals)])
+
+    def body(*index: Scalar) -> None:
+        terms = e.region(op.regions[0], index)
+        _assign(e, totals, [f(total, term) for f, total, term in zip(functions, totals, terms) if f])
+
+    _loops(e, op, ranges, body)
+    return list(totals)
+
+
+@handles("scf.parallel")
+def scf_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
+    block, totals = op.regions[0].blocks[0], _variables(e, op.results)
+    rank = len(block.args)
+    _assign(e, totals, operands[3 * rank :])
+
+    def body(*index: Scalar) -> None:
+        terms = e.region(op.regions[0], index)
+        regions = block.last_op.regions if terms else ()
+        _assign(e, totals, [e.region(region, pair)[0] for region, *pair in zip(regions, totals, terms)])
+
+    _loops(e, op, [(operands[d], operands[rank + d], operands[2 * rank + d]) for d in range(rank)], body)
+    return list(totals)
+
+
+@handles("scf.while")
+def scf_while(e: Emitter, op: Any, *initial: Scalar) -> list[Scalar]:
+    carried = _variables(e, op.regions[0].blocks[0].args)
+    _assign(e, carried, initial)
+    with e.block() as before:
+        condition, *passed = e.region(op.regions[0], carried)
+    with e.block() as body:
+        _assign(e, carried, e.region(op.regions[1], passed))
+    e.statements.append(While(tuple(before), condition, tuple(body)))
+    return passed
+
+
+def _branch(e: Emitter, op: Any, cases: Sequence[tuple[Scalar, Any]], default: Any) -> list[Scalar]:
+    results = _variables(e, op.results)
+
+    def choose(first: int) -> None:
+        condition, region = cases[first] if first < len(cases) else (TRUE, default)
+        if condition is FALSE:
+            return choose(first + 1)
+        if condition is TRUE:
+            return _assign(e, results, e.region(region, []))
+        with e.block() as body:
+            _assign(e, results, e.region(region, []))
+        with e.block() as otherwise:
+            choose(first + 1)
+        e.statements.append(If(condition, tuple(body), tuple(otherwise)))
+
+    choose(0)
+    return list(results)
+
+
+@handles("scf.if")
+def scf_if(e: Emitter, op: Any, condition: Scalar) -> list[Scalar]:
+    return _branch(e, op, [(condition, op.regions[0])], op.regions[1])
+
+
+@handles("scf.index_switch")
+def index_switch(e: Emitter, op: Any, selector: Scalar) -> list[Scalar]:
+    conditions = [compute("eq", selector, case) for case in integers(attribute(op, "cases"))]
+    return _branch(e, op, list(zip(conditions, op.regions[1:])), op.regions[0])
+
+
+@handles("affine.if")
+def affine_if(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
+    constraints, condition = attribute(op, "condition").data, TRUE
+    for each in constraints.constraints:
+        left, right = (affine(side, operands, constraints.num_dims) for side in (each.lhs, each.rhs))
+        sides = (right, left) if each.kind.name == "ge" else (left, right)
+        condition = compute("and", condition, compute("eq" if each.kind.name == "eq" else "le", *sides))
+    return _branch(e, op, [(condition, op.regions[0])], op.regions[1])
+
+
+@handles("affine.apply", "affine.min", "affine.max")
+def affine_apply(e: Emitter, op: Any, *operands: Scalar) -> Scalar:
+    return _fold(op.name.removeprefix("affine."), affine_map(attribute(op, "map").data, operands))
+
+
+@handles("scf.execute_region", "memref.alloca_scope")
+def execute_region(e: Emitter, op: Any) -> list[Any]:
+    return e.region(op.regions[0], [])

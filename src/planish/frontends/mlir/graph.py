@@ -1,0 +1,134 @@
+"""Turns tasks into graph ops, with each buffer's contents as an SSA value.
+
+Products, convolutions and independent iterations become ordinary ops, which fuse and vectorise. The rest run in order.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from planish import operators as ops
+from planish.base.dtypes import BOOL
+from planish.ir import scalars
+from planish.ir.graph import Value
+from planish.ir.nests import SumOfProducts, perfect_nest, strided, sum_of_products
+from planish.ir.routines import Buffer, Read, Write, expressions_of, statements
+from planish.ir.scalars import Apply, Literal, Scalar
+from planish.ir.tasks import Strided, Task, TaskGraph
+from planish.operators.contractions import Conv, contract
+from planish.operators.routines import run_routine
+
+ROUNDED_AS_WRITTEN = 1 << 18
+"""Float arithmetic of up to this many iterations, a fraction of a millisecond, is neither reordered nor fused."""
+
+_EXACT = {"select", "bitcast", "eq", "ne", "lt", "le", "isnan", "min", "max", "abs"}
+
+
+def add_tasks(tasks: TaskGraph, arguments: Mapping[Buffer, Value]) -> None:
+    graph, memory = ops.current(), _Memory(arguments)
+    for task in tasks.tasks:
+        with ops.building(graph, task.origins):
+            reason = memory.as_ops(task)
+            if reason is not None:
+                graph.provenance.decide(task.origins, "run in order, on one thread", reason)
+                memory.contents |= run_routine(task.body, {b: memory[b] for b in (*task.reads, *task.writes)})
+    for name, buffer in tasks.outputs.items():
+        writers = [task.origins for task in tasks.tasks if buffer in task.writes]
+        with ops.building(graph, writers[-1] if writers else None):
+            graph.add_output(name, ops.reshape(memory[buffer], buffer.shape))
+
+
+def _rounds(task: Task) -> bool:
+    parts = scalars.walk(*(e for s in statements(task.body) for e in expressions_of(s)))
+    return any(isinstance(part, Apply) and part.dtype.is_float and part.tag not in _EXACT for part in parts)
+
+
+class _Memory:
+    def __init__(self, arguments: Mapping[Buffer, Value]) -> None:
+        self.contents = dict(arguments)
+
+    def __getitem__(self, buffer: Buffer) -> Value:
+        if buffer not in self.contents:
+            is_blank = buffer.initial is None
+            self.contents[buffer] = (
+                ops.full(buffer.shape, 0, buffer.dtype) if is_blank else ops.constant(buffer.initial)
+            )
+        return ops.reshape(self.contents[buffer], (buffer.size,))
+
+    def read(self, view: Strided) -> Value:
+        """An axis that does not move gets one element."""
+        shape = [extent if stride else 1 for extent, stride in zip(view.shape, view.strides)]
+        if replace(view, shape=tuple(shape)).is_whole:
+            order = sorted(range(len(shape)), key=lambda d: -view.strides[d])
+            return ops.transpose(ops.reshape(self[view.buffer], [shape[d] for d in order]), np.argsort(order).tolist())
+        return ops.reindex(
+            self[view.buffer], shape, lambda *i: [view.offset + sum(a * b for a, b in zip(i, view.strides))]
+        )
+
+    def write(self, view: Strided, value: Value) -> None:
+        order = sorted(range(len(view.shape)), key=lambda d: -view.strides[d])
+        value, view = ops.transpose(ops.broadcast_to(value, view.shape), order), view.select(order)
+        if view.is_whole:
+            self.contents[view.buffer] = value
+            return
+        places = view.offset + sum(i * stride for i, stride in zip(np.indices(view.shape), view.strides))
+        self.contents[view.buffer] = ops.scatter(self[view.buffer], [ops.constant(np.int64(places))], value)
+
+    def as_ops(self, task: Task) -> str | None:
+        """Adds ordinary ops for a task, or says why there are none."""
+        product, (loops, body) = sum_of_products(task.body), perfect_nest(task.body)
+        if _rounds(task) and (product.work if product else prod(loops.values())) <= ROUNDED_AS_WRITTEN:
+            return "its float arithmetic then rounds exactly as written"
+        if product and product.c.buffer.dtype is not BOOL:
+            if conv := task.convolution:
+                x, w = (ops.broadcast_to(self.read(view), view.shape) for view in (conv.x, conv.w))
+                y = ops.emit(Conv(conv.strides, conv.dilations, x.dtype), x, w)
+                self.write(conv.y, self.read(conv.y) + y)
+                return None
+            if self._contract(product):
+                return None
+        if not all(isinstance(s, Read | Write) for s in body):
+            return "it is not a perfect nest of loads and stores"
+        views = [(s, strided(s.buffer, s.offset, loops)) for s in body if isinstance(s, Read | Write)]
+        for s, view in views:
+            if view is None:
+                return f"an index of {s.buffer.name} is not linear, or may be out of range"
+            if isinstance(s, Write) and not (
+                view.is_distinct and all(v == view for r, v in views if r.buffer is s.buffer)
+            ):
+                return f"its iterations may depend on each other through {s.buffer.name}"
+        values = {
+            counter: ops.reshape(ops.iota(extent), [extent if other is counter else 1 for other in loops])
+            for counter, extent in loops.items()
+        }
+        for s, view in views:
+            assert view is not None
+            if isinstance(s, Read):
+                values[s.variable] = self.read(view)
+            else:
+                self.write(view, _as_value(s.value, values))
+        return None
+
+    def _contract(self, product: SumOfProducts) -> bool:
+        labels = [tuple(d for d, stride in enumerate(x.strides) if stride) for x in (product.a, product.b, product.c)]
+        left, right, result = labels
+        summed = set(range(len(product.c.shape))) - set(result)
+        if not (summed and summed <= set(left) & set(right) and set(result) <= {*left, *right}):
+            return False
+        a, b = self.read(product.a.select(list(left))), self.read(product.b.select(list(right)))
+        total = contract(a, left, b, right, result)
+        self.write(product.result, total if product.overwrites else self.read(product.result) + total)
+        return True
+
+
+def _as_value(expression: Scalar, values: dict[Scalar, Value]) -> Value:
+    for part in scalars.walk(expression):
+        if isinstance(part, Literal):
+            values[part] = ops.constant(part.value, part.dtype)
+        elif part not in values:
+            operands = [values[x] for x in part.args]
+            convert = {"cast": ops.cast, "bitcast": ops.bitcast}.get(part.tag)
+            values[part] = convert(operands[0], part.dtype) if convert else ops.elementwise(part.tag, *operands)
+    return values[expression]

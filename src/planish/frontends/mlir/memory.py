@@ -1,0 +1,132 @@
+"""The memref dialect, the few tensor ops that mirror it, and affine loads and stores."""
+
+from functools import reduce
+from typing import Any
+
+from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
+
+from planish.base.errors import ModelError, UnsupportedError
+from planish.frontends.mlir.arithmetic import affine_map, constant_array
+from planish.frontends.mlir.emitter import Emitter, Memref, handles
+from planish.frontends.mlir.parsing import attribute, dtype_of, integers, is_shaped
+from planish.ir.routines import integer
+from planish.ir.scalars import Scalar, index_value, literal
+from planish.operators.expressions import compute
+
+_DYNAMIC = -(1 << 63)
+
+
+def _mixed(numbers: Any, dynamic: list[Scalar]) -> list[Scalar]:
+    """Takes a value from `dynamic` for each number that is left open."""
+    return [dynamic.pop(0) if n == _DYNAMIC else index_value(n) for n in numbers]
+
+
+def _product(sizes: Any) -> Scalar:
+    return reduce(lambda a, b: compute("mul", a, b), sizes, index_value(1))
+
+
+@handles("arith.constant")
+def constant(e: Emitter, op: Any) -> Any:
+    type = op.results[0].type
+    array = constant_array(attribute(op, "value"), dtype_of(type))
+    if not is_shaped(type):
+        return literal(array, dtype_of(type))
+    return e.allocate(e.module.name_of(op.results[0], "constant"), dtype_of(type), _mixed(array.shape, []), array)
+
+
+@handles("memref.alloc", "memref.alloca", "tensor.empty")
+def allocate(e: Emitter, op: Any, *sizes: Scalar) -> Memref:
+    type = op.results[0].type
+    shape = _mixed([_DYNAMIC if n < 0 else n for n in type.get_shape()], list(sizes))
+    return e.allocate(e.module.name_of(op.results[0], "local"), dtype_of(type), shape)
+
+
+@handles("memref.get_global")
+def get_global(e: Emitter, op: Any) -> Memref:
+    name = attribute(op, "name").string_value()
+    found = e.module.symbols("memref.global").get(name)
+    if found is None:
+        raise ModelError(f"there is no memref.global @{name}")
+    if found not in e.values:
+        type, value = attribute(found, "type"), attribute(found, "initial_value")
+        initial = constant_array(value, dtype_of(type)) if isinstance(value, DenseIntOrFPElementsAttr) else None
+        e.values[found] = e.allocate(name, dtype_of(type), _mixed(type.get_shape(), []), initial)
+    return e.values[found]
+
+
+@handles("memref.dealloc", "memref.assume_alignment", "memref.cast", "tensor.cast")
+def unchanged(e: Emitter, op: Any, memref: Memref) -> list[Memref]:
+    return [memref] * len(op.results)
+
+
+@handles("memref.load", "tensor.extract")
+def load(e: Emitter, op: Any, memref: Memref, *index: Scalar) -> Scalar:
+    return e.load(memref, index)
+
+
+@handles("memref.store")
+def store(e: Emitter, op: Any, value: Scalar, memref: Memref, *index: Scalar) -> None:
+    e.store(memref, index, value)
+
+
+@handles("affine.load")
+def affine_load(e: Emitter, op: Any, memref: Memref, *operands: Scalar) -> Scalar:
+    return e.load(memref, affine_map(attribute(op, "map").data, operands))
+
+
+@handles("affine.store")
+def affine_store(e: Emitter, op: Any, value: Scalar, memref: Memref, *operands: Scalar) -> None:
+    e.store(memref, affine_map(attribute(op, "map").data, operands), value)
+
+
+@handles("memref.copy")
+def copy(e: Emitter, op: Any, source: Memref, target: Memref) -> None:
+    e.copy(source, target)
+
+
+@handles("memref.dim", "tensor.dim")
+def dim(e: Emitter, op: Any, memref: Memref, axis: Scalar) -> Scalar:
+    number = integer(axis)
+    if number is None or not 0 <= number < len(memref.shape):
+        raise ModelError(f"the dimension must be a constant below {len(memref.shape)}")
+    return memref.shape[number]
+
+
+@handles("memref.subview", "tensor.extract_slice")
+def subview(e: Emitter, op: Any, source: Memref, *operands: Scalar) -> Memref:
+    dynamic = list(operands)
+    starts, sizes, steps = (
+        _mixed(integers(attribute(op, f"static_{x}")), dynamic) for x in ("offsets", "sizes", "strides")
+    )
+    kept = list(op.results[0].type.get_shape())
+    shape, strides = [], []
+    for d, stated in enumerate(integers(attribute(op, "static_sizes"))):
+        if stated == 1 and kept[:1] != [1]:  # the result drops this axis
+            continue
+        del kept[:1]
+        shape.append(sizes[d])
+        strides.append(compute("mul", source.strides[d], steps[d]))
+    return Memref(source.buffer, source.at(starts), tuple(shape), tuple(strides))
+
+
+@handles("memref.collapse_shape", "tensor.collapse_shape")
+def collapse_shape(e: Emitter, op: Any, source: Memref) -> Memref:
+    shape, strides = [], []
+    for group in map(integers, attribute(op, "reassociation").data):
+        moving = [d for d in group if integer(source.shape[d]) != 1] or group[-1:]
+        for outer, inner in zip(moving, moving[1:]):
+            if source.strides[outer] is not compute("mul", source.strides[inner], source.shape[inner]):
+                raise UnsupportedError("only dimensions that are contiguous in row-major order can be collapsed")
+        shape.append(_product(source.shape[d] for d in group))
+        strides.append(source.strides[moving[-1]])
+    return Memref(source.buffer, source.offset, tuple(shape), tuple(strides))
+
+
+@handles("memref.expand_shape", "tensor.expand_shape")
+def expand_shape(e: Emitter, op: Any, source: Memref, *sizes: Scalar) -> Memref:
+    shape = _mixed(integers(attribute(op, "static_output_shape")), list(sizes))
+    strides = [index_value(1)] * len(shape)
+    for stride, group in zip(source.strides, map(integers, attribute(op, "reassociation").data)):
+        for d in group:
+            strides[d] = _product([stride, *shape[d + 1 : group[-1] + 1]])
+    return Memref(source.buffer, source.offset, tuple(shape), tuple(strides))

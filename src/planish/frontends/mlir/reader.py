@@ -1,0 +1,161 @@
+"""Reads a function into tasks: one for each top-level linalg op, loop nest or branch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from planish.base.errors import ModelError, PlanishError, UnsupportedError
+from planish.base.origins import Origins, Provenance
+from planish.frontends.mlir import arithmetic, control, linalg, memory  # noqa: F401 (they register handlers)
+from planish.frontends.mlir.emitter import HANDLERS, Emitter, Memref
+from planish.frontends.mlir.parsing import Module, attribute, dtype_of, integers, is_shaped
+from planish.ir.routines import Buffer, For, If, Read, While, Write, variables_set, variables_used
+from planish.ir.scalars import Literal, Scalar, index_value
+from planish.ir.tasks import Task, TaskGraph
+
+_TERMINATORS = ("yield", "return", "condition", "reduce")
+_DEEPEST = 60
+
+
+class Reader(Emitter):
+    def __init__(self, module: Module, provenance: Provenance) -> None:
+        super().__init__(module)
+        self.graph = TaskGraph(provenance)
+        self.top = self.statements
+        self.pending: list[Origins] = []
+        self.latest: Origins = frozenset()
+        self.scope: list[str] = []
+        self.cells: dict[Scalar, Buffer] = {}
+        """Where a scalar is kept for the tasks that did not compute it."""
+        self.located: PlanishError | None = None
+
+    def read(self, function: Any, buffers: list[Buffer]) -> TaskGraph:
+        self.names.update(buffer.name for buffer in buffers)
+        arguments: list[Any] = [Memref.of(buffer) for buffer in buffers]
+        for n, (x, buffer) in enumerate(zip(function.regions[0].blocks[0].args, buffers)):
+            if not is_shaped(x.type):
+                arguments[n] = self.variable(buffer.name, buffer.dtype)
+                self.cells[arguments[n]] = buffer
+        for n, result in enumerate(self.region(function.regions[0], arguments)):
+            self.graph.outputs[f"output_{n}"] = self._returned(f"output_{n}", result, function)
+        self._end_loose_statements()
+        self._pass_scalars()
+        self.graph.outputs |= {buffer.name: buffer for buffer in buffers if buffer in self.written}
+        return self.graph
+
+    def _returned(self, name: str, result: Memref | Scalar, function: Any) -> Buffer:
+        if isinstance(result, Memref) and result == Memref.of(result.buffer):
+            return result.buffer
+        if isinstance(result, Scalar):
+            self.store(kept := self.allocate(name, result.dtype, ()), (), result)
+        else:
+            self._end_loose_statements()
+            kept = self.copy(result, self.allocate(name, result.buffer.dtype, result.shape))
+            self.end_task(function.regions[0].blocks[0].last_op)
+        return kept.buffer
+
+    def region(self, region: Any, arguments: Sequence[Any]) -> list[Any]:
+        if len(region.blocks) > 1:
+            raise UnsupportedError("regions of several blocks are not supported; use scf for control flow")
+        for block in region.blocks:
+            given = [x.dtype if isinstance(x, Scalar) else x.buffer.dtype for x in arguments]
+            if [dtype_of(x.type) for x in block.args] != given:
+                raise ModelError(f"the region must take ({', '.join(map(str, given))})")
+            self.values.update(zip(block.args, arguments))
+            for op in block.ops:
+                if op.name.split(".")[-1] in _TERMINATORS and op.name != "linalg.reduce":
+                    return self.operands(op)
+                self._operation(op)
+        return []
+
+    def _operation(self, op: Any) -> None:
+        line = self.module.line(op)
+        name = f"%{self.module.name_of(op.results[0], op.name)}" if op.results else f"{op.name}@{line or 0}"
+        origins = self.graph.provenance.add(name, op.name, tuple(self.scope), self.module.name, line)
+        is_task = self.statements is self.top and (op.name.startswith("linalg.") or op.name == "memref.copy")
+        if is_task:
+            self._end_loose_statements()
+        self.scope.append(name)
+        waiting, written = len(self.pending), len(self.statements)
+        self.pending.append(origins)
+        self.latest = origins
+        try:
+            if len(self.scope) > _DEEPEST:
+                raise UnsupportedError(f"calls and regions nest more than {_DEEPEST} deep; is a function recursive?")
+            results = self._translate(op, self.operands(op))
+        except (PlanishError, LookupError, TypeError, ValueError, AttributeError) as error:
+            if error is not self.located:
+                # xDSL verifies little of the ops whose syntax is added here, so wrong operands show up as these.
+                known = isinstance(error, PlanishError)
+                message = (
+                    f"{op.name}: {error}" if known else f"{op.name} has the wrong operands or attributes ({error})"
+                )
+                kind = UnsupportedError if isinstance(error, UnsupportedError) else ModelError
+                self.located = kind(self.module.locate(self.module.position(op), message))
+            raise self.located from error.__cause__  # type: ignore[misc]
+        self.scope.pop()
+        self.values.update(zip(op.results, results))
+        if len(self.statements) == written and len(self.pending) == waiting + 1 and not is_task:
+            if all(isinstance(x, Literal | Memref) for x in results):
+                fates = self.graph.provenance
+                (fates.views if any(isinstance(x, Memref) for x in results) else fates.folded).update(
+                    self.pending.pop()
+                )
+        elif is_task or (self.top and isinstance(self.top[-1], For | While | If)):
+            self.end_task(op)
+        self.is_named_product, self.convolution = False, None
+
+    def _translate(self, op: Any, operands: list[Any]) -> list[Any]:
+        if op.name in HANDLERS:
+            found = HANDLERS[op.name](self, op, *operands)
+            return found if isinstance(found, list) else [] if found is None else [found]
+        if op.name == "func.call":
+            name = attribute(op, "callee").string_value()
+            callee = self.module.symbols("func.func").get(name)
+            if callee is None or not callee.regions[0].blocks:
+                raise UnsupportedError(f"@{name} has no body in this file")
+            return self.region(callee.regions[0], operands)
+        if op.name.startswith(("arith.", "math.")) and not all(isinstance(x, Scalar) for x in operands):
+            raise UnsupportedError("only scalars are supported; use linalg for whole tensors")
+        if op.name in ("arith.cmpi", "arith.cmpf"):
+            compare = arithmetic.compare_integers if op.name == "arith.cmpi" else arithmetic.compare_floats
+            return [compare(integers(attribute(op, "predicate"))[0], *operands)]
+        if op.name in arithmetic.CASTS:
+            return [arithmetic.CASTS[op.name](operands[0], dtype_of(op.results[0].type))]
+        if op.name in arithmetic.FUNCTIONS:
+            return [arithmetic.FUNCTIONS[op.name](*operands)]
+        raise UnsupportedError("this operation is not supported")
+
+    def _take(self, name: str) -> Task:
+        task = Task(name, tuple(self.top), self.graph.provenance.union(self.pending or [self.latest]))
+        self.top.clear()
+        self.pending.clear()
+        return task
+
+    def end_task(self, op: Any) -> None:
+        if self.statements is self.top and self.top:
+            task = self._take(f"{op.name}@{self.module.line(op) or len(self.graph.tasks)}")
+            task.is_named_product, task.convolution = self.is_named_product, self.convolution
+            self.graph.tasks.append(task)
+
+    def _end_loose_statements(self) -> None:
+        """Statements outside any loop join the task whose results they use, or else make one of their own."""
+        if self.top:
+            task, tasks = self._take("statements"), self.graph.tasks
+            if tasks and variables_set(tasks[-1].body).intersection(variables_used(task.body)):
+                tasks[-1].body += task.body
+                tasks[-1].origins |= task.origins
+            else:
+                tasks.append(task)
+
+    def _pass_scalars(self) -> None:
+        """Tasks share only memory, so a scalar that another task needs gets a buffer."""
+        owners = {variable: task for task in self.graph.tasks for variable in variables_set(task.body)}
+        for task in self.graph.tasks:
+            for variable in variables_used(task.body):
+                owner = owners.get(variable)
+                if owner is not task:
+                    if variable not in self.cells:
+                        self.cells[variable] = self.allocate(variable.tag, variable.dtype, ()).buffer
+                        assert owner is not None
+                        owner.body += (Write(self.cells[variable], index_value(0), variable),)
+                    task.body = (Read(variable, self.cells[variable], index_value(0)), *task.body)

@@ -1,0 +1,242 @@
+"""The custom syntax that xDSL lacks. Each op is parsed into the operands and properties of its generic form."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.dialects import builtin
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.ir.affine import AffineExpr, AffineMap
+from xdsl.parser import Parser
+from xdsl.traits import IsTerminator
+
+from planish.frontends.mlir.named import ELEMENTWISE, NAMED
+
+Fields = dict[str, Any]
+SYNTAX: dict[str, type[Operation]] = {}
+_INDEX = builtin.IndexType()
+_PARENS, _SQUARE, _BARE = Parser.Delimiter.PAREN, Parser.Delimiter.SQUARE, Parser.Delimiter.NONE
+
+
+class _Traits(frozenset[Any]):
+    """No trait is verified; the reader checks what it relies on."""
+
+    @property
+    def traits(self) -> frozenset[Any]:
+        return self
+
+
+class _Lenient(Operation):
+    traits: Any = _Traits()
+
+    def verify(self, verify_nested_ops: bool = True) -> None:
+        pass
+
+
+def _syntax(*names: str) -> Callable[[Callable[[Parser], Fields]], Callable[[Parser], Fields]]:
+    def register(read: Callable[[Parser], Fields]) -> Callable[[Parser], Fields]:
+        def parse(cls: Any, parser: Parser) -> Operation:
+            return cls.create(**read(parser))
+
+        for name in names:
+            traits = _Traits([IsTerminator()] if name == "scf.reduce" else [])
+            SYNTAX[name] = type(name, (_Lenient,), {"name": name, "parse": classmethod(parse), "traits": traits})
+        return read
+
+    return register
+
+
+def _operands(p: Parser, delimiter: Any = _PARENS) -> list[SSAValue]:
+    return p.parse_optional_comma_separated_list(delimiter, p.parse_operand) or []
+
+
+def _typed_operands(p: Parser) -> list[SSAValue]:
+    """(%a, %b : type, type)"""
+    p.parse_punctuation("(")
+    if p.parse_optional_punctuation(")"):
+        return []
+    start = p.pos
+    names = p.parse_comma_separated_list(_BARE, p.parse_unresolved_operand)
+    p.parse_punctuation(":")
+    operands = p.resolve_operands(names, p.parse_comma_separated_list(_BARE, p.parse_type), start)
+    p.parse_punctuation(")")
+    return list(operands)
+
+
+def _result_types(p: Parser) -> list[Any]:
+    if not p.parse_optional_punctuation("->"):
+        return []
+    listed = p.parse_optional_comma_separated_list(_PARENS, p.parse_type)
+    return [p.parse_type()] if listed is None else listed
+
+
+def _ins_and_outs(p: Parser) -> list[SSAValue]:
+    ins = _typed_operands(p) if p.parse_optional_keyword("ins") else []
+    p.parse_keyword("outs")
+    return ins + _typed_operands(p)
+
+
+def _numbers(values: Sequence[int]) -> Any:
+    return builtin.DenseArrayBase.from_list(builtin.i64, list(values))
+
+
+@_syntax(*(f"linalg.{name}" for name in (*NAMED, *ELEMENTWISE, "fill", "copy", "square")))
+def _named(p: Parser) -> Fields:
+    properties = p.parse_optional_properties_dict()
+    if p.parse_optional_keyword("indexing_maps"):
+        p.parse_punctuation("=")
+        properties["indexing_maps"] = p.parse_attribute()
+    properties |= p.parse_optional_attr_dict()
+    operands = _ins_and_outs(p)
+    properties |= p.parse_optional_attr_dict()
+    return {"operands": operands, "properties": properties, "result_types": _result_types(p)}
+
+
+def _with_payload(p: Parser, has_dimensions: bool) -> Fields:
+    """linalg.reduce and linalg.map, whose body is a region or just the name of an op."""
+    properties: Fields = {}
+    if p.parse_optional_punctuation("{"):
+        properties["payload"] = builtin.StringAttr(p.parse_identifier())
+        p.parse_optional_attr_dict()
+        p.parse_punctuation("}")
+    operands = _ins_and_outs(p)
+    if has_dimensions:
+        p.parse_keyword("dimensions")
+        p.parse_punctuation("=")
+        properties["dimensions"] = _numbers(p.parse_comma_separated_list(_SQUARE, p.parse_integer))
+    regions = []
+    if "payload" not in properties:
+        regions.append(p.parse_region(p.parse_comma_separated_list(_PARENS, p.parse_argument)))
+    outs = operands[len(operands) // 2 :] if has_dimensions else operands[-1:]
+    results = [x.type for x in outs if isinstance(x.type, builtin.TensorType)]
+    return {"operands": operands, "properties": properties, "regions": regions, "result_types": results}
+
+
+_syntax("linalg.reduce")(lambda p: _with_payload(p, True))
+_syntax("linalg.map")(lambda p: _with_payload(p, False))
+
+
+@_syntax("affine.min", "affine.max")
+def _extreme(p: Parser) -> Fields:
+    properties = {"map": p.parse_attribute()}
+    return {"operands": _operands(p) + _operands(p, _SQUARE), "properties": properties, "result_types": [_INDEX]}
+
+
+@_syntax("affine.if")
+def _affine_if(p: Parser) -> Fields:
+    properties = {"condition": p.parse_attribute()}
+    operands, results = _operands(p) + _operands(p, _SQUARE), _result_types(p)
+    regions = [p.parse_region(), p.parse_region() if p.parse_optional_keyword("else") else Region()]
+    return {"operands": operands, "properties": properties, "regions": regions, "result_types": results}
+
+
+def _counters(p: Parser) -> list[Parser.Argument]:
+    counters = p.parse_comma_separated_list(_PARENS, lambda: p.parse_argument(expect_type=False).resolve(_INDEX))
+    p.parse_punctuation("=")
+    return counters
+
+
+def _parallel_bounds(p: Parser, keyword: str, operands: list[SSAValue]) -> tuple[Any, Any]:
+    """One bound for each loop, or several under `keyword`. Each name used becomes a dimension of the map."""
+    first = len(operands)
+
+    def factor() -> AffineExpr:
+        if p.parse_optional_punctuation("-"):
+            return factor() * -1
+        p.parse_optional_keyword("symbol")
+        if p.parse_optional_punctuation("("):
+            inner = total()
+            p.parse_punctuation(")")
+            return inner
+        if (number := p.parse_optional_integer()) is not None:
+            return AffineExpr.constant(number)
+        operands.append(p.parse_operand())
+        return AffineExpr.dimension(len(operands) - 1 - first)
+
+    def term() -> AffineExpr:
+        found = factor()
+        while word := p.parse_optional_punctuation("*") or p.parse_optional_keyword_in({"floordiv", "ceildiv", "mod"}):
+            method = {"*": "__mul__", "floordiv": "__floordiv__", "ceildiv": "ceil_div", "mod": "__mod__"}[word]
+            found = getattr(found, method)(factor())
+        return found
+
+    def total() -> AffineExpr:
+        found = term()
+        while sign := p.parse_optional_punctuation("+") or p.parse_optional_punctuation("-"):
+            found = found + term() if sign == "+" else found - term()
+        return found
+
+    groups = p.parse_comma_separated_list(
+        _PARENS,
+        lambda: p.parse_comma_separated_list(_PARENS, total) if p.parse_optional_keyword(keyword) else [total()],
+    )
+    bounds = AffineMap(len(operands) - first, 0, tuple(bound for group in groups for bound in group))
+    return builtin.AffineMapAttr(bounds), _numbers([len(group) for group in groups])
+
+
+@_syntax("affine.parallel")
+def _affine_parallel(p: Parser) -> Fields:
+    counters = _counters(p)
+    operands: list[SSAValue] = []
+    found: Fields = {}
+    found["lowerBoundsMap"], found["lowerBoundsGroups"] = _parallel_bounds(p, "max", operands)
+    p.parse_keyword("to")
+    found["upperBoundsMap"], found["upperBoundsGroups"] = _parallel_bounds(p, "min", operands)
+    has_steps = p.parse_optional_keyword("step")
+    steps = p.parse_comma_separated_list(_PARENS, p.parse_integer) if has_steps else [1] * len(counters)
+    kinds = p.parse_comma_separated_list(_PARENS, p.parse_attribute) if p.parse_optional_keyword("reduce") else []
+    found |= {"steps": _numbers(steps), "reductions": builtin.ArrayAttr(kinds)}
+    results = _result_types(p)
+    return {"operands": operands, "properties": found, "result_types": results, "regions": [p.parse_region(counters)]}
+
+
+@_syntax("scf.parallel")
+def _scf_parallel(p: Parser) -> Fields:
+    counters, operands = _counters(p), _operands(p)
+    for keyword in ("to", "step"):
+        p.parse_keyword(keyword)
+        operands += _operands(p)
+    operands += _operands(p) if p.parse_optional_keyword("init") else []
+    return {"operands": operands, "result_types": _result_types(p), "regions": [p.parse_region(counters)]}
+
+
+@_syntax("scf.reduce")
+def _scf_reduce(p: Parser) -> Fields:
+    operands = _typed_operands(p) if p._current_token.text == "(" else []
+    return {"operands": operands, "regions": p.parse_comma_separated_list(_BARE, p.parse_region) if operands else []}
+
+
+def _conversion(p: Parser, operands: list[SSAValue]) -> Any:
+    """: type to type"""
+    p.parse_optional_attr_dict()
+    p.parse_punctuation(":")
+    if p.parse_type() != operands[0].type:
+        p.raise_error(f"the operand is {operands[0].type}")
+    p.parse_keyword("to")
+    return p.parse_type()
+
+
+@_syntax("memref.copy")
+def _copy(p: Parser) -> Fields:
+    operands = p.parse_comma_separated_list(_BARE, p.parse_operand)
+    _conversion(p, operands)
+    return {"operands": operands}
+
+
+@_syntax("memref.cast", "arith.index_castui")
+def _cast(p: Parser) -> Fields:
+    operands = [p.parse_operand()]
+    return {"operands": operands, "result_types": [_conversion(p, operands)]}
+
+
+@_syntax("memref.global")
+def _global(p: Parser) -> Fields:
+    p.parse_optional_str_literal()
+    p.parse_optional_keyword("constant")
+    found: Fields = {"sym_name": p.parse_symbol_name()}
+    p.parse_punctuation(":")
+    type: Any = p.parse_type()
+    if p.parse_optional_punctuation("=") and not p.parse_optional_keyword("uninitialized"):
+        p.parse_keyword("dense")
+        tensor = builtin.TensorType(type.element_type, type.get_shape())
+        found["initial_value"] = p.parse_dense_int_or_fp_elements_attr(tensor)
+    return {"properties": found | {"type": type} | p.parse_optional_attr_dict()}

@@ -1,0 +1,10 @@
+"""Front ends whose source is already a sequence of tasks over memory."""
+
+from planish.frontends.request import Frontend, Request
+from planish.ir.tasks import TaskGraph
+
+
+class TaskFrontend(Frontend):
+    def tasks(self, request: Request) -> TaskGraph:
+        """The program as written, for a target that keeps its tasks and updates its buffers in place."""
+        raise NotImplementedError
