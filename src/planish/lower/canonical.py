@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from planish.base.dtypes import Array
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir import scalars
 from planish.ir.loops import Group, Tensor
@@ -14,11 +15,23 @@ from planish.ir.scalars import RangeCheck, Scalar
 @dataclass
 class Canonical:
     group: Group
-    """Its tensors and its range checks are stand-ins. A constant's stand-in has an empty array."""
+    """Its tensors and its range checks are stand-ins. A constant's stand-in holds only its `_summary`."""
     key: Hashable
     tensors: dict[Tensor, Tensor]
     """The real tensor for each stand-in."""
     checks: dict[RangeCheck, Origins]
+
+
+def _summary(constant: Array) -> Array:
+    """For signed bytes, a limit on their magnitude, since 7-bit weights allow faster instructions. Else nothing."""
+    if constant.dtype != np.int8 or not constant.size:
+        return np.empty(0)
+    return np.array([64 if constant.min() >= -64 and constant.max() <= 64 else 128])
+
+
+def byte_limit(stand_in: Tensor) -> int:
+    """No element of this tensor of bytes has a greater magnitude."""
+    return int(stand_in.constant[0]) if stand_in.constant is not None and stand_in.constant.size else 256
 
 
 class Canonicaliser:
@@ -31,8 +44,8 @@ class Canonicaliser:
 
         def stand_in(real: Tensor) -> Tensor:
             if real not in tensors:
-                key = len(tensors), real.type, real.dimensions, real.constant is None
-                constant = None if real.constant is None else np.empty(0)
+                constant = None if real.constant is None else _summary(real.constant)
+                key = len(tensors), real.type, real.dimensions, constant is not None and tuple(constant)
                 tensors[real] = self._stand_ins.setdefault(key, Tensor(f"a{key[0]}", real.type, real.order, constant))
             return tensors[real]
 

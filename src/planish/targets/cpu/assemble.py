@@ -15,7 +15,7 @@ from planish.runtime.abi import SCRATCH_SLOT, Cell, Op
 from planish.runtime.artifact import Fault, HostTable, Output
 from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, clamp, symbols_of, terms_of
 from planish.symbolic.polynomial import Binary
-from planish.targets.cpu.kernel import THREADS, Packed
+from planish.targets.cpu.kernel import THREADS, Derived, Packed, derived
 from planish.targets.cpu.schedule import Scheduled
 from planish.targets.cpu.weights import Weights
 
@@ -45,7 +45,7 @@ class Assembler:
         self.constants: dict[int, int] = {}
         self.sizes: dict[Symbol, int] = {s: self.new_cell() for t in program.inputs for s in symbols_of(*t.type.shape)}
         self.symbols: dict[Symbol, int] = self.sizes | {THREADS: Cell.THREADS, SEED: Cell.SEED}
-        self.early = frozenset([*self.sizes, THREADS])
+        self.early = dict.fromkeys([*self.sizes, THREADS], True)
         self.computed: ChainMap[object, int] = ChainMap()
         self.uses_seed = False
         self.origins = NO_ORIGINS
@@ -120,13 +120,18 @@ class Assembler:
 
     def section(self, *sizes: Size) -> list[Row]:
         """Nothing leaves a branch or a loop for the setup, since it may fail and may not be meant to run."""
-        return self.setup if len(self.computed.maps) == 1 and symbols_of(*sizes) <= self.early else self.body
+        return self.setup if len(self.computed.maps) == 1 and all(map(self.is_early, symbols_of(*sizes))) else self.body
+
+    def is_early(self, symbol: Symbol) -> bool:
+        if symbol not in self.early:
+            self.early[symbol] = isinstance(symbol, Derived) and all(map(self.is_early, symbols_of(symbol.definition)))
+        return self.early[symbol]
 
     def size(self, size: Size) -> int:
         if isinstance(size, int):
             return self.constant(size)
         if isinstance(size, Symbol):
-            return self.symbol(size)
+            return self.size(size.definition) if isinstance(size, Derived) else self.symbol(size)
         if size not in self.computed:
             rows = self.section(size)
             if isinstance(size, Binary):
@@ -243,7 +248,7 @@ class Assembler:
         if kernel.function.name not in self.kernel_cells:
             self.kernel_cells[kernel.function.name] = self.new_cell()
         tasks = self.size(kernel.tasks)
-        workers = self.size(clamp(kernel.work // _WORK_PER_THREAD, 1, THREADS))
+        workers = self.size(clamp(derived(kernel.work) // _WORK_PER_THREAD, 1, THREADS))
         workers = self.calculate(self.section(kernel.tasks, kernel.work), Op.MINIMUM, tasks, workers)
         record = [step.id, self.kernel_cells[kernel.function.name], tasks, workers, self.size(kernel.scratch_bytes)]
         record += map(argument, kernel.arguments)

@@ -1,7 +1,7 @@
 """Runs LLVM. The kernel builder has already shared and hoisted, so few passes are needed."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -12,7 +12,6 @@ from planish.targets.cpu.processor import Processor
 from planish.targets.cpu.render import render
 
 _options_lock = threading.Lock()
-_routine_objects: dict[tuple[Processor, str], tuple[bytes, Function]] = {}
 
 
 @cache
@@ -23,9 +22,13 @@ def _machine(cpu: Processor) -> llvm.TargetMachine:
     return target.create_target_machine(cpu.name, cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
 
 
+@cache
+def _header(cpu: Processor) -> str:
+    return f'target triple = "{cpu.triple}"\ntarget datalayout = "{_machine(cpu).target_data}"\n\n'
+
+
 def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
-    header = f'target triple = "{cpu.triple}"\ntarget datalayout = "{_machine(cpu).target_data}"\n\n'
-    return header + render(functions, 8 * cpu.vector_bytes)
+    return _header(cpu) + render(functions, 8 * cpu.vector_bytes)
 
 
 def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
@@ -65,20 +68,3 @@ def object_from_text(text: str, cpu: Processor, *, in_order: bool = False) -> by
 
 def assembly(functions: Sequence[Function], cpu: Processor) -> str:
     return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))
-
-
-def routines(
-    callees: Iterable[tuple[str, Callable[[], Function]]], cpu: Processor
-) -> dict[str, tuple[bytes, Function]]:
-    """The shared routines that these need, and theirs in turn. Each is compiled once in a process."""
-    found: dict[str, tuple[bytes, Function]] = {}
-    pending = list(callees)
-    while pending:
-        name, build = pending.pop()
-        if name not in found:
-            if (cpu, name) not in _routine_objects:
-                function = build()
-                _routine_objects[cpu, name] = object_code([function], cpu), function
-            found[name] = _routine_objects[cpu, name]
-            pending += found[name][1].callees.items()
-    return found

@@ -19,6 +19,7 @@ from planish.ir.types import Axis, axis, flatten, typical, unflatten, volume
 from planish.kernels import winograd
 from planish.kernels.axes import flatten_stage, simplified_axes, stage_sizes, substituted
 from planish.kernels.winograd import Filtering
+from planish.lower.canonical import byte_limit
 from planish.symbolic import (
     Size,
     Symbol,
@@ -32,7 +33,7 @@ from planish.symbolic import (
     round_up,
     select,
 )
-from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
+from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder, derived
 from planish.targets.cpu.microkernel import CACHE_LINE, Microkernel, dot_for
 from planish.targets.cpu.nests import emit_stage
 from planish.targets.cpu.packing import pack
@@ -92,7 +93,9 @@ class TiledContraction:
         core = stages[0].core
         assert isinstance(core, Contraction)
         self.k, self.b = k, k.b
-        self.dot = dot_for(k.cpu, core.left.dtype, core.right.dtype, core.accumulator)
+        weighted = [s.core for s in stages if isinstance(s.core, Contraction) and has_constant_right(s.core)]
+        limit = max((byte_limit(each.right.tag) for each in weighted), default=256)
+        self.dot = dot_for(k.cpu, core.left.dtype, core.right.dtype, core.accumulator, limit)
         self.tile = Microkernel.choose(k.cpu, self.dot, typical(volume(core.columns)))
         algorithm = choose_algorithm(core, k.cpu, k.precision)
         self.is_direct = algorithm.is_direct
@@ -104,7 +107,6 @@ class TiledContraction:
                 f"the largest that fits {k.cpu.registers} vector registers",
             )
         )
-        weighted = [s.core for s in stages if isinstance(s.core, Contraction) and has_constant_right(s.core)]
         self.packed = [pack(each, self.tile, algorithm.filterings) for each in weighted]
 
         stages = [flatten_stage(stage) for stage in stages]
@@ -140,12 +142,16 @@ class TiledContraction:
         extents = [*(a.extent for a in core.batch), *(d.extent for d in self.dimensions)]
         tiles = [1] * len(core.batch) + self._row_tiles()
         units = [1] * len(core.batch) + [d.unit for d in self.dimensions]
-        boxes = product(ceil_div(ceil_div(n, unit), tile) for n, tile, unit in zip(extents, tiles, units))
+        boxes = product(
+            derived(ceil_div(derived(ceil_div(n, unit)), tile)) for n, tile, unit in zip(extents, tiles, units)
+        )
         panels, siblings = ceil_div(self.columns, self.tile.columns), len(self.stages)
         most = max(2, _CHUNK_BYTES // (self.tile.columns * self.dot.accumulator.bytes))
         most = max(1, min(most, panels)) if isinstance(panels, int) else most
         # Narrower chunks where the threads would otherwise get only a task or two each.
-        chunk = clamp(boxes * siblings * panels // (_TASKS_OF_A_THREAD * (THREADS - 1) + 1), 1, most)
+        chunk = derived(
+            clamp(derived(boxes * siblings * panels // derived(_TASKS_OF_A_THREAD * (THREADS - 1) + 1)), 1, most)
+        )
         *spans, sibling, self.chunk = k.spans(
             [*extents, siblings, self.columns], [*tiles, 1, chunk], [*units, 1, self.tile.columns]
         )
@@ -163,7 +169,7 @@ class TiledContraction:
             self._multiply()
         if has_terms.condition.constant is None:
             with b.otherwise(has_terms):
-                everything = axis("e", self.k.parameter(self.sum_plane))
+                everything = axis("e", self.sum_plane)
                 emit_stage(k, Stage(self.sums, (everything,), (everything,), scalars.literal(0, self.dot.accumulator)))
         if not self.is_direct:
             self._transform_sums()
@@ -185,18 +191,24 @@ class TiledContraction:
             if weights > cache // 2 or not self.packed
             else 4 * self.tile.rows
         )
-        budget = clamp(cache // 2 // row_bytes, fewest, _MOST_ROWS if self.is_direct else _WINOGRAD_ROWS[1])
-        budget = maximum(minimum(budget, _MOST_STAGED_BYTES // row_bytes), self.tile.rows)
-        rows = product(d.products(d.extent) for d in self.dimensions)
-        other_tasks = volume(self.core.batch) * ceil_div(self.columns, self.tile.columns)
-        budget = minimum(budget, maximum(ceil_div(rows, ceil_div(2 * THREADS - 1, other_tasks)), self.tile.rows))
-        # A thread that keeps to its own rows finds the last layer's results in its own cache.
-        budget = minimum(budget, maximum(ceil_div(rows, ceil_div(THREADS, volume(self.core.batch))), _ROWS_OF_A_THREAD))
+        most = _MOST_ROWS if self.is_direct else _WINOGRAD_ROWS[1]
+        rows = derived(product(derived(d.products(d.extent)) for d in self.dimensions))
+        batch = derived(volume(self.core.batch))
+        boxes_wanted = derived(ceil_div(2 * THREADS - 1, derived(batch * ceil_div(self.columns, self.tile.columns))))
+        budget = clamp(cache // 2 // row_bytes, fewest, most)
+        for limit, floor in (
+            (_MOST_STAGED_BYTES // row_bytes, self.tile.rows),
+            (ceil_div(rows, boxes_wanted), self.tile.rows),
+            # A thread that keeps to its own rows finds the last layer's results in its own cache.
+            (ceil_div(rows, derived(ceil_div(THREADS, batch))), _ROWS_OF_A_THREAD),
+        ):
+            budget = derived(minimum(budget, derived(maximum(derived(limit), floor))))
         tiles: list[Size] = []
         for d in reversed(self.dimensions):
-            units, each = ceil_div(d.extent, d.unit), d.products(d.unit)
-            tiles.insert(0, maximum(ceil_div(units, ceil_div(units, maximum(budget // each, 1))), 1))
-            budget = budget // (tiles[0] * each)
+            units, each = derived(ceil_div(d.extent, d.unit)), d.products(d.unit)
+            boxes = derived(ceil_div(units, derived(maximum(derived(budget // each), 1))))
+            tiles.insert(0, derived(maximum(derived(ceil_div(units, boxes)), 1)))
+            budget = derived(budget // (tiles[0] * each))
         return tiles
 
     def _allocate(self) -> None:
@@ -204,12 +216,12 @@ class TiledContraction:
         largest = [span.tile for span in self.spans]
 
         def shape(size: Callable[[_Dimension, Size], Size]) -> tuple[Size, list[Size]]:
-            sizes = list(map(size, self.dimensions, largest))
-            return product(sizes), [k.parameter(n) for n in sizes]
+            sizes = [derived(size(d, rows)) for d, rows in zip(self.dimensions, largest)]
+            return derived(product(sizes)), sizes
 
         def plane(elements: Size) -> Size:
             """Winograd's planes are visited side by side, so they must not share cache sets either."""
-            return elements if self.is_direct else (ceil_div(elements, 32) * 2 + 1) * 16
+            return derived(elements if self.is_direct else (ceil_div(elements, 32) * 2 + 1) * 16)
 
         positions, self.staged_shape = shape(_Dimension.staged)
         self.staged = self.operands = k.scratch(dot.left, positions * self.pitch)
@@ -241,7 +253,7 @@ class TiledContraction:
         # Winograd reads whole tiles and chunks, which may reach past the input.
         overhangs = [d.window.position.extent - 1 - at[d.window.position] for d in self.dimensions if d.is_transformed]
         value = _inside(overhangs, value)
-        place = flatten(places, self.staged_shape) * self.k.parameter(self.pitch) + depth
+        place = flatten(places, self.staged_shape) * derived(self.pitch) + depth
         emit_stage(self.k, Stage(self.staged, (*places, depth), (place,), value))
 
     def _write_tables(self) -> None:
@@ -254,9 +266,7 @@ class TiledContraction:
         ):
             with ExitStack() as stack:
                 at = [stack.enter_context(self.b.loop(count)) for count in counts]
-                offset = flatten([i * step for i, step in zip(at, steps)], self.operand_shape) * self.k.parameter(
-                    self.pitch
-                )
+                offset = flatten([i * step for i, step in zip(at, steps)], self.operand_shape) * derived(self.pitch)
                 self.b.store(table, flatten(at, counts), self.b.size(offset))
 
     def _transform(
@@ -303,7 +313,7 @@ class TiledContraction:
 
     def _planar(self, tensor: Tensor, plane: Size, place: Size, at: tuple[int, ...]) -> tuple[Reg, Size]:
         point = flatten(at, [d.filtering.points for d in self.dimensions])
-        return self.b.address(self.k.pointer(tensor), place, tensor.type.dtype), point * self.k.parameter(plane)
+        return self.b.address(self.k.pointer(tensor), place, tensor.type.dtype), point * plane
 
     def _transform_left(self) -> None:
         b, pitch, dtype = self.b, self.pitch, self.dot.left
@@ -370,14 +380,14 @@ class TiledContraction:
         folded = self.dimensions[-1].chunks if self._folds_taps() else 1
         taps, steps = self.taps // folded, self.padded_depth // dot.group * folded
         step_elements = width * dot.group
-        panel_elements = k.parameter(self.points * taps * steps * step_elements)
+        panel_elements = derived(self.points * taps * steps * step_elements)
         panels = b.define(ceil_div(self.chunk.count, width), 1)
         right = self._right_panels(panels, panel_elements)
         # A block of the right operand is some whole taps, or else a part of one.
         most = max(64, k.cpu.second_cache // _BLOCKS_IN_CACHE // (step_elements * dot.right.bytes))
-        steps_at_once = k.parameter(minimum(round_up(ceil_div(steps, ceil_div(steps, most)), 4), steps))
-        taps_at_once = k.parameter(ceil_div(taps, ceil_div(taps, maximum(most // steps, 1))))
-        taps, steps = k.parameter(taps), k.parameter(steps)
+        steps_at_once = derived(minimum(round_up(ceil_div(steps, ceil_div(steps, most)), 4), steps))
+        taps_at_once = derived(ceil_div(taps, ceil_div(taps, maximum(most // steps, 1))))
+        taps, steps = derived(taps), derived(steps)
         with ExitStack() as stack:
             point = stack.enter_context(b.loop(self.points))
             used = b.define(taps - self._idle_taps(point), 1)
@@ -396,7 +406,7 @@ class TiledContraction:
                 return b.size(panel * panel_elements + first)
 
             def multiply(tile: Microkernel, panel: Size, upcoming: Reg) -> None:
-                plane = point * k.parameter(self.operand_plane)
+                plane = point * self.operand_plane
                 tile.call(
                     b,
                     left=b.address(k.pointer(self.operands), plane + step * dot.group, dot.left),
@@ -404,9 +414,7 @@ class TiledContraction:
                     taps=(b.address(self.tap_table, tap, I64), tap_count),
                     steps=step_count,
                     right=b.address(right, start_of(panel), dot.right),
-                    out=b.address(
-                        k.pointer(self.sums), point * k.parameter(self.sum_plane) + panel * width, dot.accumulator
-                    ),
+                    out=b.address(k.pointer(self.sums), point * self.sum_plane + panel * width, dot.accumulator),
                     out_stride=self.out_pitch,
                     accumulate=tap + step,
                     upcoming=b.address(right, upcoming, dot.right),

@@ -6,7 +6,7 @@ from planish.ir.types import Axis, Index, flatten, volume
 from planish.kernels.axes import flatten_stage, simplify, substituted
 from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, maximum, product
-from planish.targets.cpu.kernel import Kernel, KernelBuilder, Span, within
+from planish.targets.cpu.kernel import Kernel, KernelBuilder, Span, derived, within
 from planish.targets.cpu.nests import cost_of, emit_stage
 
 _TASK_ELEMENTS = 4096  # of one stage: a box stays in the first cache, and a task still dwarfs its overhead
@@ -51,8 +51,8 @@ def box(extents: list[Size], units: list[int], budget: Size) -> list[Size]:
     tiles: list[Size] = []
     left = budget // product(max(min(unit, n), 1) if isinstance(n, int) else unit for unit, n in zip(units, extents))
     for extent, unit in zip(reversed(extents), reversed(units)):
-        tiles.insert(0, maximum(left, 1))
-        left = left // maximum(ceil_div(extent, unit), 1)
+        tiles.insert(0, derived(maximum(derived(left), 1)))
+        left = derived(left) // derived(maximum(ceil_div(extent, unit), 1))
     return tiles
 
 
@@ -87,4 +87,4 @@ def _local_window(
         cut[i].tile if isinstance(i, Axis) and i in cut else n for i, n in zip(stage.index, stage.target.type.shape)
     ]
     k.scratch(stage.target.type.dtype, product(shape), stage.target)
-    return starts, [k.parameter(extent) for extent in shape]
+    return starts, [derived(extent) for extent in shape]

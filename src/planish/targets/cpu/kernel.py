@@ -16,6 +16,23 @@ from planish.targets.cpu.processor import Processor
 THREADS = Symbol("threads", 1, MAX_THREADS, 1)
 
 
+class Derived(Symbol):
+    """Stands for a size that the host computes. The algebra sees only its bounds, and so stays quick."""
+
+    __slots__ = ()
+
+    @property
+    def definition(self) -> Size:
+        return self.fields[4]
+
+
+def derived(size: Size) -> Size:
+    if isinstance(size, int | Symbol):
+        return size
+    low, high = (bound if isinstance(bound, int) else None for bound in interval(size))
+    return Derived._intern((f"${size.digest % (1 << 32):x}", low, high, hint(size), size), "$", None)
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Packed(Tensor):
     """Constants, rearranged for one kernel at compile time."""
@@ -80,13 +97,6 @@ class KernelBuilder:
                 self._arguments[wanted] = b.load(self.frame, cell, POINTER if isinstance(wanted, Tensor) else I64)
         return self._arguments[wanted]
 
-    def parameter(self, size: Size) -> Size:
-        """A size that the host computes once, so that no task has to."""
-        if isinstance(size, int | Symbol):
-            return size
-        low, high = (bound if isinstance(bound, int) else None for bound in interval(size))
-        return self.b.name(self._argument(size), low, high, hint(size))
-
     def pointer(self, tensor: Tensor) -> Reg:
         return self._pointers[tensor] if tensor in self._pointers else self._argument(tensor)
 
@@ -99,8 +109,8 @@ class KernelBuilder:
     def scratch(self, dtype: DType, elements: Size, tensor: Tensor | None = None) -> Tensor:
         """Memory of the thread's own, which keeps its contents between the tasks of one launch. The host sizes it."""
         with self.b.at(self.b.function.body):
-            pointer = self.b.address(self._scratch, self.parameter(self._scratch_bytes), U8)
-        self._scratch_bytes += round_up(elements * dtype.bytes, ALIGNMENT)
+            pointer = self.b.address(self._scratch, self._scratch_bytes, U8)
+        self._scratch_bytes = derived(self._scratch_bytes + round_up(derived(elements) * dtype.bytes, ALIGNMENT))
         if tensor is None:
             return self.view(pointer, dtype)
         self._pointers[tensor] = pointer
@@ -116,8 +126,11 @@ class KernelBuilder:
 
     def spans(self, extents: Sequence[Size], tiles: Sequence[Size], units: Sequence[int] | None = None) -> list[Span]:
         """Makes one task of each box of `tiles * units`, the last axis changing fastest, and gives this task's box."""
-        b, found = self.b, []
-        counts = [ceil_div(ceil_div(n, unit), tile) for n, tile, unit in zip(extents, tiles, units or [1] * len(tiles))]
+        b, found, tiles = self.b, [], [derived(tile) for tile in tiles]
+        counts = [
+            derived(ceil_div(derived(ceil_div(n, unit)), tile))
+            for n, tile, unit in zip(extents, tiles, units or [1] * len(tiles))
+        ]
         self.tasks = product(counts)
         position: Size = self.task
         for d in reversed(range(len(extents))):
@@ -125,7 +138,7 @@ class KernelBuilder:
             if proves_at_most(extent, tiles[d] * unit):
                 found.append(Span(0, extent, extent))
                 continue
-            tile, count = self.parameter(tiles[d]), self.parameter(counts[d])
+            tile, count = tiles[d], counts[d]
             number = b.name(
                 b.size(position % count if d else position), 0, count - 1 if isinstance(count, int) else None, 0
             )
@@ -136,12 +149,12 @@ class KernelBuilder:
             )
             steps = tile * (unit // step)
             covered = 1 if steps == 1 else b.define(minimum(steps, extent // step - number * steps), 1)
-            found.append(Span(number * tile * unit, covered * step, minimum(tiles[d] * unit, extent)))
+            found.append(Span(number * tile * unit, covered * step, derived(minimum(tile * unit, extent))))
         return found[::-1]
 
     def is_new_tile(self, tasks_per_tile: Size) -> Reg:
         """Whether this thread's last task belonged to another run of that many."""
-        run = self.parameter(tasks_per_tile)
+        run = derived(tasks_per_tile)
         return self.b.size(self.task // run).differs(self.b.size(self.previous_task // run))
 
 

@@ -10,8 +10,9 @@ from planish.kernels.builder import Builder, Variable
 from planish.symbolic import Size, ceil_div
 from planish.targets.cpu.processor import Processor
 
-UNROLL = 4
 CACHE_LINE = 64
+_WORD_PAIRS = {256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
+_BYTE_PAIRS = {256: "llvm.x86.avx2.pmadd.ub.sw", 512: "llvm.x86.avx512.pmaddubs.w.512"}
 
 
 @dataclass(frozen=True)
@@ -23,20 +24,33 @@ class Dot:
     accumulator: DType
     group: int = 1
     intrinsic: str = ""
+    first_intrinsic: str = ""
+    """Makes 16-bit sums of pairs, for `intrinsic` to add up."""
+
+    @property
+    def adds_separately(self) -> bool:
+        return self.intrinsic in _WORD_PAIRS.values()
+
+    @property
+    def unroll(self) -> int:
+        """LLVM regroups a run of integer additions, and then has too few registers."""
+        return 2 if self.adds_separately else 4
 
     @property
     def widens_right(self) -> bool:
         return self.left is I16 and self.group == 2
 
 
-def dot_for(cpu: Processor, left: DType, right: DType, accumulator: DType) -> Dot:
-    """No instruction that saturates is ever used, so sums of 8-bit products are exact."""
+def dot_for(cpu: Processor, left: DType, right: DType, accumulator: DType, right_limit: int = 256) -> Dot:
+    """Sums of 8-bit products are exact: an instruction that saturates is used only if `right_limit` rules that out."""
     if accumulator is I32 and left.bits == right.bits == 8:
         bits = 8 * cpu.vector_bytes
         if (left, right) == (U8, I8) and ("avx512vnni" in cpu.features or (bits == 256 and "avxvnni" in cpu.features)):
             return Dot(U8, I8, I32, 4, f"llvm.x86.avx512.vpdpbusd.{bits}")
+        if cpu.is_x86 and (left, right) == (U8, I8) and 2 * 255 * right_limit <= I16.highest:
+            return Dot(U8, I8, I32, 4, _WORD_PAIRS[bits], _BYTE_PAIRS[bits])
         if cpu.is_x86:
-            return Dot(I16, right, I32, 2, "llvm.x86.avx2.pmadd.wd" if bits == 256 else "llvm.x86.avx512.pmaddw.d.512")
+            return Dot(I16, right, I32, 2, _WORD_PAIRS[bits])
         if left is right and "dotprod" in cpu.features:
             return Dot(left, right, I32, 4, f"llvm.aarch64.neon.{'s' if left.is_signed else 'u'}dot.v4i32.v16i8")
     return Dot(accumulator, accumulator, accumulator)
@@ -59,7 +73,7 @@ class Microkernel:
         """The widest tile that wastes few columns, as tall as the registers allow."""
         lanes, widest = cpu.lanes(dot.accumulator), cpu.registers // 8
         vectors = min(range(widest, 0, -1), key=lambda v: math.ceil(columns / (v * lanes)) * v * (1 + 0.3 / v**2))
-        return cls(dot, lanes, vectors, min((cpu.registers - vectors - 2) // vectors, 8))
+        return cls(dot, lanes, vectors, min((cpu.registers - vectors - 2 - bool(dot.first_intrinsic)) // vectors, 8))
 
     @property
     def streaming(self) -> "Microkernel":
@@ -74,7 +88,7 @@ class Microkernel:
     def name(self) -> str:
         dot = self.dot
         shape = f"{self.rows}x{self.columns}x{self.panels}_by_{self.stride}"
-        return f"planish_tile_{dot.left}_{dot.right}_{dot.accumulator}_{shape}"
+        return f"planish_tile_{dot.left}_{dot.right}_{dot.accumulator}_{shape}" + "_paired" * bool(dot.first_intrinsic)
 
     def call(
         self,
@@ -112,8 +126,8 @@ def _build(tile: Microkernel) -> Function:
     tiles = b.define(ceil_div(b.name(row_count, 1), tile.rows), 1)
     fewest, taller = row_count / tiles, b.op("rem", row_count, tiles)
     # The tiles share out the prefetching too. With few of them, each has more to fetch than it can ask for.
-    lines = max(1, UNROLL * step_elements * dot.right.bytes // CACHE_LINE // 2)
-    pace = b.name(b.constant(UNROLL * step_elements * dot.right.bytes) / tiles)
+    lines = max(1, dot.unroll * step_elements * dot.right.bytes // CACHE_LINE // 2)
+    pace = b.name(b.constant(dot.unroll * step_elements * dot.right.bytes) / tiles)
     first, ahead = b.variable(0, I64), b.variable(upcoming)
 
     def multiply(height: int) -> None:
@@ -131,15 +145,15 @@ def _build(tile: Microkernel) -> Function:
             def advance(step: Size) -> None:
                 _step(b, tile, sums, rows, step * step_stride, panels, step * step_elements)
 
-            with b.loop(steps // UNROLL) as i:
+            with b.loop(steps // dot.unroll) as i:
                 target = ahead.get()
                 for line in range(lines * (tile.panels == 1)):
                     b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
                 ahead.set(b.address(target, pace, U8))
-                for offset in range(UNROLL):
-                    advance(i * UNROLL + offset)
-            with b.loop(steps % UNROLL) as i:
-                advance(steps // UNROLL * UNROLL + i)
+                for offset in range(dot.unroll):
+                    advance(i * dot.unroll + offset)
+            with b.loop(steps % dot.unroll) as i:
+                advance(steps // dot.unroll * dot.unroll + i)
         row_stride = b.name(out_stride)
         places = [
             (s, (start + r) * row_stride + v * tile.lanes) for r, row in enumerate(sums) for v, s in enumerate(row)
@@ -170,6 +184,10 @@ def _step(
         for column, total in zip(columns, totals):
             if not dot.intrinsic:
                 total.set(b.fma(element, column, total.get()) if dot.left.is_float else element * column + total.get())
+            elif dot.first_intrinsic:
+                pairs = b.call(dot.first_intrinsic, b.bitcast(element, U8), column, returns=I16, lanes=2 * tile.lanes)
+                ones = b.constant(1, I16, pairs.lanes)
+                total.set(total.get() + b.call(dot.intrinsic, pairs, ones, returns=I32, lanes=tile.lanes))
             elif dot.widens_right:
                 total.set(
                     total.get() + b.call(dot.intrinsic, b.bitcast(element, I16), column, returns=I32, lanes=tile.lanes)

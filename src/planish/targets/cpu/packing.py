@@ -6,8 +6,10 @@ from math import prod
 import numpy as np
 
 from planish.base.dtypes import Array
+from planish.ir import scalars
 from planish.ir.loops import Contraction, Tensor
-from planish.ir.types import TensorType, volume
+from planish.ir.scalars import Scalar
+from planish.ir.types import Axis, TensorType, volume
 from planish.kernels.winograd import Filtering
 from planish.operators.pointwise import convert
 from planish.operators.sources import numbers
@@ -44,6 +46,19 @@ def pack(core: Contraction, tile: Microkernel, filterings: tuple[Filtering, ...]
 
     arrangement = order, tuple(taps), shape, dot.right, filterings
     return Packed("packed", TensorType(dot.right, shape), sources=[load.tag], arrangement=arrangement, fill=fill)
+
+
+def reorder(load: Scalar, axes: tuple[Axis, ...], innermost: int) -> Scalar:
+    """A load of constant weights that lie in the order of `axes`, with zeros to make the last `innermost` long."""
+    used = [i for i in load.sizes if i != 0]
+    order, shape = tuple(map(used.index, axes)), (*numbers(a.extent for a in axes[:-1]), innermost)
+
+    def fill(packed: Array, arrays: Mapping[Tensor, Array]) -> None:
+        weights = arrays[load.tag].squeeze().transpose(order)
+        packed[..., : weights.shape[-1]] = weights
+
+    packed = Packed("packed", TensorType(load.dtype, shape), sources=[load.tag], arrangement=(order, shape), fill=fill)
+    return scalars.load(packed, axes)
 
 
 def _transformed(weights: Array, filterings: tuple[Filtering, ...], chunks: tuple[int, ...]) -> Array:

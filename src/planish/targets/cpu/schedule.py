@@ -1,10 +1,11 @@
 """Gives each fused group its kernel."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from planish.base.origins import Origins
 from planish.ir import loops
+from planish.ir.kernel import Function
 from planish.ir.loops import Group, Tensor
 from planish.ir.routines import Routine
 from planish.lower.canonical import Canonicaliser
@@ -27,8 +28,8 @@ class Scheduled:
 
 
 class Scheduler:
-    def __init__(self, cpu: Processor, precision: str) -> None:
-        self.cpu, self.precision = cpu, precision
+    def __init__(self, cpu: Processor, precision: str, generate: Callable[[Function], None]) -> None:
+        self.cpu, self.precision, self.generate = cpu, precision, generate
         self.kernels: dict[Hashable, Kernel] = {}
         self._canonicalise = Canonicaliser()
 
@@ -37,6 +38,7 @@ class Scheduler:
         if canonical.key not in self.kernels:
             k = KernelBuilder(f"planish_kernel_{len(self.kernels)}", self.cpu, self.precision)
             self.kernels[canonical.key] = _schedule(k, canonical.group)
+            self.generate(self.kernels[canonical.key].function)
         kernel = self.kernels[canonical.key]
         return Scheduled(kernel, canonical.tensors, [canonical.checks[check] for check in kernel.checks])
 

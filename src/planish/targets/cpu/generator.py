@@ -1,0 +1,62 @@
+"""Turns kernels into object code on a second thread, while Python goes on scheduling and packing."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from planish.base.progress import announce
+from planish.ir.kernel import Function
+from planish.report.records import llvm_functions
+from planish.targets.cpu import codegen
+from planish.targets.cpu.processor import Processor
+
+_KERNELS_AT_ONCE = 6  # in one LLVM module, whose memory is freed before the next is built
+_compiled_routines: dict[tuple[Processor, str], tuple[Function, bytes]] = {}  # each is compiled once in a process
+
+
+class CodeGenerator(ThreadPoolExecutor):
+    def __init__(self, cpu: Processor) -> None:
+        super().__init__(1, "planish-llvm")
+        self.cpu = cpu
+        self.listings: dict[str, str] = {}
+        self._kernels: list[Function] = []
+        self._batches: list[Future[bytes]] = []
+        self._routines: dict[str, tuple[Function, bytes | Future[bytes]]] = {}
+
+    def functions(self) -> list[Function]:
+        return self._kernels + [function for function, _ in self._routines.values()]
+
+    def add_kernel(self, function: Function) -> None:
+        self._kernels.append(function)
+        self.add_routines(function.callees.items())
+        if len(self._kernels) % _KERNELS_AT_ONCE == 0:
+            announce(f"Scheduling kernels: {len(self._kernels)} so far")
+            self.flush()
+
+    def add_routines(self, callees: Iterable[tuple[str, Callable[[], Function]]]) -> None:
+        for name, build in callees:
+            if name not in self._routines:
+                self._routines[name] = _compiled_routines.get((self.cpu, name)) or self._start(build())
+                self.add_routines(self._routines[name][0].callees.items())
+
+    def _start(self, routine: Function) -> tuple[Function, Future[bytes]]:
+        return routine, self.submit(codegen.object_from_text, codegen.llvm_text([routine], self.cpu), self.cpu)
+
+    def flush(self) -> None:
+        if waiting := self._kernels[len(self.listings) :]:
+            text = codegen.llvm_text(waiting, self.cpu)
+            self.listings |= llvm_functions(text)
+            self._batches.append(self.submit(codegen.object_from_text, text, self.cpu, in_order=True))
+
+    def finish(self) -> tuple[list[bytes], dict[str, bytes]]:
+        """The object code of the kernels, and of each routine."""
+        objects, routines = [], {}
+        for number, batch in enumerate(self._batches):
+            announce(f"Generating code: {number * _KERNELS_AT_ONCE} of {len(self._kernels)} kernels")
+            objects.append(batch.result())
+        for name, (function, code) in self._routines.items():
+            routines[name] = code if isinstance(code, bytes) else code.result()
+            _compiled_routines[self.cpu, name] = function, routines[name]
+        return objects, routines
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown(cancel_futures=True)
