@@ -1,0 +1,92 @@
+"""Matrix products, einsums and convolutions, as one tiled product whose operands are computed as they are staged."""
+
+from dataclasses import replace
+
+from planish.ir import loops, scalars
+from planish.ir.loops import Stage, Tensor
+from planish.ir.types import Axis, Index, axis, flatten, typical, volume
+from planish.kernels.axes import flatten_stage
+from planish.symbolic import Size, ceil_div, is_less, symbols_of
+from planish.targets.gpu.device import Device
+from planish.targets.gpu.kernel import Plan, power_of_two
+from planish.targets.gpu.rows import schedule_reduction
+from planish.targets.gpu.tiles import Side, Sums, fill_tile, new_tile
+
+_THINNEST = 4  # rows or columns below which a tile would be mostly padding
+_DEEPEST = 1 << 15  # terms that one register may sum
+
+
+def schedule_contraction(plan: Plan, stage: Stage) -> None:
+    core = stage.core
+    assert isinstance(core, loops.Contraction)
+    stage = flatten_contraction(plan, stage)
+    rows, columns = volume(core.rows), volume(core.columns)
+    tiled = is_less(volume(core.inner_axes), _DEEPEST + 1) * is_less(_THINNEST - 1, rows)
+    tiled = tiled * is_less(_THINNEST - 1, columns)
+    for _ in plan.when(tiled):
+        _tiled(plan, stage)
+    for _ in plan.when(1 - tiled):
+        assert isinstance(stage.core, loops.Contraction)
+        schedule_reduction(plan, replace(stage, core=stage.core.as_reduction()), "thin contraction")
+    if tiled == 0:
+        shape = f"{rows} x {columns} results of {volume(core.inner_axes)} terms"
+        plan.notes.append(("a reduction, not tiles", f"{shape} would not fill a tile, or overflow its depth"))
+
+
+def flatten_contraction(plan: Plan, stage: Stage) -> Stage:
+    """The stage with flat offsets, and with the constants of the right operand stored columns innermost."""
+    core = stage.core
+    assert isinstance(core, loops.Contraction)
+    rank = {a: number for number, a in enumerate(core.batch + core.inner_axes + core.columns)}
+    for load in scalars.loads_in(core.right):
+        if load.tag.constant is not None:
+            depths = [max((rank.get(s, -1) for s in symbols_of(i)), default=-1) for i in load.sizes]  # type: ignore[call-overload]
+            plan.orders.setdefault(load.tag, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
+
+    def offset(tensor: Tensor, index: Index) -> Size:
+        order = plan.orders.get(tensor, tensor.dimensions)
+        return flatten([index[d] for d in order], [tensor.type.shape[d] for d in order])
+
+    return flatten_stage(stage, offset)
+
+
+def _tiling(device: Device, rows: Size, columns: Size, element_bytes: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Threads and registers along each side: the device's own, cut down where a side is short."""
+    threads, registers = list(device.tile_threads), list(device.tile_registers)
+    if element_bytes > 4:
+        registers = [max(1, n // 2) for n in registers]
+    for side, extent in enumerate((rows, columns)):
+        wanted = power_of_two(typical(extent)) if isinstance(extent, int) else threads[side] * registers[side]
+        while threads[side] * registers[side] > wanted:
+            smaller = threads if threads[side] >= 2 * registers[side] else registers
+            smaller[side] //= 2
+    return (threads[0], threads[1]), (registers[0], registers[1])
+
+
+def _tiled(plan: Plan, stage: Stage) -> None:
+    core, device = stage.core, plan.device
+    assert isinstance(core, loops.Contraction)
+    left = core.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in core.windows})
+    dtype, depth = core.accumulator, volume(core.inner_axes)
+    threads, registers = _tiling(device, volume(core.rows), volume(core.columns), dtype.bytes)
+    height, width = threads[0] * registers[0], threads[1] * registers[1]
+    deep = min(device.tile_depth, max(depth, 1)) if isinstance(depth, int) else device.tile_depth
+    down, along = (
+        axis("down", ceil_div(volume(core.rows), height)),
+        axis("along", ceil_div(volume(core.columns), width)),
+    )
+    grid: list[Axis] = [*core.batch, down, along]
+    with plan.kernel("contraction", threads[0] * threads[1], volume(grid)) as k:
+        at = k.locate(k.group, grid)
+        rows, columns = Side(core.rows, at.pop(down) * height, height), Side(core.columns, at.pop(along) * width, width)
+        tiles = new_tile(k, dtype, deep, height), new_tile(k, dtype, deep, width)
+        sums = Sums(k, dtype, threads, registers)
+        with k.b.loop(ceil_div(depth, deep)) as step:
+            terms = Side(core.inner_axes, step * deep, deep)
+            fill_tile(k, tiles[0], left, at, terms, rows)
+            fill_tile(k, tiles[1], core.right, at, terms, columns)
+            k.b.barrier()
+            sums.add_product(*tiles, deep)
+            k.b.barrier()
+        for place, total in sums.results(rows, columns):
+            k.finish_element(stage, at | place, total)

@@ -1,0 +1,42 @@
+"""A kind of GPU, as data. The schedules derive every size that they use from this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from planish.ir.kernel import Reg
+from planish.ir.loops import Stage
+from planish.kernels.functions import apply_function
+
+if TYPE_CHECKING:
+    from planish.targets.gpu.kernel import Plan
+
+SpecialSchedule = Callable[["Plan", Stage], bool]
+"""Adds kernels for a contraction or an attention and returns True, or adds nothing and returns False."""
+
+
+@dataclass(frozen=True)
+class Device:
+    """The defaults are what every browser grants."""
+
+    name: str
+    max_threads: int = 256
+    """In one workgroup."""
+    shared_bytes: int = 16 << 10
+    max_bindings: int | None = 8
+    """The buffers that one kernel may use; None where operands are plain pointers."""
+    binding_bytes: int = 128 << 20
+    has_f64: bool = False
+    wave: int = 32
+    """How many neighbouring threads should touch neighbouring memory. Only speed depends on it."""
+    tile_threads: tuple[int, int] = (8, 16)
+    """A contraction's workgroup, along rows and along columns."""
+    tile_registers: tuple[int, int] = (8, 4)
+    """The sums that each of those threads keeps."""
+    tile_depth: int = 16
+    apply: Callable[..., Reg] = apply_function
+    """(builder, name, *operands): emits one of the loop IR's scalar functions."""
+    special: tuple[SpecialSchedule, ...] = ()
+    """Tried in order before the portable schedules: the place for matrix instructions."""

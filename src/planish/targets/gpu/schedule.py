@@ -1,0 +1,64 @@
+"""Gives each fused group its kernels."""
+
+from collections.abc import Hashable
+
+from planish.base.errors import UnsupportedError
+from planish.ir import loops
+from planish.ir.loops import Group, Stage
+from planish.ir.types import volume
+from planish.kernels.axes import flatten_stage
+from planish.lower.canonical import Canonical, Canonicaliser
+from planish.targets.gpu.attention import schedule_attention
+from planish.targets.gpu.contraction import schedule_contraction
+from planish.targets.gpu.device import Device
+from planish.targets.gpu.kernel import Plan
+from planish.targets.gpu.rows import schedule_pointwise, schedule_reduction, schedule_rows
+from planish.targets.gpu.sequential import schedule_ranking, schedule_scan, schedule_scatter
+
+
+class Scheduler:
+    """Layers that do the same work share one plan."""
+
+    def __init__(self, device: Device, precision: str) -> None:
+        self.device, self.precision = device, precision
+        self._plans: dict[Hashable, Plan] = {}
+        self._canonicalise = Canonicaliser()
+
+    def __call__(self, group: Group) -> tuple[Plan, Canonical]:
+        canonical = self._canonicalise(group)
+        if canonical.key not in self._plans:
+            plan = Plan(self.device, self.precision)
+            _schedule_group(plan, canonical.group)
+            self._plans[canonical.key] = plan
+        return self._plans[canonical.key], canonical
+
+
+def _schedule_group(plan: Plan, group: Group) -> None:
+    stages = group.stages
+    can_fuse = len(stages) > 1 and all(isinstance(stage.core, loops.Reduction | None) for stage in stages)
+    fused = schedule_rows(plan, group) if can_fuse else 0
+    for _ in plan.when(1 - fused):
+        for stage in stages:
+            if stage.target in group.local:
+                plan.keep(stage.target)
+            if volume(stage.axes) != 0:
+                _schedule_stage(plan, stage, long=can_fuse)
+    if len(stages) > 1 and fused == 0:
+        reason = "a row is too long for one workgroup" if can_fuse else "a stage needs the whole device for itself"
+        plan.notes.append(("a kernel for each stage", reason))
+
+
+def _schedule_stage(plan: Plan, stage: Stage, *, long: bool) -> None:
+    core = stage.core
+    if isinstance(core, loops.Contraction | loops.Attention):
+        if not any(schedule(plan, stage) for schedule in plan.device.special):
+            (schedule_contraction if isinstance(core, loops.Contraction) else schedule_attention)(plan, stage)
+    elif isinstance(core, loops.Reduction):
+        schedule_reduction(plan, flatten_stage(stage), long=long)
+    elif core is None:
+        schedule_pointwise(plan, flatten_stage(stage))
+    else:
+        sequential = {loops.Scan: schedule_scan, loops.Ranking: schedule_ranking, loops.Scatter: schedule_scatter}
+        if type(core) not in sequential:
+            raise UnsupportedError("a loop nest whose iterations must run in order needs the cpu target")
+        sequential[type(core)](plan, flatten_stage(stage))

@@ -1,0 +1,111 @@
+"""The product of two tiles in workgroup memory, summed in registers: the heart of contractions and attention."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from planish.base.dtypes import DType
+from planish.ir import scalars
+from planish.ir.kernel import Reg
+from planish.ir.loops import Tensor
+from planish.ir.scalars import Scalar
+from planish.ir.types import Axis, volume
+from planish.kernels.builder import Variable
+from planish.lower.layout import typical_stride
+from planish.symbolic import Size, ceil_div
+from planish.targets.gpu.kernel import KernelBuilder, Point
+
+_UNROLLED = 4
+
+
+@dataclass(frozen=True)
+class Side:
+    """`count` positions from `start`, in the row-major order of `axes`. They may reach past the end."""
+
+    axes: Sequence[Axis]
+    start: Size
+    count: int
+
+    def room(self, offset: Size) -> Size:
+        """Not negative where this offset is inside the axes."""
+        return 0 if volume(self.axes) % self.count == 0 else volume(self.axes) - 1 - self.start - offset
+
+
+@dataclass(frozen=True)
+class Tile:
+    memory: Tensor
+    pitch: int
+    """Elements from one depth to the next."""
+
+
+def new_tile(k: KernelBuilder, dtype: DType, depth: int, width: int) -> Tile:
+    # An odd pitch spreads the stores of threads that follow the depth over the memory's banks.
+    return Tile(k.shared(dtype, depth * (width + 1)), width + 1)
+
+
+def fill_tile(k: KernelBuilder, tile: Tile, element: Scalar, at: Point, depth: Side, width: Side) -> None:
+    """Evaluates a flat expression, prologue and all, once for each element. Past either end the tile holds 0."""
+    b, dtype, total = k.b, tile.memory.type.dtype, depth.count * width.count
+    follows_depth = _stride(element, depth) < _stride(element, width)
+    fast = depth.count if follows_depth else width.count
+    with b.loop(ceil_div(total, k.threads)) as step, b.when(b.holds(total - 1 - step * k.threads - k.thread)):
+        number = step * k.threads + k.thread
+        deep, wide = (number % fast, number // fast) if follows_depth else (number // fast, number % fast)
+        value = b.variable(0, dtype)
+        with b.when(b.holds(depth.room(deep), width.room(wide))):
+            place = k.locate(depth.start + deep, depth.axes) | k.locate(width.start + wide, width.axes)
+            value.set(k.evaluate(scalars.cast(element, dtype), at | place))
+        k.store(tile.memory, deep * tile.pitch + wide, value.get())
+
+
+def _stride(element: Scalar, side: Side) -> float:
+    steps = [typical_stride(load.sizes[0], a) for load in scalars.loads_in(element)[:1] for a in side.axes[-1:]]
+    return min(filter(None, steps), default=float("inf"))
+
+
+class Sums:
+    """A tile of results. Each thread has every `threads[0]`-th row and every `threads[1]`-th column of it."""
+
+    def __init__(self, k: KernelBuilder, dtype: DType, threads: tuple[int, int], registers: tuple[int, int]) -> None:
+        self.k, self.dtype, self.threads, self.registers = k, dtype, threads, registers
+        self.first_row = k.b.below(k.thread // threads[1], threads[0])
+        self.first_column = k.b.below(k.thread % threads[1], threads[1])
+        self.rows = [self.first_row + i * threads[0] for i in range(registers[0])]
+        self.columns = [self.first_column + j * threads[1] for j in range(registers[1])]
+        self.values: list[list[Variable]] = [[k.b.variable(0, dtype) for _ in self.columns] for _ in self.rows]
+
+    def add_product(self, left: Tile, right: Tile, depth: int, left_start: Size = 0) -> None:
+        k, b = self.k, self.k.b
+        unrolled = next(n for n in (_UNROLLED, 2, 1) if depth % n == 0)
+        with b.loop(depth // unrolled) as step:
+            sums = [[value.get() for value in row] for row in self.values]
+            for deep in (step * unrolled + n for n in range(unrolled)):
+                ys = [k.load(right.memory, deep * right.pitch + column) for column in self.columns]
+                for row, totals in zip(self.rows, sums):
+                    x = k.load(left.memory, (left_start + deep) * left.pitch + row)
+                    totals[:] = [b.fma(x, y, t) if self.dtype.is_float else x * y + t for y, t in zip(ys, totals)]
+            for variables, totals in zip(self.values, sums):
+                for variable, total in zip(variables, totals):
+                    variable.set(total)
+
+    def results(self, rows: Side, columns: Side) -> Iterator[tuple[Point, Reg]]:
+        """Each result that lies inside both sides, with its place. This uses the sums up.
+
+        The rows move up through the first one's registers, so that the code of an epilogue appears once a column.
+        """
+        k, b = self.k, self.k.b
+        with b.loop(self.registers[0]) as step:
+            row = self.first_row + step * self.threads[0]
+            with b.when(b.holds(rows.room(row))):
+                at = k.locate(rows.start + row, rows.axes)
+                for column, value in zip(self.columns, self.values[0]):
+                    with b.when(b.holds(columns.room(column))):
+                        yield at | k.locate(columns.start + column, columns.axes), value.get()
+            for upper, lower in zip(self.values, self.values[1:]):
+                for target, source in zip(upper, lower):
+                    target.set(source.get())
+
+    def update(self, change: Callable[[int, Reg], Reg]) -> None:
+        """Replaces each sum by a function of its row's number and itself."""
+        for number, row in enumerate(self.values):
+            for value in row:
+                value.set(change(number, value.get()))
