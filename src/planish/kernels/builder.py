@@ -176,16 +176,23 @@ class Builder:
 
     def size(self, size: Size, leaf: Callable[[Atom], Reg | None] | None = None) -> Reg:
         """Computes a size. `leaf` may supply atoms: indirect indices, and the symbol that stands for the lanes."""
+        return self._polynomial(size, leaf, {})
+
+    def _polynomial(self, size: Size, leaf: Callable[[Atom], Reg | None] | None, done: dict[Atom, Reg]) -> Reg:
+        """Nested sizes share their atoms, so without `done` the work would double with each level."""
         terms = []
         for monomial, coefficient in terms_of(size):
             term = self.constant(coefficient)
-            for factor in sorted((self._atom(atom, leaf) for atom in monomial), key=_hoisting_order):
+            for atom in monomial:
+                if atom not in done:
+                    done[atom] = self._atom(atom, leaf, done)
+            for factor in sorted(map(done.__getitem__, monomial), key=_hoisting_order):
                 term = term * factor
             terms.append(term)
         # Outer terms first, so that their sum leaves the inner loops; the constant last, to become a displacement.
         return sum(sorted(terms, key=lambda term: (term.constant is not None, _hoisting_order(term))), self.constant(0))
 
-    def _atom(self, atom: Atom, leaf: Callable[[Atom], Reg | None] | None) -> Reg:
+    def _atom(self, atom: Atom, leaf: Callable[[Atom], Reg | None] | None, done: dict[Atom, Reg]) -> Reg:
         supplied = leaf(atom) if leaf else None
         if supplied is not None:
             return supplied
@@ -195,7 +202,7 @@ class Builder:
                 self.symbols[atom] = self.resolve(atom)
             return self.symbols[atom]
         assert isinstance(atom, FloorDiv | Mod | Min | Max)
-        left, right = self.size(atom.left, leaf), self.size(atom.right, leaf)
+        left, right = self._polynomial(atom.left, leaf, done), self._polynomial(atom.right, leaf, done)
         if isinstance(atom, Min | Max):
             return self.op("min" if isinstance(atom, Min) else "max", left, right)
         if isinstance(atom.right, int) and atom.right & (atom.right - 1) == 0:

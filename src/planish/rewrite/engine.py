@@ -10,6 +10,7 @@ from planish.ir.graph import Graph, Kind, Node, Value
 from planish.operators.build import building, fold
 
 _MAX_SWEEPS = 100
+_LIGHT = (Kind.POINTWISE, Kind.VIEW)
 
 
 @dataclass(frozen=True)
@@ -115,8 +116,11 @@ class _Sweep:
         heirs = [heir for heir in created if heir.op.kind is not Kind.SOURCE]
         provenance.folded.update(*(old.origins for old in dead if old.op.kind is Kind.SOURCE))
         origins = provenance.union(old.origins for old in [node, *dead] if old.op.kind is not Kind.SOURCE)
+        # Beside an heir that does the heavy work, a light one stands only for the light operations.
+        light = provenance.union(old.origins for old in [node, *dead] if old.op.kind in _LIGHT)
+        has_heavy = any(heir.op.kind not in _LIGHT for heir in heirs)
         for heir in heirs:
-            heir.origins = origins
+            heir.origins = light if light and has_heavy and heir.op.kind in _LIGHT else origins
         if not heirs:
             provenance.views.update(origins)
         if rule.reported:

@@ -8,6 +8,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from planish.ir.kernel import Function
+from planish.ir.verify import verified
 from planish.targets.cpu.processor import Processor
 from planish.targets.cpu.render import render
 
@@ -28,7 +29,7 @@ def _header(cpu: Processor) -> str:
 
 
 def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
-    return _header(cpu) + render(functions, 8 * cpu.vector_bytes)
+    return _header(cpu) + render([*map(verified, functions)], 8 * cpu.vector_bytes)
 
 
 def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
