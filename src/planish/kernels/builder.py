@@ -259,6 +259,9 @@ class Builder:
 
     def store(self, pointer: Reg, offset: Size | Reg, value: Reg, mask: Reg | None = None) -> None:
         value = self.cast(value, U8) if value.dtype is BOOL else value
+        known = mask.constant if mask is not None and isinstance(mask.constant, tuple) else ()
+        if any(known) and all(known[: sum(known)]) and getattr(offset, "lanes", 1) == 1:
+            value, mask = self.part(value, 0, sum(known)), None  # on Zen 3 a masked store takes about 20 cycles
         self.effect("store", self.address(pointer, offset, value.dtype), value, *([] if mask is None else [mask]))
 
     def array(self, dtype: DType, length: int) -> Reg:

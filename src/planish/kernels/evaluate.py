@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from planish.base.dtypes import I32, I64, U64
+from planish.base.dtypes import BOOL, I32, I64, U64
 from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Tensor
@@ -164,5 +164,5 @@ class Evaluator:
 def lanes_below(b: Builder, count: Reg, lanes: int) -> Reg:
     """A mask of the first `count` lanes. It is compared in 32 bits, the width of the usual data."""
     if count.constant is not None:
-        return b.lane_numbers(lanes, I32) < min(max(count.constant, 0), lanes)
+        return b.constant(tuple(lane < count.constant for lane in range(lanes)), BOOL, lanes)
     return b.lane_numbers(lanes, I32) < b.cast(b.op("min", b.op("max", count, 0), lanes), I32)

@@ -4,15 +4,20 @@ from planish.base.origins import Provenance
 from planish.ir import loops
 from planish.ir.loops import Stage
 from planish.ir.types import Axis, typical
-from planish.symbolic import Atom, Size, Symbol, evaluate, symbols_of
+from planish.symbolic import Atom, Size, Symbol, evaluate, substitute, symbols_of
 
 
 def choose_layout(stage: Stage, provenance: Provenance) -> None:
     """A contraction writes its columns innermost, which makes activations channels-last. Others follow their input."""
-    rank = {axis: number for number, axis in enumerate(loop_order(stage))}
+    rank: dict[Symbol, int] = {axis: number for number, axis in enumerate(loop_order(stage))}
 
-    def depth(d: int) -> int:
-        return max((rank[s] for s in symbols_of(stage.index[d]) if isinstance(s, Axis)), default=-1)
+    def depth(d: int) -> tuple[int, bool]:
+        """A dimension lies where its outermost axis does. Of two parts of one axis, the one that moves first is inner."""
+        index = stage.index[d]
+        outermost = min(symbols_of(index).intersection(rank), key=rank.__getitem__, default=None)
+        if outermost is None:
+            return -1, False
+        return rank[outermost], substitute(index, {outermost: 0}) != substitute(index, {outermost: 1})
 
     stage.target.order = tuple(sorted(range(stage.target.type.rank), key=depth))
     order = [d for d in stage.target.order if stage.target.type.shape[d] != 1]

@@ -71,9 +71,12 @@ class Microkernel:
     @classmethod
     def choose(cls, cpu: Processor, dot: Dot, columns: int) -> "Microkernel":
         """The widest tile that wastes few columns, as tall as the registers allow."""
-        lanes, widest = cpu.lanes(dot.accumulator), cpu.registers // 8
-        vectors = min(range(widest, 0, -1), key=lambda v: math.ceil(columns / (v * lanes)) * v * (1 + 0.3 / v**2))
-        return cls(dot, lanes, vectors, min((cpu.registers - vectors - 2 - bool(dot.first_intrinsic)) // vectors, 8))
+        lanes = cpu.lanes(dot.accumulator)
+        spare = 1 + (not dot.accumulator.is_float) + bool(dot.first_intrinsic)
+        # What each vector of columns costs, by the width of the tile.
+        costs = {4: 1, 3: 1.02, 2: 1.08, 1: 1.3} if cpu.registers > 16 else {2: 1, 3: 0.92 + spare / 10, 1: 1.3}
+        vectors = min(costs, key=lambda v: math.ceil(columns / (v * lanes)) * v * costs[v])
+        return cls(dot, lanes, vectors, min((cpu.registers - vectors - spare) // vectors, 8))
 
     @property
     def streaming(self) -> "Microkernel":

@@ -242,12 +242,12 @@ def _emit_transposing(k: KernelBuilder, stage: Stage, along: Axis, across: Axis,
                         Evaluator(k, lanes, mask),
                     )
 
-            if counts[vector] == lanes:
-                return rows(None)
+            if isinstance(counts[vector], int):
+                return rows(None if counts[vector] == lanes else lanes_below(b, b.size(counts[vector]), lanes))
             with b.when(b.size(counts[vector]).equals(lanes)) as is_whole:
                 rows(None)
             with b.otherwise(is_whole):
-                rows(lanes_below(b, b.size(counts[vector]), lanes))
+                rows(lanes_below(b, b.size(vector.extent % lanes), lanes))
 
         def compute(r: Size, at: Mapping, evaluate: Evaluator) -> None:
             if result is None:
