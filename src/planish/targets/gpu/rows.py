@@ -121,7 +121,7 @@ def _shape(device: Device, stages: list[Stage], shared: Sequence[Sequence[Axis]]
 
 def _cooperates(stage: Stage, own: Sequence[Axis], lanes: int) -> bool:
     """Whether the lanes share each sum, or each has sums of its own."""
-    return bool(stage.core) and lanes > 1 and typical(volume(_rest(stage, own))) < typical(volume(_inner(stage)))
+    return bool(stage.core) and lanes > 1 and typical(volume(_rest(stage, own))) <= typical(volume(_inner(stage)))
 
 
 def _fits(stages: list[Stage], shared: Sequence[Sequence[Axis]], shape: Shape) -> Size:

@@ -96,7 +96,7 @@ class WebGpuExecutable(Executable):
             return super().export(format, path)
         from planish.targets.webgpu.web import write_site
 
-        write_site(self.artifact, self.signature, Path(path))
+        write_site(self.artifact, Path(path))
 
     @contextmanager
     def _call(
