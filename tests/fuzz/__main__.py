@@ -43,7 +43,7 @@ def main():
             case = shrink(case, lambda smaller: _kind_or_none(run(smaller, engines)) == kind)  # noqa: B023
             case.save(arguments.failures / str(seed))
             print(f"\nSeed {seed} fails under {verdict.engine}: {run(case, engines).detail}\n{case}", flush=True)
-        if tally["graphs"] % 250 == 0:
+        if tally["graphs"] % 100 == 0:
             print(f"Up to seed {seed}: {_summary(tally)}", flush=True)
     print(f"In all: {_summary(tally)}")
     return bool(tally["failures"])

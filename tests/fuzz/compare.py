@@ -12,7 +12,7 @@ from onnx.numpy_helper import to_array
 import planish
 from fuzz.guard import guarded
 from fuzz.oracle import Oracle, Unstable
-from fuzz.stages import pin
+from fuzz.stages import lowered_text, pin
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
@@ -34,8 +34,14 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
         starting(engine)
         reference = planish.compile(case.model, target="reference", cache=False)
         oracles = [Oracle(reference, feeds) for feeds in case.calls]
+        lowered = set()
         for engine in engines:
             starting(engine)
+            if engine != "onnxruntime" and (text := lowered_text(case.model, engine)):
+                if text in lowered:  # the same kernels again, which are most of the cost
+                    verdict.tally["modes that gave the same loop IR as another"] += 1
+                    continue
+                lowered.add(text)
             run = _peer(case) if engine == "onnxruntime" else _compiled(case, engine, guard)
             for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
                 results = run(call, feeds) if engine != "onnxruntime" or oracle.is_portable else None

@@ -16,7 +16,7 @@ from planish.ir.loops import Repeat, Tensor
 from planish.ir.types import TensorType
 from planish.operators import building
 from planish.operators.control import If, Loop, ReadSize
-from planish.symbolic import Size, Symbol, evaluate, substitute
+from planish.symbolic import Size, Symbol, evaluate, substitute, symbols_of
 
 Bindings = dict[Symbol, int]
 Observer = Callable[[Value, Array], None]
@@ -35,6 +35,8 @@ def interpret(graph: Graph, inputs: Sequence[Array], symbols: Bindings, observe:
     waiting = check_requirements(graph.provenance, list(graph.requirements), symbols)
     for node in nodes:
         try:
+            for value in node.outputs:
+                _expect_room(value.type, symbols)
             with np.errstate(all="ignore"):
                 results = _run(node, [values[value] for value in node.inputs], symbols, observe)
         except IndexError as error:
@@ -65,6 +67,15 @@ def check_requirements(provenance: Provenance, requirements: list[Requirement], 
                 place, check.message, shape_at(check.shown, symbols), check.origins if check.is_broadcast else None
             )
     return [check for check in requirements if not check.symbols <= symbols.keys()]
+
+
+def _expect_room(type: TensorType, symbols: Bindings) -> None:
+    """NumPy makes a broadcast of any size, and then takes for ever over it."""
+    if symbols_of(*type.shape) <= symbols.keys():
+        try:
+            np.empty(shape_at(type.shape, symbols), type.dtype.numpy)
+        except ValueError:
+            raise MemoryError from None
 
 
 def shape_at(shape: Sequence[Size], symbols: Bindings) -> tuple[int, ...]:

@@ -46,7 +46,7 @@ def _remainder_of_sizes(a: Size, b: Size) -> Size | None:
 def _power(a: Array, b: Array) -> Array:
     """An integer to a negative power is rounded toward zero."""
     if a.dtype.kind == "f":
-        return np.power(a.astype(np.float64), b.astype(np.float64))
+        return np.float_power(a, b)  # `power` takes a root for 0.5, which differs at -0 and -inf
     return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
 
 
