@@ -8,13 +8,23 @@ from planish.base.dtypes import BOOL, I64
 from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.ir.graph import Graph, Kind, Op, Value
 from planish.ir.types import TensorType
-from planish.operators.build import building, capture, current, emit_all, is_known_nonnegative, require, size_array
-from planish.operators.pointwise import cast, maximum
-from planish.operators.views import narrow, reshape
+from planish.operators.build import (
+    building,
+    capture,
+    current,
+    emit,
+    emit_all,
+    is_known_nonnegative,
+    require,
+    size_array,
+)
+from planish.operators.pointwise import Cast, Elementwise, cast, maximum
+from planish.operators.views import Concat, Reshape, Slice, narrow, reshape
 from planish.symbolic import Size, Symbol, symbols_of
 from planish.symbolic import maximum as larger
 
 MAX_NESTING = 32
+_TRACED_DEPTH = 6
 ENDLESS = (1 << 63) - 1
 
 
@@ -116,7 +126,7 @@ def fresh_symbol(low: int | None = 0, high: Size | None = None) -> Symbol:
 
 def read_size(x: Value, *, at_least_zero: bool = False) -> Size:
     """The value of a one-element tensor as a size; with `at_least_zero`, 0 in place of a negative one."""
-    x = capture(cast(reshape(x, ()), I64))
+    x = capture(cast(_element(reshape(x, ()), 0), I64))
     known = size_array(x)
     if known is not None:
         return larger(known.item(), 0) if at_least_zero else known.item()
@@ -126,13 +136,32 @@ def read_size(x: Value, *, at_least_zero: bool = False) -> Size:
     return current().table[op, x].op.binds[0]
 
 
+def elements_of(x: Value) -> list[Value]:
+    """The scalars of a tensor that holds a shape. Those that do not come from data are known as sizes again."""
+    return [_element(x, at) for at in range(static_size(x.size, "the number of sizes"))]
+
+
+def _element(x: Value, at: int, depth: int = _TRACED_DEPTH) -> Value:
+    """Follows one element back through the ops that assemble shapes, so that equal ones are seen to be equal."""
+    op, operands = (x.node.op, x.node.inputs) if x.node and depth and x.rank <= 1 else (None, [])
+    if all(isinstance(part.size, int) for part in operands):
+        if isinstance(op, Reshape):
+            return _element(operands[0], at, depth - 1)
+        if isinstance(op, Slice) and not op.symbols():
+            return _element(operands[0], int(op.starts[0] + at * op.steps[0]), depth - 1)
+        for part in operands if isinstance(op, Concat) else ():
+            if at < int(part.size):
+                return _element(part, at, depth - 1)
+            at -= int(part.size)
+        if isinstance(op, Elementwise | Cast) and x.size != 1:
+            return emit(op, *(_element(part, 0 if part.size == 1 else at, depth - 1) for part in operands))
+    return reshape(x if x.size == 1 else narrow(reshape(x, (x.size,)), 0, at, 1), ())
+
+
 def read_sizes(x: Value) -> list[Size]:
     """The elements of an integer tensor as sizes: symbolically where they are known, else read at run time."""
     known = size_array(x)
-    if known is not None:
-        return list(known.flat)
-    flat = reshape(x, (x.size,))
-    return [read_size(narrow(flat, 0, i, 1)) for i in range(static_size(x.size, "the number of sizes"))]
+    return list(known.flat) if known is not None else [read_size(element) for element in elements_of(x)]
 
 
 def read_shape(x: Value) -> list[Size]:
@@ -142,7 +171,8 @@ def read_shape(x: Value) -> list[Size]:
         require(extent, "a size cannot be {}", extent)
     if size_array(x) is not None:
         return found
-    return [read_size(narrow(reshape(x, (len(found),)), 0, i, 1), at_least_zero=True) for i in range(len(found))]
+    elements = zip(found, elements_of(x))
+    return [n if size_array(element) is not None else read_size(element, at_least_zero=True) for n, element in elements]
 
 
 def static_size(size: Size, what: str) -> int:
