@@ -42,7 +42,7 @@ class Comparison:
             f"{self.target} against {self.against}: compared {len(self.outputs)} outputs and {self.inner_values} "
             f"inner values, with a tolerance of {self.tolerance:g}",
             *(f"  {name}: {difference.description}" for name, difference in self.outputs.items()),
-            *(self.departure.lines("First to differ") if self.departure else ["All agree."]),
+            *(self.departure.lines("First to differ") if self.departure else ["All agree, within rounding."]),
             *(f"The input '{name}' holds a NaN." for name in self.inputs_with_nan),
             *(self.first_nan.lines("First to give a NaN") if self.first_nan else []),
         ]

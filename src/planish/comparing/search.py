@@ -24,6 +24,8 @@ from planish.targets.base import Options
 
 _TOLERANCES = {BF16: 0.2, F16: 0.03}
 _FAST_TOLERANCE, _TOLERANCE = 0.1, 5e-4
+# Rounding errors grow from layer to layer, and a fault is a leap. In Piper they reach 0.006, by small steps.
+_GROWTH, _MOST_DRIFT = 20, 0.05
 _SEED = 0
 
 IsBad = Callable[[str, Array], bool]
@@ -71,6 +73,7 @@ class _Search:
             self.peer = Onnxruntime(frontend, options.threads)
 
     def run(self, tolerance: float | None) -> Comparison:
+        growth = _GROWTH if tolerance is None else 0
         if tolerance is None:
             usual = _FAST_TOLERANCE if self.options.precision == "fast" else _TOLERANCE
             tolerance = max([usual, *(_TOLERANCES.get(tap.dtype, 0) for tap in self.taps.values())])
@@ -85,11 +88,18 @@ class _Search:
                 stored[tap], self.expected[tap] = results[name], wanted[name]
         self._expect(list(stored))
 
+        limits, drift = {}, 0.0
+        for name in self.taps:
+            limits[name] = max(tolerance, min(growth * drift, _MOST_DRIFT))
+            if name in stored and name in self.expected:
+                drift = max(drift, difference(stored[name], self.expected[name]).error)
+
         def departs(name: str, array: Array) -> bool:
-            return name in self.expected and difference(array, self.expected[name]).error > tolerance
+            return name in self.expected and difference(array, self.expected[name]).error > limits[name]
 
         departure = self._locate(stored, probe, departs)
-        unplaced = (Finding(None, name, found) for name, found in outputs.items() if found.error > tolerance)
+        untapped = [name for name in outputs if self.output_taps.get(name) not in self.taps]
+        unplaced = (Finding(None, name, outputs[name]) for name in untapped if outputs[name].error > tolerance)
         return Comparison(
             self.options.target,
             self.against,
