@@ -14,8 +14,10 @@ atomic
     As on the CPU, on 32 bits. `attribute` may also be max, or compare: (pointer, expected, new) gives whether it stored.
 """
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 from planish.base.dtypes import BOOL, I32, I64, U8, U32, DType
@@ -27,14 +29,15 @@ from planish.symbolic import (
     FloorDiv,
     Max,
     Min,
-    Mod,
     Opaque,
     Size,
     Symbol,
     atoms_of,
     proves_nonnegative,
     symbols_of,
+    terms_of,
 )
+from planish.symbolic.polynomial import Binary
 from planish.targets.gpu.commands import INDEX_LIMIT
 
 
@@ -85,25 +88,39 @@ class GpuBuilder(Builder):
         return self.cast(self.size(size // (1 << 32)), I64) << 32 | self.cast(self.bitcast(low, U32), I64)
 
     def size(self, size: Size, leaf: Callable[[Atom], Reg | None] | None = None) -> Reg:
-        if isinstance(size, int):
-            return self.constant(size) if -INDEX_LIMIT <= size < INDEX_LIMIT else self.argument(size)
-        return self.argument(size) if self.is_host(size) else super().size(size, leaf)
+        """`leaf` supplies the indices that come from tensors."""
+        done: dict[Size, Reg] = {}
 
-    def _atom(self, atom: Atom, leaf: Callable[[Atom], Reg | None] | None) -> Reg:
-        if isinstance(atom, Opaque):
-            assert leaf and (supplied := leaf(atom)) is not None
-            return supplied
-        if self.is_host(atom):
-            return self.argument(atom)
-        if isinstance(atom, Symbol):
-            return self.symbols[atom]
-        assert isinstance(atom, FloorDiv | Mod | Min | Max)
-        left, right = self.size(atom.left, leaf), self.size(atom.right, leaf)
+        def visit(part: Size) -> Reg:
+            if part not in done:
+                done[part] = compute(part)
+            return done[part]
+
+        def compute(part: Size) -> Reg:
+            if isinstance(part, int) and -INDEX_LIMIT <= part < INDEX_LIMIT:
+                return self.constant(int(part))
+            if self.is_host(part):
+                return self.argument(part)
+            if isinstance(part, Opaque):
+                assert leaf and (supplied := leaf(part)) is not None
+                return supplied
+            if isinstance(part, Symbol):
+                return self.symbols[part]
+            if isinstance(part, Binary):
+                return self._binary(part, visit(part.left), visit(part.right))
+            factors = [sorted(map(visit, (c, *monomial)), key=_outermost_first) for monomial, c in terms_of(part)]
+            return reduce(operator.add, sorted((reduce(operator.mul, term) for term in factors), key=_outermost_first))
+
+        return visit(size)
+
+    def _binary(self, atom: Binary, left: Reg, right: Reg) -> Reg:
         if isinstance(atom, Min | Max):
             return self.op("min" if isinstance(atom, Min) else "max", left, right)
-        if isinstance(atom.right, int) and atom.right & (atom.right - 1) == 0:
-            return left >> (atom.right.bit_length() - 1) if isinstance(atom, FloorDiv) else left & (atom.right - 1)
-        right = right if isinstance(atom.right, int) else self.op("max", right, 1)
+        if right.constant and right.constant & (right.constant - 1) == 0:
+            return (
+                left >> (right.constant.bit_length() - 1) if isinstance(atom, FloorDiv) else left & (right.constant - 1)
+            )
+        right = right if right.constant else self.op("max", right, 1)
         sign = None if proves_nonnegative(atom.left) else left >> 31  # floor(a / b) = ~(~a / b) for a negative a
         unsigned = self.bitcast(left if sign is None else left ^ sign, U32) / self.bitcast(right, U32)
         quotient = self.bitcast(unsigned, I32) if sign is None else self.bitcast(unsigned, I32) ^ sign
@@ -151,3 +168,8 @@ class GpuBuilder(Builder):
                 test = self.size(condition) >= 0
                 found = test if found.constant else found & test
         return found
+
+
+def _outermost_first(value: Reg) -> int:
+    """So that as much as possible leaves the inner loops."""
+    return value.block.depth
