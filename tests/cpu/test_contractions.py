@@ -1,9 +1,18 @@
+import re
+
 import numpy as np
 import pytest
-from support.graphs import check, choices, launches, weights
+from support.graphs import Built, assert_close, check, choices, launches, random_feeds, weights
 
+import planish
 from planish import operators as ops
 from planish.base.dtypes import I32
+from planish.frontends.request import Request
+from planish.pipeline import compile_model
+from planish.targets import cpu as cpu_target
+from planish.targets.base import Options
+from planish.targets.cpu.processor import processor_named
+from planish.targets.cpu.signs import sign_rule
 
 ROWS = [{"M": m} for m in (0, 1, 2, 5, 7, 13, 64, 201, 450)]
 
@@ -36,11 +45,31 @@ def test_other_types(dtype, cpu):
 
 @pytest.mark.parametrize("left", ["u8", "i8"])
 @pytest.mark.parametrize("right", ["u8", "i8"])
-def test_sums_of_bytes_are_exact(left, right, cpu):
+def test_sums_of_bytes_are_exact(left, right, real_cpu):
     def model(x, y):
         return ops.matmul(x, weights(67, 40, dtype=y.dtype.numpy), I32), ops.matmul(x, y, I32)
 
-    check(model, f"{left}[M,67]", f"{right}[67,21]", sizes=ROWS[:7], cpu=cpu)
+    check(model, f"{left}[M,67]", f"{right}[67,21]", sizes=ROWS[:7], cpu=real_cpu)
+
+
+@pytest.mark.parametrize("weight", [-128, -65, -64, 64, 65, 127])
+def test_the_largest_bytes_never_saturate(weight, real_cpu):
+    def model(x):
+        return ops.matmul(x, ops.constant(np.full((200, 40), weight, np.int8)), I32)
+
+    program = check(model, "u8[M,200]", sizes=ROWS[:5], cpu=real_cpu)
+    assert (program(np.full((7, 200), 255, np.uint8)) == 200 * 255 * weight).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [("skylake-avx512", "vpmaddwd"), ("icelake-server", "vpdpbusd"), ("alderlake", "vpdpbusd"), ("neoverse-n1", "dot")],
+)
+def test_each_processor_gets_its_dot_product(name, instruction):
+    model = Built(lambda x: ops.matmul(x, weights(64, 64, dtype=np.int8), I32), ["u8[M,64]"])
+    texts = {}
+    compile_model(model, Request(), Options(cpu=name), lambda stage, text: texts.update({stage: text}))
+    assert re.search(rf"^\s.*{instruction}\s", texts["assembly"](), re.MULTILINE)
 
 
 CONVOLUTIONS = [
@@ -108,3 +137,51 @@ def test_attention_is_one_kernel(mask, cpu):
 
     types = "f32[B,3,Q,20]", "f32[B,3,K,20]", "f32[B,3,K,13]", f"bool[{mask}]"
     assert launches(check(model, *types, sizes=ATTENTION_SIZES, cpu=cpu)) == ["attention"]
+
+
+def causal_attention(hidden, additive):
+    def model(q, k, v):
+        visible = ops.iota(k.shape[1]) <= ops.unsqueeze(ops.iota(q.shape[1]), 1)
+        scores = ops.matmul(q, ops.transpose(k, (0, 2, 1)))
+        masked = scores + ops.where(visible, 0.0, hidden) if additive else ops.where(visible, scores, hidden)
+        return ops.matmul(ops.softmax(masked), v)
+
+    return model
+
+
+CAUSAL_TYPES = "f32[B,Q,8]", "f32[B,K,8]", "f32[B,K,5]"
+
+
+@pytest.mark.parametrize("additive", [False, True])
+@pytest.mark.parametrize("hidden", [-np.inf, -1e9, -3.0])
+def test_a_causal_mask_is_never_stored(hidden, additive, cpu):
+    program = check(causal_attention(hidden, additive), *CAUSAL_TYPES, sizes=ATTENTION_SIZES, cpu=cpu)
+    assert launches(program) == ["attention"]
+    assert "masked keys skipped" in choices(program)
+
+
+@pytest.mark.parametrize(("operand", "value"), [("x1", np.nan), ("x1", 1e12), ("x2", np.inf)])
+def test_skipping_masked_keys_changes_no_result(operand, value):
+    model = Built(causal_attention(-1e9, additive=True), CAUSAL_TYPES)
+    program, reference = planish.compile(model), planish.compile(model, target="reference")
+    feeds = random_feeds(program, {"B": 1, "Q": 40, "K": 300})
+    feeds[operand][0, -1, 0] = value
+    assert_close(program(**feeds), reference(**feeds))
+
+
+def test_siblings_share_one_launch(cpu):
+    def model(x):
+        y = x * 2
+        return [ops.matmul(y, weights(24, 40, seed=seed)) + seed for seed in range(3)]
+
+    assert launches(check(model, "f32[M,24]", sizes=ROWS, cpu=cpu)) == ["matmul"]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("icelake-server", "i8"), ("neoverse-n1", "u8")])
+def test_shifting_bytes_keeps_every_sum(name, dtype, monkeypatch):
+    def model(x):
+        convolved = ops.conv(x, weights(6, 4, 3, dtype=np.int8), pads=[(1, 1)], groups=2, dtype=I32)
+        return convolved, ops.matmul(x, weights(12, 5, dtype=np.int8), I32)
+
+    monkeypatch.setattr(cpu_target, "sign_rule", lambda _: sign_rule(processor_named(name)))
+    assert "shift bytes for dot product" in choices(check(model, f"{dtype}[2,8,12]"))

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import Protocol
 
-from planish.base.dtypes import F64, I64, DType
+from planish.base.dtypes import F32, F64, I64, DType
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage, Tensor
@@ -13,6 +13,8 @@ from planish.kernels.evaluate import Evaluator, Memory
 from planish.kernels.functions import apply_function, convert
 from planish.operators.reductions import identity_of
 from planish.symbolic import Size, Symbol, substitute
+
+SUM_BLOCK = 4096
 
 
 class Workspace(Memory, Protocol):
@@ -30,7 +32,28 @@ def _finish(k: Memory, stage: Stage, at: dict[Symbol, Size], result: Reg) -> Non
     evaluate.store(stage.target, substitute(stage.index[0], at), evaluate(stage.body.substitute(at)))
 
 
+def _emit_running_sum(k: Memory, stage: Stage, core: loops.Scan) -> None:
+    """Within a block it rounds as NumPy and onnxruntime do, since models take sines of long sums of phase.
+
+    The blocks are added in f64, so that the error does not grow with the length.
+    """
+    b = k.b
+    with ExitStack() as stack:
+        at = open_loops(stack, b, tuple(a for a in stage.axes if a is not core.along))
+        earlier, part = b.variable(-0.0, F64), b.variable(-0.0, F32)
+        at |= open_loops(stack, b, (core.along,))
+        part.set(b.op("add", part.get(), Evaluator(k)(core.term.substitute(at))))
+        total = b.op("add", earlier.get(), b.cast(part.get(), F64))
+        _finish(k, stage, at, b.cast(total, F32))
+        with b.when(b.op("eq", b.size((at[core.along] + 1) % SUM_BLOCK), 0), rare=True):
+            earlier.set(total)
+            part.set(-0.0)
+
+
 def emit_scan(k: Memory, stage: Stage, core: loops.Scan) -> None:
+    if (core.combine, core.dtype) == ("add", F32):
+        _emit_running_sum(k, stage, core)
+        return
     b, wide = k.b, F64 if core.dtype.is_float else core.dtype
     with ExitStack() as stack:
         at = open_loops(stack, b, tuple(a for a in stage.axes if a is not core.along))

@@ -9,18 +9,19 @@ from dataclasses import dataclass, field
 from planish.base.origins import Origins
 from planish.ir import scalars
 from planish.ir.graph import Graph, Kind, Node, Value
-from planish.ir.loops import Core, Stage, Tensor
+from planish.ir.loops import Attention, Core, Stage, Tensor
 from planish.ir.scalars import Load, Scalar
 from planish.ir.types import Index, axes_in, loop_index
 from planish.lower.epilogues import Epilogue, find_epilogues
 from planish.lower.partition import Partition
 from planish.operators.sources import Constant
-from planish.symbolic import Size, Symbol, evaluate
+from planish.symbolic import Size, Symbol, evaluate, hint, terms_of
 
 MAX_DEPTH = 48  # of one expression; bounds both the recursion and the size of a kernel
 MAX_READS = 24  # distinct reads of one inlined value
 RECOMPUTED = 1.2  # evaluations per element above which a value counts as computed more than once
 CHEAP = 8  # vector instructions that cost about as much as a store and a load that miss the first cache
+MASK_COST = 32  # the most that a mask may take to be computed afresh for every head
 
 
 @dataclass(eq=False)
@@ -32,6 +33,7 @@ class _Draft:
     part: int | None
     work: list[Origins] = field(default_factory=list)
     views: list[Origins] = field(default_factory=list)
+    is_attention: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,10 @@ class Inliner:
         self.graph, self.nodes, self.parts = graph, nodes, parts
         self.stored = {*graph.outputs, *(x for node in nodes if node.op.kind is Kind.HOST for x in node.inputs)}
         self.epilogues = find_epilogues(nodes, self.stored, parts)
-        self.cheap = _cheap_values(nodes, self.epilogues)
+        self.cheap = _chains(nodes, self.epilogues, CHEAP)
+        self.generated = {
+            x for x, root in _chains(nodes, self.epilogues, MASK_COST).items() if root is None and _degree(x.size) > 1
+        }
         self.reads: dict[Value, dict[tuple[_Draft, Load], _Read]] = defaultdict(dict)
         self.inlined: dict[Scalar, Scalar] = {}
         self.resolved: dict[Scalar, Scalar] = {}
@@ -84,12 +89,14 @@ class Inliner:
             return False
         if node.op.kind is Kind.SOURCE:
             return True
-        if len(reads) > MAX_READS or any(read.depth >= MAX_DEPTH for read in reads.values()):
+        if len({load for _, load in reads}) > MAX_READS or any(read.depth >= MAX_DEPTH for read in reads.values()):
             return self._refuse(node, "the fused expression would grow too large")
         if node.op.kind is Kind.VIEW:
             return True
         if self.parts.parts is not None:
             return all(draft.part == self.parts.part(node.origins) for draft, _ in reads)
+        if value in self.generated and all(draft.is_attention for draft, _ in reads):
+            return True  # a stored mask would make attention's memory quadratic again
         evaluations = sum(read.evaluations for read in reads.values())
         repeats = max((read.evaluations for read in reads.values()), default=0)
         if evaluations <= RECOMPUTED or (value in self.cheap and repeats <= RECOMPUTED):
@@ -130,6 +137,7 @@ class Inliner:
         index = epilogue.places[first.output]
         draft = _Draft(epilogue.exit, epilogue.places[epilogue.exit], self.parts.part(first.origins))
         core = first.op.core(first, index)
+        draft.is_attention = isinstance(core, Attention)
         assert core is not None
         self._note_reads(draft, first, list(core.operands().values()), _Read(1, 0))
         elements: dict[Value, Scalar] = {}
@@ -157,8 +165,13 @@ class Inliner:
         return scalars.transform(expression, replace)
 
 
-def _cheap_values(nodes: list[Node], epilogues: dict[Node, Epilogue]) -> set[Value]:
-    """Values that are a few instructions away from one tensor of their size: reading that costs no more."""
+def _degree(size: Size) -> int:
+    """How many factors of a size may grow large."""
+    return max((sum(hint(atom) > 1 for atom in monomial) for monomial, _ in terms_of(size)), default=0)
+
+
+def _chains(nodes: list[Node], epilogues: dict[Node, Epilogue], most: int) -> dict[Value, Value | None]:
+    """Values that are at `most` so many instructions away from one tensor of their size, or from none, with that."""
     chains: dict[Value, tuple[Value | None, int]] = {}
     for node in nodes:
         if node.op.kind in (Kind.POINTWISE, Kind.VIEW) and node not in epilogues:
@@ -166,6 +179,6 @@ def _cheap_values(nodes: list[Node], epilogues: dict[Node, Epilogue]) -> set[Val
             large = [chains.get(x, (x, 0)) for x in dict.fromkeys(node.inputs) if 2 * _estimate(x.size) >= size > 1]
             roots = {root for root, _ in large if root is not None}
             cost = node.op.cost + sum(cost for _, cost in large)
-            if len(roots) <= 1 and cost <= CHEAP:
+            if len(roots) <= 1 and cost <= most:
                 chains[node.output] = (roots.pop() if roots else None), cost
-    return set(chains)
+    return {value: root for value, (root, _) in chains.items()}

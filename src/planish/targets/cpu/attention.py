@@ -4,6 +4,7 @@ Scores are held with the queries along the lanes, so that the softmax never has 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -11,20 +12,34 @@ from operator import add
 from planish.base.dtypes import F32, I64
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Attention, Stage
+from planish.ir.loops import Attention, Reduction, Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import axis, volume
 from planish.kernels.axes import flatten_stage, substituted
-from planish.kernels.evaluate import Evaluator, lane_axis
+from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
 from planish.kernels.maths import Maths
 from planish.symbolic import Size, Symbol, ceil_div, clamp, minimum, round_up
 from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
 from planish.targets.cpu.microkernel import Dot, Microkernel
 from planish.targets.cpu.nests import emit_stage
 
+Scorer = Callable[[Size, Reg], Reg]  # the scores of one key of a block, given its products
+
 _MOST_QUERIES = 128
 _KEYS_TOGETHER = 2
+_PRODUCT = scalars.result(F32, "product")
+_NEGLIGIBLE = 200  # below the largest score: its weight is exactly 0
 _SLAB = 16  # values are staged a cache line of features at a time, so that reading along the keys is sequential
+
+
+def _never_falls(score: Scalar) -> bool:
+    """Whether the score is made from the product only by adding to it and choosing it, as masks do."""
+    while score is not _PRODUCT:
+        inner = [argument for argument in score.args if _PRODUCT in scalars.walk(argument)]
+        if score.tag not in ("add", "select") or len(inner) != 1 or inner[0].dtype is not F32:
+            return False
+        score = inner[0]
+    return True
 
 
 class TiledAttention:
@@ -43,6 +58,7 @@ class TiledAttention:
         extents, ones = [a.extent for a in (*core.batch, core.queries)], [1] * len(core.batch)
         *heads, self.queries = k.spans(extents, [*ones, clamp(tile, 1, most)], [*ones, width])
         self.head: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, heads)}
+        self.most_panels = most
         self.tasks_per_head = ceil_div(panels, clamp(tile, 1, most))
         self.panels = self.b.define(ceil_div(self.queries.count, width), 1)
         self.key, self.value = (
@@ -57,6 +73,8 @@ class TiledAttention:
         self.peaks, self.totals = k.scratch(F32, most * width), k.scratch(F32, most * width)
         self.key_rows = k.pointer(k.scratch(I64, self.keys_at_once))
         self.feature_rows = k.pointer(k.scratch(I64, self.features))
+        self.skips = core.queries in core.score.symbols and _never_falls(core.score)
+        self.magnitudes = k.pointer(k.scratch(F32, most + 1))  # for each panel of queries, and last for the head
 
     def schedule(self) -> Kernel:
         k, b, core = self.k, self.b, self.core
@@ -72,6 +90,8 @@ class TiledAttention:
         with b.loop(self.panels) as panel:
             self._finish_panel(panel)
         k.notes.append(("tiled attention", f"scores are made {self.keys_at_once} keys at a time, and never stored"))
+        if self.skips:
+            k.notes.append(("masked keys skipped", "where the mask leaves them no weight, as a causal one does"))
         work = volume((*core.batch, core.queries, core.keys)) * (self.depth + self.features + 20) // self.tile.lanes
         return k.finish("attention", work)
 
@@ -81,15 +101,30 @@ class TiledAttention:
         def in_slabs(key: Size, feature: Size) -> Size:
             return (feature // _SLAB * self.keys + key) * _SLAB + feature % _SLAB
 
+        feature = axis("f", round_up(self.features, _SLAB) if self.skips else self.features)
+        value = scalars.guard(
+            [self.features - 1 - feature], core.value.substitute({core.features: feature}), scalars.literal(0, F32)
+        )
         for staged, operand, inner, place in (
             (self.key, core.key, core.depth, core.keys * self.depth + core.depth),
-            (self.value, core.value, core.features, in_slabs(core.keys, core.features)),
+            (self.value, value, feature, in_slabs(core.keys, feature)),
         ):
             emit_stage(k, Stage(staged, (core.keys, inner), (place,), operand.substitute(self.head)))
+        if self.skips:
+            keys = self._sum_of_squares(self.key, 0, self.keys * self.depth)
+            values = self._sum_of_squares(self.value, 0, self.keys * round_up(self.features, _SLAB))
+            b.store(self.magnitudes, self.most_panels, b.fma(values, 0, keys))  # not finite if any value is not
         with b.loop(self.keys_at_once) as key:
             b.store(self.key_rows, key, b.size(key * self.depth))
-        with b.loop(self.features) as feature:
-            b.store(self.feature_rows, feature, b.size(in_slabs(0, feature)))
+        with b.loop(self.features) as row:
+            b.store(self.feature_rows, row, b.size(in_slabs(0, row)))
+
+    def _sum_of_squares(self, staged: Tensor, start: Size, count: Size) -> Reg:
+        place, total = axis("e", count), self.k.view(self.b.array(F32, 1), F32)
+        element = scalars.load(staged, [start + place])
+        summed = Reduction("add", (place,), scalars.apply("mul", element, element))
+        emit_stage(self.k, Stage(total, (), (0,), scalars.result(F32), summed))
+        return self.b.load(self.k.pointer(total), 0, F32, changing=True)
 
     def _for_queries(self, panel: Size, value: Scalar, column: Size) -> Scalar:
         """An expression at one column of a panel, which is 0 past the last query."""
@@ -103,6 +138,9 @@ class TiledAttention:
         k, b, core, column = self.k, self.b, self.core, axis("c", self.width)
         place = (panel * self.depth + core.depth) * self.width + column
         emit_stage(k, Stage(self.query, (core.depth, column), (place,), self._for_queries(panel, core.query, column)))
+        if self.skips:
+            size = self.depth * self.width
+            b.store(self.magnitudes, panel, self._sum_of_squares(self.query, panel * size, size))
         for state, value in ((self.peaks, -math.inf), (self.totals, 0)):
             b.store(k.pointer(state), panel * self.width, b.constant(value, F32, self.width))
         with b.loop(self.features) as feature:
@@ -110,11 +148,11 @@ class TiledAttention:
                 k.pointer(self.output), (panel * self.features + feature) * self.width, b.constant(0, F32, self.width)
             )
 
-    def _score(self, panel: Size, first: Size, count: Size) -> Scalar:
-        """The score in terms of the key's number in its block. What varies with the query, as a mask may, is staged."""
+    def _scorer(self, panel: Size, first: Size, count: Size) -> Scorer:
+        """Stages what varies with the query, as a mask may, for one block of keys."""
         core, key, column = self.core, axis("key", count), axis("c", self.width)
-        product, staged = scalars.result(F32, "product"), {}
-        moving: set[Scalar] = {product}
+        staged: dict[Scalar, Scalar] = {}
+        moving: set[Scalar] = {_PRODUCT}
         for part in scalars.walk(core.score):
             if any(argument in moving for argument in part.args):
                 moving.add(part)
@@ -124,9 +162,37 @@ class TiledAttention:
                         value = self._for_queries(panel, side.substitute({core.keys: first + key}), column)
                         emit_stage(self.k, Stage(buffer, (key, column), (key * self.width + column,), value))
                         staged[side] = scalars.load(buffer, [(core.keys - first) * self.width + lane_axis(self.width)])
-        return scalars.replace_parts(core.score, staged).substitute(self.head | {core.keys: first + key})
+        score = scalars.replace_parts(core.score, staged)
+
+        def scorer(number: Size, product: Reg) -> Reg:
+            evaluate = Evaluator(self.k, self.width, known={_PRODUCT: product})
+            return evaluate.vector(score.substitute(self.head | {core.keys: first + number}))
+
+        return scorer
+
+    def _keys_that_matter(self, panel: Size, count: Size, score: Scorer) -> Size:
+        """Leaves out the last keys of a block, if the mask gives them no weight whatever the products are."""
+        b, width = self.b, self.width
+        queries, head = (b.load(self.magnitudes, at, F32, changing=True) for at in (panel, self.most_panels))
+        bound = b.splat(b.op("sqrt", queries * head) * 2, width)  # Cauchy and Schwarz, with room for rounding
+        least_peak = b.variable(b.load(self.k.pointer(self.peaks), panel * width, F32, width, changing=True))
+        with b.loop(count) as key:
+            least_peak.set(b.op("max", score(key, -bound), least_peak.get()))
+        floor = b.select(bound < math.inf, least_peak.get() - _NEGLIGIBLE, math.nan)
+        real = lanes_below(b, b.size(self.queries.count - panel * width), width)
+        left = b.variable(b.size(count))
+        with b.loop(count) as dropped:
+            b.leave_if(b.any(real & ~(score(count - 1 - dropped, bound) < floor)))
+            left.set(b.size(count - 1 - dropped))
+        return b.name(left.get())
 
     def _add_block(self, panel: Size, first: Size, count: Size) -> None:
+        score = self._scorer(panel, first, count)
+        count = self._keys_that_matter(panel, count, score) if self.skips else count
+        with self.b.unless_empty(count):
+            self._add_keys(panel, first, count, score)
+
+    def _add_keys(self, panel: Size, first: Size, count: Size, score: Scorer) -> None:
         k, b, width = self.k, self.b, self.width
         scores, maths, no_shift = k.pointer(self.scores), Maths(b, F32), (self.feature_rows, 1)
 
@@ -150,11 +216,11 @@ class TiledAttention:
             with b.otherwise(has_terms), b.loop(count) as key:
                 b.store(scores, key * width, b.constant(0, F32, width))
 
-        score, old_peak = self._score(panel, first, count), read(k.pointer(self.peaks), panel)
-        product, peak = scalars.result(F32, "product"), b.variable(old_peak)
+        old_peak = read(k.pointer(self.peaks), panel)
+        peak = b.variable(old_peak)
         with b.loop(count) as key:
-            value = Evaluator(k, width, known={product: read(scores, key)})(score.substitute({axis("key", count): key}))
-            if score is not product:
+            value = score(key, read(scores, key))
+            if self.core.score is not _PRODUCT:
                 b.store(scores, key * width, value)
             peak.set(b.op("max", value, peak.get()))
         b.store(k.pointer(self.peaks), panel * width, peak.get())

@@ -27,11 +27,14 @@ from planish.symbolic import (
     clamp,
     interval,
     is_less,
+    linear_in,
     maximum,
     minimum,
     product,
+    recombine,
     round_up,
     select,
+    substitute,
 )
 from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder, derived
 from planish.targets.cpu.microkernel import CACHE_LINE, Microkernel, dot_for
@@ -46,7 +49,7 @@ _ROWS_OF_A_THREAD = 48
 _TASKS_OF_A_THREAD = 8
 _MOST_STAGED_BYTES = 4 << 20
 _WINOGRAD_ROWS = 48, 96  # the same two, in tiles
-_BLOCKS_IN_CACHE = 8  # of the right operand, in the second cache
+_BLOCKS_IN_CACHE = 4
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,17 @@ class TiledContraction:
         self.taps = product(d.chunks for d in self.dimensions)
         self.padded_depth = round_up(self.depth, self.dot.group)
         self.pitch = self._pitch()
+        self.row_in_place = self._row_in_place()
+
+    def _row_in_place(self) -> Size | None:
+        """The offset of a row of the left operand, if microkernels can read it where it lies."""
+        core, depth = self.core, axis("k", self.depth)
+        is_plain = isinstance(core.left, scalars.Load) and not core.left.lookups and core.left.dtype is self.dot.left
+        if core.windows or not is_plain or self.dot.group > 1:
+            return None
+        at = dict(zip(core.depth, unflatten(depth, [a.extent for a in core.depth])))
+        linear = linear_in(recombine(substitute(core.left.sizes[0], at)), depth)
+        return linear[1] if linear and linear[0] == 1 else None
 
     def _pitch(self) -> Size:
         """The distance between staged positions. An odd number of cache lines spreads them over the cache's sets."""
@@ -161,7 +175,8 @@ class TiledContraction:
         self.out_pitch = most * self.tile.columns
         self._allocate()
         with b.when(k.is_new_tile(siblings * ceil_div(panels, chunk))), b.unless_empty(self.depth, self.taps):
-            self._stage_left()
+            if self.row_in_place is None:
+                self._stage_left()
             self._write_tables()
             if not self.is_direct:
                 self._transform_left()
@@ -224,7 +239,8 @@ class TiledContraction:
             return derived(elements if self.is_direct else (ceil_div(elements, 32) * 2 + 1) * 16)
 
         positions, self.staged_shape = shape(_Dimension.staged)
-        self.staged = self.operands = k.scratch(dot.left, positions * self.pitch)
+        in_place = self.row_in_place is not None
+        self.staged = self.operands = self.core.left.tag if in_place else k.scratch(dot.left, positions * self.pitch)
         positions, self.operand_shape = shape(_Dimension.operands)
         rows, _ = shape(_Dimension.products)
         self.operand_plane, self.sum_plane = plane(positions * self.pitch), plane(rows * self.out_pitch)
@@ -267,6 +283,9 @@ class TiledContraction:
             with ExitStack() as stack:
                 at = [stack.enter_context(self.b.loop(count)) for count in counts]
                 offset = flatten([i * step for i, step in zip(at, steps)], self.operand_shape) * derived(self.pitch)
+                if table is self.row_table and self.row_in_place is not None:
+                    rows = {w.position: span.start + i for w, span, i in zip(windows, self.spans, at)}
+                    offset = substitute(self.row_in_place, {**self.batch, **rows})
                 self.b.store(table, flatten(at, counts), self.b.size(offset))
 
     def _transform(

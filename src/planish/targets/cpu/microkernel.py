@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from planish.base.dtypes import I8, I16, I32, I64, U8, DType
+from planish.base.dtypes import F32, I8, I16, I32, I64, U8, DType
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.kernels.builder import Builder, Variable
 from planish.symbolic import Size, ceil_div
@@ -128,12 +128,25 @@ def _build(tile: Microkernel) -> Function:
     # Rows are dealt out evenly, since a short tile cannot hide the latency of its multiply-adds.
     tiles = b.define(ceil_div(b.name(row_count, 1), tile.rows), 1)
     fewest, taller = row_count / tiles, b.op("rem", row_count, tiles)
-    # The tiles share out the prefetching too. With few of them, each has more to fetch than it can ask for.
-    lines = max(1, dot.unroll * step_elements * dot.right.bytes // CACHE_LINE // 2)
-    pace = b.name(b.constant(dot.unroll * step_elements * dot.right.bytes) / tiles)
+    step_bytes = step_elements * dot.right.bytes
+    pace = b.name((step_bytes + b.size(tiles) - 1) / tiles)
     first, ahead = b.variable(0, I64), b.variable(upcoming)
 
+    def prefetch(unroll: int) -> None:
+        """The tiles share out the prefetching. With few of them, each has more to ask for."""
+        target, lines = ahead.get(), unroll * step_bytes / CACHE_LINE
+        places = [b.address(target, line * CACHE_LINE, U8) for line in range(math.ceil(lines / 8))]
+        for place in places:
+            b.effect("prefetch", place, attribute=2)
+        with b.when(b.size(tiles) < 8):
+            for line in range(len(places), math.ceil(lines / 2)):
+                b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
+        ahead.set(b.address(target, pace * unroll, U8))
+
     def multiply(height: int) -> None:
+        unroll = dot.unroll * (
+            2 if dot.accumulator is F32 and tile.lanes == 8 and height >= max(tile.rows - 1, 3) else 1
+        )
         start = b.name(first.get())
         sums = [
             [b.variable(0, dot.accumulator, tile.lanes) for _ in range(tile.vectors * tile.panels)]
@@ -148,15 +161,13 @@ def _build(tile: Microkernel) -> Function:
             def advance(step: Size) -> None:
                 _step(b, tile, sums, rows, step * step_stride, panels, step * step_elements)
 
-            with b.loop(steps // dot.unroll) as i:
-                target = ahead.get()
-                for line in range(lines * (tile.panels == 1)):
-                    b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
-                ahead.set(b.address(target, pace, U8))
-                for offset in range(dot.unroll):
-                    advance(i * dot.unroll + offset)
-            with b.loop(steps % dot.unroll) as i:
-                advance(steps // dot.unroll * dot.unroll + i)
+            with b.loop(steps // unroll) as i:
+                if tile.panels == 1:
+                    prefetch(unroll)
+                for offset in range(unroll):
+                    advance(i * unroll + offset)
+            with b.loop(steps % unroll) as i:
+                advance(steps // unroll * unroll + i)
         row_stride = b.name(out_stride)
         places = [
             (s, (start + r) * row_stride + v * tile.lanes) for r, row in enumerate(sums) for v, s in enumerate(row)

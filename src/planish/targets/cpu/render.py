@@ -61,7 +61,7 @@ def typed(value: Reg) -> str:
 
 
 def render(functions: Sequence[Function], vector_bits: int) -> str:
-    module, defined = _Module(), {function.name for function in functions}
+    module, defined = Module(), {function.name for function in functions}
     for function in functions:
         module.define(function)
     declarations = [text for name, text in module.declarations.items() if name not in defined]
@@ -72,7 +72,7 @@ def render(functions: Sequence[Function], vector_bits: int) -> str:
     return "\n".join([*module.lines, *module.tables.values(), *declarations, *footer, ""])
 
 
-class _Module:
+class Module:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
