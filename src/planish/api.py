@@ -3,19 +3,18 @@
 import os
 import zipfile
 from collections.abc import Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from planish.base.dtypes import dtype_of
 from planish.base.errors import InputError
-from planish.frontends.choose import frontend_for
+from planish.frontends.choose import open_model
+from planish.frontends.contents import Contents
 from planish.frontends.request import Request
 from planish.ir.declared import Declared
-from planish.pipeline import compile_model
 from planish.program import Program
-from planish.runtime.signature import Signature
+from planish.recipe import Model, Recipe
 from planish.targets.base import Options
 
 Weights = Mapping[str, Any] | str | os.PathLike[str]
@@ -38,10 +37,13 @@ def compile(
 ) -> Program:
     """Compiles a model into a `Program`. docs/api.md describes each argument."""
     options = Options(target, threads, fusion, precision, cpu, os.fspath(architecture) if architecture else None)
-    frontend, request = frontend_for(model, inputs), make_request(inputs, weights, outputs, entry)
-    return Program(
-        partial(compile_model, frontend, options=options), request, lambda: Signature(*frontend.declared(request))
-    )
+    if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
+        raise InputError(f"{os.fspath(model)} is compiled already: open it with planish.load")
+    request = make_request(inputs, weights, outputs, entry)
+    opened = open_model(model, inputs)
+    if isinstance(opened, Contents) and inputs is not None and len(inputs) != len(request.types):
+        raise InputError("inputs must map names to arrays or to types, as in inputs={'x': 'f32[1,T]'}")
+    return Program(Recipe(Model(opened), request, options, cache))
 
 
 def make_request(

@@ -1,40 +1,52 @@
 """A compiled model."""
 
+from __future__ import annotations
+
+import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
+from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
-from planish.frontends.request import Request
+from planish.base.memory import allocate_zeros
 from planish.ir.checks import BroadcastOfOneError
 from planish.ir.declared import Declared
-from planish.pipeline import Compiled
-from planish.report.report import Report
+from planish.runtime.compiled import Compiled
+from planish.runtime.package import Package
 from planish.runtime.signature import Signature
+from planish.saving import SavedCode, open_file, open_package
+
+if TYPE_CHECKING:
+    from planish.profiling import Profile
+    from planish.recipe import Recipe
+    from planish.report.report import Report
 
 _MOST_VARIANTS = 64
 
 
 class Program:
-    """Made by `planish.compile`. One program serves every size of its inputs, and any number of threads at once."""
+    """Made by `planish.compile` or `planish.load`. It serves every size of its inputs, and any number of threads."""
 
-    def __init__(
-        self, build: Callable[[Request], Compiled], request: Request, declared: Callable[[], Signature]
-    ) -> None:
-        self._build, self._request = build, request
+    def __init__(self, recipe: Recipe | SavedCode, declared: Signature | None = None) -> None:
+        self._recipe = recipe
         self._lock = threading.RLock()
         self._compiled: Compiled | None = None
         self._needs: NeedsValuesError | None = None
         self._variants: OrderedDict[Hashable, Program] = OrderedDict()
         try:
-            self._compiled = build(request)
-            self._signature = self._compiled.executable.signature
+            self._compiled = compiled = recipe.build()
+            self._signature = compiled.executable.signature
+            self._convention, self._metadata = compiled.convention, compiled.metadata
         except NeedsValuesError as needs:
-            self._needs, self._signature = needs.with_traceback(None), declared()
+            assert not isinstance(recipe, SavedCode)
+            self._needs, self._signature = needs.with_traceback(None), declared or recipe.declared()
+            self._convention, self._metadata = recipe.interface()
             if not needs.values | needs.shapes <= self._signature.inputs.keys():
                 raise UnsupportedError(str(needs)) from None
 
@@ -59,18 +71,34 @@ class Program:
         """The outputs by name, in the model's order. They are the caller's, and the feeds are never changed."""
         compiled = self._compiled
         if compiled is None:
-            arrays = self._signature.arrays(feeds)
-            variant, rest = self._specialised(dict(zip(self._signature.inputs, arrays)))
+            variant, rest = self._specialised(feeds)
             return variant.run(rest, seed=seed, on_device=on_device)
         try:
             executable = compiled.executable
-            run = executable.run_on_device if on_device else executable.run
-            return dict(zip(self._signature.outputs, run(executable.arrays(feeds), seed)))
+            if not on_device:
+                return executable.call(feeds, seed)
+            return dict(zip(executable.signature.outputs, executable.run_on_device(executable.arrays(feeds), seed)))
         except BroadcastOfOneError as error:
             self._generalise(compiled, error)
         return self.run(feeds, seed=seed, on_device=on_device)
 
-    def profile(self, feeds: Mapping[str, Any]) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As `run`, with the arguments and the result that a Python or PyTorch model has.
+
+        Other models take their inputs in order or by name, and give one array or a tuple of them.
+        """
+        if self._convention:
+            return self._convention.results(self.run(self._convention.feeds(args, kwargs)))
+        names = self._signature.inputs
+        feeds = dict(zip(names, args), **kwargs)
+        if len(feeds) != len(args) + len(kwargs):
+            for name in kwargs.keys() & list(names)[: len(args)]:
+                raise InputError(f"the input '{name}' is given twice")
+            raise InputError(f"the program takes {len(names)} inputs ({', '.join(names)}), not {len(args)}")
+        results = tuple(self.run(feeds).values())
+        return results[0] if len(results) == 1 else results
+
+    def profile(self, feeds: Mapping[str, Any]) -> Profile:
         """Measured time, on the report's tree."""
         from planish.profiling import profile
 
@@ -79,39 +107,58 @@ class Program:
     def compiled_for(self, feeds: Mapping[str, Any]) -> tuple[Compiled, list[Array]]:
         """Private: the compilation that serves these feeds, and what its executable is to be passed. Runs it once."""
         if self._compiled is None:
-            variant, rest = self._specialised(dict(zip(self._signature.inputs, self._signature.arrays(feeds))))
+            variant, rest = self._specialised(feeds)
             return variant.compiled_for(rest)
         self.run(feeds)
         return self._compiled, self._compiled.executable.arrays(feeds)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """As `run`, with the inputs in order or by name. Gives one array, or a tuple of them."""
-        names = list(self._signature.inputs)
-        if len(args) > len(names):
-            raise InputError(f"the program takes {len(names)} inputs ({', '.join(names)}), not {len(args)}")
-        for name in kwargs.keys() & names[: len(args)]:
-            raise InputError(f"the input '{name}' is given twice")
-        results = tuple(self.run(dict(zip(names, args), **kwargs)).values())
-        return results[0] if len(results) == 1 else results
+    def whole(self) -> Compiled:
+        """Private: the one compilation that serves every call, which ahead-of-time formats need."""
+        if self._needs is None:
+            assert self._compiled is not None
+            return self._compiled
+        fixes = [f"the value of '{name}' with --weights" for name in sorted(self._needs.values)]
+        fixes += [f"the shape of '{name}' with --type" for name in sorted(self._needs.shapes - self._needs.values)]
+        raise UnsupportedError(f"this program is compiled on first use, since {self._needs}: fix {' and '.join(fixes)}")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one .planish file, which `planish.load` opens. A failure leaves what was at `path` as it was."""
+        package = self._package()
+        try:
+            package.write(Path(path))
+        except OSError as error:
+            raise InputError(f"{os.fspath(path)}: cannot be written: {error.strerror}") from None
+
+    def _package(self) -> Package:
+        with self._lock:
+            return self._recipe.package(self._compiled)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recipe = self._recipe
+        threads = recipe.threads if isinstance(recipe, SavedCode) else recipe.options.threads
+        return from_bytes, (b"".join(self._package().pieces()), threads)
+
+    def __copy__(self) -> Program:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Program:
+        return self
 
     def __repr__(self) -> str:
         sides = (", ".join(f"{name}: {type}" for name, type in side.items()) for side in (self.inputs, self.outputs))
         return "Program({}) -> ({})".format(*sides)
 
     def _generalise(self, failed: Compiled, error: BroadcastOfOneError) -> None:
-        """Compiles again, for a size that was taken to equal another and turned out to be 1."""
+        """Takes other code, for a size that was taken to equal another and turned out to be 1."""
         with self._lock:
             if self._compiled is failed:
-                if error.operations <= self._request.general_broadcasts:
-                    raise InputError(str(error)) from None
-                self._request = replace(
-                    self._request, general_broadcasts=self._request.general_broadcasts | error.operations
-                )
-                self._compiled = self._build(self._request)
+                recipe = self._recipe.generalised(error)
+                self._compiled, self._recipe = recipe.build(), recipe
 
-    def _specialised(self, feeds: dict[str, Array]) -> tuple["Program", dict[str, Array]]:
+    def _specialised(self, given: Mapping[str, Any]) -> tuple[Program, dict[str, Array]]:
         """The variant for these feeds, and those of them that it still takes."""
-        assert self._needs is not None
+        assert self._needs is not None and not isinstance(self._recipe, SavedCode)
+        feeds = dict(zip(self._signature.inputs, self._signature.arrays(given)))
         self._signature.bind([array.shape for array in feeds.values()])
         values = {name: feeds.pop(name).copy() for name in sorted(self._needs.values)}
         types = {
@@ -121,14 +168,24 @@ class Program:
         key = *((array.shape, array.tobytes()) for array in values.values()), *types.values()
         with self._lock:
             if key not in self._variants:
-                request = replace(
-                    self._request, weights={**self._request.weights, **values}, types={**self._request.types, **types}
-                )
-                if not values and request.types == self._request.types:
+                if not values and types.items() <= self._recipe.request.types.items():
                     raise UnsupportedError(str(self._needs))
                 inputs = {name: types.get(name, self.inputs[name]) for name in feeds}
-                self._variants[key] = Program(self._build, request, lambda: Signature(inputs, self._signature.outputs))
+                recipe = self._recipe.specialised(values, types)
+                self._variants[key] = Program(recipe, Signature(inputs, self._signature.outputs))
                 if len(self._variants) > _MOST_VARIANTS:
                     self._variants.popitem(last=False)
             self._variants.move_to_end(key)
             return self._variants[key], feeds
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Program:
+    """Opens a .planish file. It holds machine code, so trust it as you would a shared library."""
+    return Program(open_file(path, threads))
+
+
+def from_bytes(data: bytes, threads: int | None) -> Program:
+    """Opens the bytes of a .planish file. Pickles name this function, so it keeps its name and place."""
+    aligned = allocate_zeros(len(data))
+    aligned[:] = np.frombuffer(data, np.uint8)
+    return Program(open_package(Package.parse(aligned, "the program"), "the program", threads))

@@ -15,6 +15,7 @@ from planish.base.errors import InputError, ModelError, PlanishError, suggestion
 from planish.cli.terminal import showing_progress
 
 if TYPE_CHECKING:
+    from planish.frontends.contents import Contents
     from planish.frontends.request import Frontend, Request
     from planish.program import Program
     from planish.targets.base import Options
@@ -65,15 +66,15 @@ class Model:
 
     def program(self, **changes: Any) -> "Program":
         """Compiled, or loaded if it is a .planish file. `changes` replace flags, as in target="reference"."""
-        from planish import api
+        import planish
 
         model = replace(self, **changes)
         if model.is_saved:
             if model != Model(model.name, threads=model.threads, cache=model.cache):
                 raise InputError(f"{model.name} is compiled already: only --threads applies to it")
-            return api.load(model.name, threads=model.threads)
+            return planish.load(model.name, threads=model.threads)
         with showing_progress():
-            return api.compile(
+            return planish.compile(
                 model.source(),
                 target=model.target,
                 inputs=model.inputs,
@@ -90,15 +91,21 @@ class Model:
 
     def parts(self) -> tuple["Frontend", "Request", "Options"]:
         """The arguments of `pipeline.compile_model`, for a command that looks inside a compilation."""
+        from planish.frontends.contents import Contents
+
+        opened, request, options = self.opened()
+        return opened.frontend() if isinstance(opened, Contents) else opened, request, options
+
+    def opened(self) -> tuple["Contents | Frontend", "Request", "Options"]:
         from planish.api import make_request
-        from planish.frontends.choose import frontend_for
+        from planish.frontends.choose import open_model
         from planish.targets.base import Options
 
         if self.is_saved:
             raise InputError(f"{self.name} holds only the finished code: pass the model that it was built from")
         architecture = str(self.architecture) if self.architecture else None
         return (
-            frontend_for(self.source(), self.inputs),
+            open_model(self.source(), self.inputs),
             make_request(self.inputs, self.weights, self.outputs or None, self.entry),
             Options(self.target, self.threads, self.fusion, self.precision, self.cpu, architecture),
         )

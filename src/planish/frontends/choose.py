@@ -3,15 +3,15 @@
 import os
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from planish.base.errors import InputError, ModelError, suggestion
+import numpy as np
+
+from planish.base.errors import InputError, suggestion
 from planish.base.extras import import_optional
 from planish.frontends import hub
+from planish.frontends.contents import LANGUAGES, Contents
 from planish.frontends.request import Frontend
-
-_LANGUAGES = {".ps1": "powershell", ".mlir": "mlir"}
 
 
 @dataclass(frozen=True)
@@ -23,30 +23,36 @@ class Source:
     name: str = "<source>"
 
     def __post_init__(self) -> None:
-        if self.language not in _LANGUAGES.values():
-            known = suggestion(str(self.language), _LANGUAGES.values())
+        if self.language not in LANGUAGES.values():
+            known = suggestion(str(self.language), LANGUAGES.values())
             raise InputError(f"there is no source language '{self.language}'{known}")
+        if not isinstance(self.text, str | bytes):
+            raise InputError(f"a source is text, not a {type(self.text).__name__}")
 
 
 def frontend_for(model: Any, inputs: Any = None) -> Frontend:
     """`inputs` is the argument of `compile`, which gives a Python or PyTorch model its examples."""
+    opened = open_model(model, inputs)
+    return opened.frontend() if isinstance(opened, Contents) else opened
+
+
+def open_model(model: Any, inputs: Any = None) -> Contents | Frontend:
+    """The model's bytes if it has any, since its compilation may be in the cache. Otherwise its front end."""
     if isinstance(model, Frontend):
         return model
     if isinstance(model, Source):
-        return _frontend(model.language, model.text, model.name)
+        is_text = isinstance(model.text, str)
+        data = model.text.encode(errors="surrogatepass") if is_text else model.text
+        return Contents(model.language, model.name, _array(data), is_text)
     if isinstance(model, str | os.PathLike):
-        return _for_file(hub.local_path(model), os.fspath(model))
+        return Contents.of_file(hub.local_path(model), os.fspath(model))
     if isinstance(model, bytes | bytearray | memoryview):
-        from planish.frontends.onnx import OnnxModel, reading
-
-        return OnnxModel(reading.from_bytes(model))
+        return Contents("onnx", "the model", _array(model))
     if _is_instance(model, "onnx", "ModelProto"):
-        from planish.frontends.onnx import OnnxModel, reading
-
-        return OnnxModel(reading.ModelFile(model.graph.name or "the model", model))
+        return _open_proto(model)
     if _is_instance(model, "torch.nn", "Module") or _is_instance(model, "torch.export", "ExportedProgram"):
         return _frontend("torch", model, inputs)
-    if _is_instance(model, "xdsl.ir", "Operation") or _is_instance(model, "planish.cgra", "TileArray"):
+    if _is_instance(model, "xdsl.ir", "Operation"):
         return _frontend("mlir", model, "<module>")
     if callable(model):
         return _frontend("trace", model, inputs)
@@ -56,6 +62,22 @@ def frontend_for(model: Any, inputs: Any = None) -> Frontend:
     )
 
 
+def _open_proto(model: Any) -> Contents | Frontend:
+    from google.protobuf.message import EncodeError
+
+    name = model.graph.name or "the model"
+    try:
+        return Contents("onnx", name, _array(model.SerializeToString()))
+    except (EncodeError, ValueError):  # protobuf writes no more than 2 GiB
+        from planish.frontends.onnx import OnnxModel, reading
+
+        return OnnxModel(reading.ModelFile(name, model))
+
+
+def _array(data: Any) -> Any:
+    return np.frombuffer(bytes(data), np.uint8)
+
+
 def _is_instance(model: object, module: str, name: str) -> bool:
     """Without importing the module: if nobody has, the model is none of its classes."""
     return isinstance(model, getattr(sys.modules.get(module), name, ()))
@@ -63,15 +85,3 @@ def _is_instance(model: object, module: str, name: str) -> bool:
 
 def _frontend(language: str, *arguments: Any) -> Frontend:
     return import_optional(f"planish.frontends.{language}").frontend(*arguments)
-
-
-def _for_file(path: Path, name: str) -> Frontend:
-    if language := _LANGUAGES.get(path.suffix.lower()):
-        try:
-            data = path.read_bytes()
-        except OSError as error:
-            raise ModelError(f"{name}: cannot be read: {error.strerror}") from None
-        return _frontend(language, data, name)
-    from planish.frontends.onnx import OnnxModel, reading
-
-    return OnnxModel(reading.read_path(path, name))

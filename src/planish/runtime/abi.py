@@ -3,6 +3,9 @@
 A call works on a *frame*: an array of i64 cells that holds sizes, addresses and constants. The host program is a
 table of i32: four for each instruction (an `Op` and three operands, which name cells unless noted), followed by
 the records of the launches.
+
+A saved program carries its own driver, so `Op` and `Record` may change. What Python relies on may not: `ENTRY`,
+`Status`, and the cells before `SLOTS`. A new cell goes just before `SLOTS`, and must mean nothing while it is 0.
 """
 
 from enum import IntEnum

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from planish.base.dtypes import Array
+from planish.runtime.abi import SCRATCH_SLOT
 
 
 @dataclass
@@ -41,6 +42,7 @@ class HostTable:
     outputs: list[Output]
     faults: dict[int, Fault]  # by instruction
     uses_seed: bool
+    first_slot: int = SCRATCH_SLOT
 
 
 @dataclass

@@ -28,6 +28,10 @@ class Executable:
         """The feeds in order, as `run` takes them. A target with its own memory also lets its own arrays through."""
         return self.signature.arrays(feeds)
 
+    def call(self, feeds: Mapping[str, Any], seed: int | None) -> dict[str, Array]:
+        """All of `Program.run`, so that a target can make it quicker."""
+        return dict(zip(self.signature.outputs, self.run(self.arrays(feeds), seed)))
+
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
         """The results share memory with nothing."""
         raise NotImplementedError

@@ -1,10 +1,13 @@
 """Loads object code into this process."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,11 +15,26 @@ import llvmlite.binding as llvm
 from planish.base.errors import UnsupportedError
 from planish.runtime.abi import ENTRY
 from planish.runtime.artifact import Artifact
+from planish.runtime.system import new_pool
+
+HOST_ROUTINES = (ENTRY, "planish_grow", "planish_share_out", "planish_worker")
+
+
+@dataclass(frozen=True)
+class Driver:
+    """Programs with the same driver share its threads. One from another release may lay out its pool otherwise."""
+
+    library: Any
+    run: Any
+    pool: int
+
 
 _lock = threading.Lock()
 _serials = count()
-_drivers: dict[tuple[bytes, ...], Any] = {}  # never unloaded, since the pool's workers run their code
-_HOST_ROUTINES = (ENTRY, "planish_grow", "planish_share_out", "planish_worker")
+_drivers: dict[tuple[bytes, ...], Driver] = {}
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_drivers))  # never unloaded, since the pool's workers run their code
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @cache
@@ -35,27 +53,37 @@ def _link(objects: Iterable[bytes], names: Iterable[str]) -> Any:
     return builder.link(_engine(), f"planish{next(_serials)}")
 
 
-def check_can_run(artifact: Artifact) -> None:
-    def family(triple: str) -> str:
-        return triple.split("-")[0].replace("arm64", "aarch64")
+@cache
+def this_machine() -> str:
+    """All that code for this processor depends on."""
+    caches = [path.read_text() for path in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))]
+    return repr((llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), caches))
 
-    present = llvm.get_host_cpu_features()
-    missing = [name for name in artifact.features if not present.get(name, name == "neon")]
-    if family(artifact.triple) != family(llvm.get_process_triple()):
-        raise UnsupportedError(f"this program was compiled for {artifact.triple}, and cannot run on this machine")
-    if missing:
+
+def _platform(triple: str) -> tuple[str, str | None]:
+    triple = triple.replace("arm64", "aarch64").replace("macos", "darwin")
+    return triple.split("-")[0], next((name for name in ("linux", "darwin", "windows") if name in triple), None)
+
+
+def check_can_run(artifact: Artifact) -> None:
+    here, present = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    if _platform(artifact.triple) != _platform(here):
+        raise UnsupportedError(f"this program was compiled for {artifact.triple}, and this machine is {here}")
+    if missing := [name for name in artifact.features if not present.get(name, name == "neon")]:
         raise UnsupportedError(
-            f"this program was compiled for {artifact.processor}; this CPU lacks {', '.join(missing)}"
+            f"this program was compiled for {artifact.processor}, and this CPU lacks {', '.join(missing)}: "
+            "compile it here, or for an older processor with the option cpu"
         )
 
 
-def link(artifact: Artifact) -> tuple[Any, Any]:
-    """The driver as a function, and a library with the address of each kernel. It unloads when it is dropped."""
+def link(artifact: Artifact) -> tuple[Driver, Any]:
+    """The driver, and a library with the address of each kernel, which unloads when it is dropped."""
     check_can_run(artifact)
-    host = tuple(artifact.routines[name] for name in _HOST_ROUTINES)
-    others = [code for name, code in artifact.routines.items() if name not in _HOST_ROUTINES]
+    host = tuple(artifact.routines[name] for name in HOST_ROUTINES)
+    others = [code for name, code in artifact.routines.items() if name not in HOST_ROUTINES]
     with _lock:
         if host not in _drivers:
-            _drivers[host] = _link(host, [ENTRY])
-        library = _link([*artifact.objects, *others], artifact.host.kernels) if artifact.objects else {}
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(_drivers[host][ENTRY]), library
+            library = _link(host, [ENTRY])
+            _drivers[host] = Driver(library, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(library[ENTRY]), new_pool())
+        kernels = _link([*artifact.objects, *others], artifact.host.kernels) if artifact.objects else {}
+    return _drivers[host], kernels

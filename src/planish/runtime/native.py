@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,24 +11,27 @@ import numpy as np
 from planish.base.dtypes import DTYPES, Array
 from planish.base.errors import InputError
 from planish.ir.checks import refusal
-from planish.runtime.abi import MAX_THREADS, SCRATCH_SLOT, Cell, Status
-from planish.runtime.artifact import Artifact
+from planish.runtime.abi import MAX_THREADS, Cell, Status
+from planish.runtime.artifact import Artifact, HostTable, Output
 from planish.runtime.executable import Executable, Measurement, seed_value
-from planish.runtime.linker import link
+from planish.runtime.linker import Driver, link
+from planish.runtime.outputs import LARGE, Recycler
 from planish.runtime.signature import Signature
-from planish.runtime.system import POOL_ADDRESS, available_cores, total_memory
+from planish.runtime.system import available_cores, total_memory
 
 _DATA_POINTER = object.__basicsize__  # NumPy's ABI: an array's data pointer comes right after the object header
 _free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 
 
 class Frame:
-    def __init__(self, cells: Array, slots: int) -> None:
+    def __init__(self, cells: Array, host: HostTable) -> None:
         self.cells, self.address = cells.data, cells.ctypes.data
-        self.slots = range(SCRATCH_SLOT, SCRATCH_SLOT + 2 * slots, 2)
+        self.slots = range(host.first_slot, host.first_slot + 2 * host.slots, 2)
+        self.recyclers = [Recycler() for _ in host.outputs]
         self.shapes: list[tuple[int, ...]] | None = None
         """Of the inputs that the setup was last run for."""
-        self.provided: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
+        self.provided: list[tuple[str, int, Callable[..., Array], tuple[int, ...], np.dtype[Any]]] = []
+        """For each output whose size the setup found: its name, its handle, and a call that makes its array."""
 
     def __del__(self, free: Callable[[int], None] = _free, allocator: int = Cell.ALLOCATOR) -> None:
         for slot in () if self.cells[allocator] else self.slots:
@@ -42,19 +45,21 @@ class NativeExecutable(Executable):
         self._idle: list[Frame] = []
         self._table = artifact.host.table.ctypes.data
         self._provides_all = all(output.provided for output in self.host.outputs)
+        self._driver: Callable[[int, int, int], int]
 
     @cached_property
-    def _code(self) -> tuple[Any, Any]:
+    def _code(self) -> tuple[Driver, Any]:
         """Linked on first use, so that a program for another processor can still be explained and saved."""
         return link(self.artifact)
 
     def new_frame(self) -> Frame:
-        cells = self.host.frame.copy()
-        cells[[Cell.THREADS, Cell.POOL, Cell.MEMORY_LEFT]] = self.threads, POOL_ADDRESS, total_memory()
+        (driver, kernels), cells = self._code, self.host.frame.copy()
+        self._driver = driver.run
+        cells[[Cell.THREADS, Cell.POOL, Cell.MEMORY_LEFT]] = self.threads, driver.pool, total_memory()
         cells[Cell.WEIGHTS] = self.artifact.weights.ctypes.data
         for name, cell in self.host.kernels.items():
-            cells[cell] = self._code[1][name]
-        return Frame(cells, self.host.slots)
+            cells[cell] = kernels[name]
+        return Frame(cells, self.host)
 
     def _take_frame(self) -> Frame:
         try:
@@ -62,11 +67,14 @@ class NativeExecutable(Executable):
         except IndexError:
             return self.new_frame()
 
-    def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
-        frame = self._take_frame()
+    def call(self, feeds: Mapping[str, Any], seed: int | None) -> dict[str, Array]:
+        arrays, frame = self.signature.arrays(feeds), self._take_frame()
         results = self.run_on(frame, arrays, seed)  # after an error the frame is dropped, and its memory with it
         self._idle.append(frame)
         return results
+
+    def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
+        return list(self.call(dict(zip(self.signature.inputs, arrays)), seed).values())
 
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
         frame = self._take_frame()
@@ -78,20 +86,23 @@ class NativeExecutable(Executable):
         self._idle.append(frame)
         return Measurement(times[:, 0].tolist(), times[:, 1].tolist(), sizes)
 
-    def run_on(self, frame: Frame, arrays: Sequence[Array], seed: int | None) -> list[Array]:
-        host, cells = self.host, frame.cells
-        shapes = [array.shape for array in arrays]
+    def run_on(self, frame: Frame, arrays: Sequence[Array], seed: int | None) -> dict[str, Array]:
+        """On the path of every call, where a comprehension or a zip costs more than a small kernel."""
+        host, cells, shapes = self.host, frame.cells, []
+        handles, number = host.inputs, 0
+        for array in arrays:
+            shapes.append(array.shape)
+            cells[handles[number]] = id(array) + _DATA_POINTER
+            number += 1  # noqa: SIM113
         if shapes != frame.shapes:
             self._set_up(frame, shapes)
-        for handle, array in zip(host.inputs, arrays):
-            cells[handle] = id(array) + _DATA_POINTER
-        results = []
-        for handle, shape, dtype in frame.provided:
-            results.append(result := np.empty(shape, dtype))
+        results = {}
+        for name, handle, make, shape, dtype in frame.provided:
+            results[name] = result = make(shape, dtype)
             cells[handle] = id(result) + _DATA_POINTER
         if host.uses_seed:
             cells[Cell.SEED] = seed_value(seed)
-        if status := self._code[0](frame.address, self._table, host.start):
+        if status := self._driver(frame.address, self._table, host.start):
             self._resume(frame, status)
         return results if self._provides_all else self._with_arena_outputs(frame, results)
 
@@ -99,36 +110,38 @@ class NativeExecutable(Executable):
         cells, frame.shapes, frame.provided = frame.cells, None, []
         for name, value in self.signature.bind(shapes).items():
             cells[self.host.symbols[name]] = value
-        self._resume(frame, self._code[0](frame.address, self._table, 0))
-        for name, output in zip(self.signature.outputs, self.host.outputs):
+        if status := self._driver(frame.address, self._table, 0):
+            self._resume(frame, status)
+        for name, output, recycler in zip(self.signature.outputs, self.host.outputs, frame.recyclers):
             if output.provided:
-                frame.provided.append(
-                    (output.cell, self._shape(frame, name, output.shape, output.dtype), DTYPES[output.dtype].numpy)
-                )
+                frame.provided.append((name, output.cell, *self._result(frame, name, output, recycler)))
         frame.shapes = shapes
 
-    def _shape(self, frame: Frame, name: str, cells: list[int], dtype: str) -> tuple[int, ...]:
-        shape = tuple([frame.cells[cell] for cell in cells])
-        if math.prod(shape) * DTYPES[dtype].bytes > total_memory() or math.prod(filter(None, shape)) >> 59:
-            raise InputError(f"the output '{name}' would be {dtype}{list(shape)}, which does not fit in memory")
-        return shape
+    def _result(
+        self, frame: Frame, name: str, output: Output, recycler: Recycler
+    ) -> tuple[Callable[..., Array], tuple[int, ...], np.dtype[Any]]:
+        """What makes this output's array, and the arguments for it."""
+        shape, dtype = tuple([frame.cells[cell] for cell in output.shape]), DTYPES[output.dtype].numpy
+        size = math.prod(shape) * dtype.itemsize
+        if size > total_memory() or (not size and math.prod(filter(None, shape)) >> 59):
+            raise InputError(f"the output '{name}' would be {output.dtype}{list(shape)}, which does not fit in memory")
+        return np.empty if size < LARGE or frame.cells[Cell.ALLOCATOR] else recycler.take, shape, dtype
 
-    def _with_arena_outputs(self, frame: Frame, provided: list[Array]) -> list[Array]:
-        results, remaining = [], iter(provided)
-        for name, output in zip(self.signature.outputs, self.host.outputs):
+    def _with_arena_outputs(self, frame: Frame, provided: dict[str, Array]) -> dict[str, Array]:
+        results = {}
+        for name, output, recycler in zip(self.signature.outputs, self.host.outputs, frame.recyclers):
             if output.provided:
-                results.append(next(remaining))
+                results[name] = provided[name]
             else:
-                results.append(
-                    np.empty(self._shape(frame, name, output.shape, output.dtype), DTYPES[output.dtype].numpy)
-                )
-                ctypes.memmove(results[-1].ctypes.data, frame.cells[output.cell], results[-1].nbytes)
+                make, shape, dtype = self._result(frame, name, output, recycler)
+                results[name] = result = make(shape, dtype)
+                ctypes.memmove(result.ctypes.data, frame.cells[output.cell], result.nbytes)
         return results
 
     def _resume(self, frame: Frame, status: int) -> None:
         cells = frame.cells
         while status == Status.PAUSED:
-            status = self._code[0](frame.address, self._table, cells[Cell.STOPPED_AT])
+            status = self._driver(frame.address, self._table, cells[Cell.STOPPED_AT])
         if status == Status.DONE:
             return
         fault = self.host.faults[cells[Cell.STOPPED_AT]]

@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, suggestion
 from planish.ir.declared import Declared
-from planish.ir.graph import Graph
+
+if TYPE_CHECKING:
+    from planish.ir.graph import Graph
 
 _DENSE_AND_ALIGNED = 0x101
 
@@ -21,7 +23,7 @@ class Signature:
     outputs: Mapping[str, Declared | None]
 
     @classmethod
-    def of(cls, graph: Graph) -> "Signature":
+    def of(cls, graph: "Graph") -> "Signature":
         outputs = {name: Declared.of(value.type) for name, value in zip(graph.output_names, graph.outputs)}
         return cls({value.name: Declared.of(value.type) for value in graph.inputs}, outputs)
 
@@ -37,7 +39,7 @@ class Signature:
                 array = feeds[name]
                 is_ready = (
                     type(array) is np.ndarray
-                    and array.dtype == dtype
+                    and (array.dtype is dtype or array.dtype == dtype)
                     and array.flags.num & _DENSE_AND_ALIGNED == _DENSE_AND_ALIGNED
                 )
                 found.append(array if is_ready else self._converted(name, array))

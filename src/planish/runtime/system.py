@@ -1,10 +1,13 @@
-"""What this process may use: cores, memory, and the one thread pool."""
+"""What this process may use: cores, memory, and thread pools."""
 
+import ctypes
 import math
 import os
 from functools import cache
 from pathlib import Path
 
+from planish.base.dtypes import Array
+from planish.base.errors import InputError
 from planish.base.memory import allocate_zeros
 from planish.runtime.abi import MAX_THREADS, POOL_BYTES
 
@@ -29,6 +32,11 @@ def available_cores() -> int:
     return min(cores, MAX_THREADS)
 
 
+def check_threads(threads: object) -> None:
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise InputError(f"threads must be a whole number of at least 1, not {threads!r}")
+
+
 @cache
 def total_memory() -> int:
     return min(
@@ -39,6 +47,19 @@ def total_memory() -> int:
     )
 
 
-_pool = allocate_zeros(POOL_BYTES)
-POOL_ADDRESS = _pool.ctypes.data
-os.register_at_fork(after_in_child=lambda: _pool.fill(0))  # a child has no workers, so it starts its own
+def new_pool() -> int:
+    """The address of the state of a thread pool, which lasts as long as the process."""
+    _pools.append(pool := allocate_zeros(POOL_BYTES))
+    return pool.ctypes.data
+
+
+def _forget_workers() -> None:
+    """A forked child has no workers, so it starts its own."""
+    for pool in _pools:
+        pool.fill(0)
+
+
+_pools: list[Array] = []
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pools))  # workers may still spin on a pool while Python shuts down
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from planish.base.errors import InputError, suggestion
 from planish.lower.partition import FUSION_MODES
+from planish.runtime.system import check_threads
 
 Observer = Callable[[str, Callable[[], str]], None]
 """Hears the name of each stage as it is reached, with a function that gives its text."""
@@ -29,5 +30,4 @@ class Options:
         for name, choices in (("fusion", FUSION_MODES), ("precision", PRECISIONS)):
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} cannot be '{value}'{suggestion(str(value), choices)}")
-        if self.threads is not None and (not isinstance(self.threads, int) or self.threads < 1):
-            raise InputError(f"threads must be a whole number of at least 1, not {self.threads!r}")
+        check_threads(self.threads)

@@ -1,0 +1,82 @@
+"""ONNX's standard backend interface. The module itself is the backend, as `onnx.backend.test.BackendTest` takes it."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend.base import Backend, BackendRep, namedtupledict
+
+from planish.api import compile
+from planish.base.errors import InputError, UnsupportedError
+from planish.program import Program
+from planish.session import _obstacle
+
+_KEYWORDS = inspect.signature(compile).parameters.keys()
+
+
+class PlanishRep(BackendRep):
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._results = namedtupledict("Outputs", list(program.outputs))
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """The inputs come by name, in order, or as one array. The outputs can be read by position or by name."""
+        return self._results(*self.program.run(_by_name(list(self.program.inputs), inputs)).values())
+
+
+class PlanishBackend(Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        kind = device.partition(":")[0].upper()
+        return kind == "CPU" or (kind == "CUDA" and _obstacle("CUDAExecutionProvider") is None)
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether the device is there. What a model lacks is said by `prepare`."""
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PlanishRep:
+        """Takes the keywords of `planish.compile`. Others, such as the test runner's tolerances, are ignored."""
+        if not cls.supports_device(device):
+            raise UnsupportedError(f"there is no device '{device}' here")
+        keywords = {name: value for name, value in kwargs.items() if name in _KEYWORDS}
+        return PlanishRep(compile(model, **{"target": device.partition(":")[0].lower()} | keywords))
+
+    @classmethod
+    def run_node(
+        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+    ) -> tuple[Any, ...]:
+        """The keyword `opset_version` defaults to the newest."""
+        feeds = {name: np.asarray(x) for name, x in _by_name([name for name in node.input if name], inputs).items()}
+        helper = onnx.helper
+        graph = helper.make_graph(
+            [node],
+            node.name or node.op_type,
+            [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                for n, x in feeds.items()
+            ],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        opsets = {node.domain: 1} | {"": kwargs.get("opset_version", onnx.defs.onnx_opset_version())}
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()])
+        return cls.prepare(model, device, **kwargs).run(feeds)
+
+
+def _by_name(names: list[str], inputs: Any) -> Mapping[str, Any]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    arrays = inputs if isinstance(inputs, Sequence) else [inputs]
+    if len(arrays) != len(names):
+        raise InputError(f"the model takes {len(names)} inputs ({', '.join(names)}), not {len(arrays)}")
+    return dict(zip(names, arrays))
+
+
+is_compatible = PlanishBackend.is_compatible
+prepare = PlanishBackend.prepare
+run_model = PlanishBackend.run_model
+run_node = PlanishBackend.run_node
+supports_device = PlanishBackend.supports_device

@@ -1,0 +1,96 @@
+"""The compile cache: a folder of packages, each named by its key.
+
+It takes no lock. An entry appears by a rename, and is checked whenever it is read, so whatever happens to the folder
+costs at worst a compilation.
+"""
+
+import contextlib
+import os
+import re
+import time
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from planish.base.errors import InputError, ModelError
+from planish.base.files import PARTIAL
+from planish.base.memory import read_file
+from planish.runtime.linker import this_machine
+from planish.runtime.package import Package, digest
+
+_DEFAULT_MEGABYTES = 4096
+_MOST_ENTRIES = 1000  # each write lists the folder
+_ABANDONED_SECONDS = 3600
+_OURS = re.compile(rf"[0-9a-f]{{32}}\.planish(\.[0-9a-f]+{re.escape(PARTIAL)})?")
+_LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "opt_einsum", "xdsl")
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("PLANISH_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    from platformdirs import user_cache_path
+
+    return user_cache_path("planish")
+
+
+def key_for(question: Package) -> str:
+    """`question` holds the model and all that was asked of the compiler."""
+    return digest([question.digest().encode(), _compiler(), this_machine().encode()])
+
+
+@cache
+def _compiler() -> bytes:
+    """Its own source, and which installation of each library that shapes the code, found without importing it."""
+    source = digest(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    files = [os.stat(spec.origin) for spec in map(find_spec, _LIBRARIES) if spec and spec.origin]
+    return repr((source, [(file.st_size, file.st_mtime_ns) for file in files])).encode()
+
+
+def fetch(key: str) -> Package | None:
+    """The entry is copied, not mapped: it gets huge pages, and later damage to the file cannot reach it."""
+    path = folder() / f"{key}.planish"
+    try:
+        package = Package.parse(read_file(path), str(path))
+    except (OSError, ModelError):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return package if package.description.get("key") == key else None
+
+
+def keep(key: str, package: Package) -> None:
+    home, limit = folder(), _limit()
+    if sum(map(len, package.blobs)) >= limit:
+        return
+    package.description["key"] = key
+    with contextlib.suppress(OSError):
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            package.write(home / f"{key}.planish", durable=False)
+        finally:
+            _trim(home, limit)
+
+
+def _limit() -> float:
+    text = os.environ.get("PLANISH_CACHE_MB") or _DEFAULT_MEGABYTES
+    try:
+        return float(text) * 2**20
+    except ValueError:
+        raise InputError(f"PLANISH_CACHE_MB must be a number of megabytes, not '{text}'") from None
+
+
+def _trim(home: Path, limit: float) -> None:
+    """Drops the entries that were used longest ago, and what killed writers left. Other files are not ours."""
+    entries = []
+    for entry in os.scandir(home):
+        if _OURS.fullmatch(entry.name):
+            with contextlib.suppress(OSError):
+                entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    total = 0
+    for count, (used, size, path) in enumerate(sorted(entries, reverse=True)):
+        total += size
+        is_abandoned = path.endswith(PARTIAL) and used < time.time() - _ABANDONED_SECONDS
+        if total > limit or count >= _MOST_ENTRIES or is_abandoned:
+            total -= size
+            with contextlib.suppress(OSError):
+                os.unlink(path)

@@ -1,0 +1,130 @@
+"""A CPU compilation as part of a package. These keys are a file format: add to them, and never change one."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from planish.base.dtypes import DTYPES, Array
+from planish.base.memory import allocate_zeros
+from planish.frontends.convention import Convention
+from planish.ir.declared import Declared
+from planish.report.report import Report
+from planish.runtime.abi import Cell, Op
+from planish.runtime.artifact import Artifact, Fault, HostTable, Output
+from planish.runtime.compiled import Compiled
+from planish.runtime.native import NativeExecutable
+from planish.runtime.package import Package, digest
+from planish.runtime.signature import Signature
+
+Data = dict[str, Any]
+
+
+def type_to_data(type: Declared | None) -> Any:
+    return type and [type.dtype.name, type.shape]
+
+
+def type_from_data(data: Any) -> Any:
+    return data and Declared(DTYPES[data[0]], None if data[1] is None else tuple(data[1]))
+
+
+def artifact_of(compiled: Compiled) -> Artifact:
+    assert isinstance(compiled.executable, NativeExecutable)
+    return compiled.executable.artifact
+
+
+def store(compiled: Compiled, package: Package, beside: tuple[Compiled, Data] | None = None) -> Data:
+    """`beside` is a compilation of the same model that the package holds already: equal weights are stored once."""
+    artifact, signature = artifact_of(compiled), compiled.executable.signature
+    host = artifact.host
+    if beside:
+        weights = _shared_weights(artifact, artifact_of(beside[0]), beside[1]["weights"][0][0], package)
+    else:
+        weights = [[package.add(artifact.weights), 0, len(artifact.weights)]]
+    return {
+        "inputs": {name: type_to_data(type) for name, type in signature.inputs.items()},
+        "outputs": {name: type_to_data(type) for name, type in signature.outputs.items()},
+        "convention": compiled.convention and compiled.convention.to_data(),
+        "metadata": compiled.metadata,
+        "report": package.add(compiled.report.to_bytes()),
+        "triple": artifact.triple,
+        "processor": artifact.processor,
+        "features": artifact.features,
+        "objects": [package.add(code) for code in artifact.objects],
+        "routines": {name: package.add(code) for name, code in artifact.routines.items()},
+        "weights": weights,
+        "host": {
+            "table": package.add(host.table),
+            "frame": package.add(host.frame),
+            "start": host.start,
+            "first_slot": int(host.first_slot),
+            "slots": host.slots,
+            "launches": host.launches,
+            "kernels": host.kernels,
+            "symbols": host.symbols,
+            "inputs": host.inputs,
+            "outputs": [[o.dtype, o.shape, o.cell, o.provided] for o in host.outputs],
+            "faults": [[at, f.places, f.message, f.shown, f.broadcasting] for at, f in host.faults.items()],
+            "uses_seed": host.uses_seed,
+        },
+    }
+
+
+def restore(data: Data, package: Package, threads: int | None) -> Compiled:
+    """Only the weights go on sharing the package's memory."""
+    blobs, host = package.blobs, data["host"]
+    table = HostTable(
+        table=blobs[host["table"]].view(np.int32).copy(),
+        frame=blobs[host["frame"]].view(np.int64).copy(),
+        start=host["start"],
+        first_slot=host["first_slot"],
+        slots=host["slots"],
+        launches=host["launches"],
+        kernels=host["kernels"],
+        symbols=host["symbols"],
+        inputs=host["inputs"],
+        outputs=[Output(*fields) for fields in host["outputs"]],
+        faults={at: Fault(*fields) for at, *fields in host["faults"]},
+        uses_seed=host["uses_seed"],
+    )
+    artifact = Artifact(
+        triple=data["triple"],
+        processor=data["processor"],
+        features=data["features"],
+        objects=[blobs[number].tobytes() for number in data["objects"]],
+        routines={name: blobs[number].tobytes() for name, number in data["routines"].items()},
+        host=table,
+        weights=_joined([blobs[number][start : start + size] for number, start, size in data["weights"]]),
+    )
+    inputs, outputs = ({name: type_from_data(type) for name, type in data[s].items()} for s in ("inputs", "outputs"))
+    return Compiled(
+        NativeExecutable(artifact, Signature(inputs, outputs), threads),
+        Report.from_bytes(blobs[data["report"]].tobytes()),
+        data["convention"] and Convention.from_data(data["convention"]),
+        data["metadata"],
+    )
+
+
+def _joined(parts: list[Array]) -> Array:
+    if len(parts) == 1:
+        return parts[0]
+    whole = allocate_zeros(sum(map(len, parts)))
+    return np.concatenate(parts, out=whole) if parts else whole
+
+
+def _shared_weights(artifact: Artifact, other: Artifact, blob: int, package: Package) -> list[list[int]]:
+    known = {digest([other.weights[start:end]]): start for start, end in _weight_ranges(other)}
+    ranges = []
+    for start, end in _weight_ranges(artifact):
+        part = artifact.weights[start:end]
+        found = known.get(digest([part]))
+        ranges.append([package.add(part), 0, len(part)] if found is None else [blob, found, len(part)])
+    return ranges
+
+
+def _weight_ranges(artifact: Artifact) -> list[tuple[int, int]]:
+    """Cuts the block where each weight starts."""
+    host = artifact.host
+    setup = host.table[: 4 * host.start].reshape(-1, 4)
+    starts = host.frame[setup[(setup[:, 0] == Op.ADD) & (setup[:, 2] == Cell.WEIGHTS), 3]]
+    return list(pairwise(sorted({0, *starts.tolist(), len(artifact.weights)})))

@@ -1,0 +1,66 @@
+"""Opens .planish files. For one that holds code, nothing of the compiler is imported."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from planish.base.errors import InputError, ModelError, UnsupportedError
+from planish.base.memory import map_file
+from planish.frontends import hub
+from planish.ir.checks import BroadcastOfOneError
+from planish.runtime.compiled import Compiled
+from planish.runtime.linker import check_can_run
+from planish.runtime.package import Package
+from planish.runtime.stored import artifact_of, restore
+from planish.runtime.system import check_threads
+
+if TYPE_CHECKING:
+    from planish.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class SavedCode:
+    """Stands in for the `Recipe` of a program whose code came from a file."""
+
+    contents: Package
+    name: str
+    threads: int | None
+    part: str = "program"
+
+    def build(self) -> Compiled:
+        compiled = restore(self.contents.description[self.part], self.contents, self.threads)
+        try:
+            check_can_run(artifact_of(compiled))
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{self.name}: {error}") from None
+        return compiled
+
+    def generalised(self, error: BroadcastOfOneError) -> SavedCode:
+        if self.part == "general" or "general" not in self.contents.description:
+            raise InputError(str(error)) from None
+        return replace(self, part="general")
+
+    def package(self, compiled: Compiled | None) -> Package:
+        return self.contents
+
+
+def open_package(package: Package, name: str, threads: int | None) -> SavedCode | Recipe:
+    check_threads(threads)
+    if "program" in package.description:
+        return SavedCode(package, name, threads)
+    from planish.recipe import Recipe
+
+    return Recipe.from_package(package, threads)
+
+
+def open_file(path: str | os.PathLike[str], threads: int | None) -> SavedCode | Recipe:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a saved program is named by its path, not by a {type(path).__name__}")
+    name = os.fspath(path)
+    try:
+        data = map_file(hub.local_path(path), huge_pages=True)
+    except OSError as error:
+        raise ModelError(f"{name}: cannot be read: {error.strerror}") from None
+    return open_package(Package.parse(data, name), name, threads)

@@ -1,0 +1,265 @@
+"""onnxruntime's interface, so that code and libraries written for it run on Planish."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from enum import IntEnum
+from typing import Any
+
+from planish.base.dtypes import Array
+from planish.base.errors import InputError, PlanishError, suggestion
+from planish.ir.declared import Declared
+from planish.program import Program, from_bytes, load
+from planish.runtime.package import MAGIC
+
+_CPU = "CPUExecutionProvider"
+_TARGETS = {"CUDAExecutionProvider": "cuda", "WebGpuExecutionProvider": "webgpu", _CPU: "cpu"}
+_ELEMENTS = {  # ONNX's number and name for each type
+    "f32": (1, "float"),
+    "u8": (2, "uint8"),
+    "i8": (3, "int8"),
+    "u16": (4, "uint16"),
+    "i16": (5, "int16"),
+    "i32": (6, "int32"),
+    "i64": (7, "int64"),
+    "bool": (9, "bool"),
+    "f16": (10, "float16"),
+    "f64": (11, "double"),
+    "u32": (12, "uint32"),
+    "u64": (13, "uint64"),
+    "bf16": (16, "bfloat16"),
+}
+
+
+class GraphOptimizationLevel(IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass
+class SessionOptions:
+    """`intra_op_num_threads` and the overrides of sizes take effect. The rest tune onnxruntime, and are only kept."""
+
+    intra_op_num_threads: int = 0
+    inter_op_num_threads: int = 0
+    graph_optimization_level: Any = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: Any = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    use_deterministic_compute: bool = False
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _sizes: dict[str, int] = field(default_factory=dict, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise InputError(f"the session options have no entry '{key}'")
+        return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self._sizes[name] = size
+
+
+@dataclass
+class RunOptions:
+    """Accepted by `run`, where it has no effect."""
+
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
+def get_available_providers() -> list[str]:
+    return [provider for provider in _TARGETS if _obstacle(provider) is None]
+
+
+class InferenceSession:
+    """Takes a path, bytes, or anything else that `planish.compile` or `planish.load` does."""
+
+    program: Program
+
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._model = path_or_bytes
+        self._options = SessionOptions() if sess_options is None else sess_options
+        for name in ("enable_profiling", "optimized_model_filepath"):
+            if getattr(self._options, name, None):
+                warnings.warn(f"Planish ignores {name}: see `planish profile` and `planish build`", stacklevel=2)
+        self._open(providers)
+
+    def _open(self, providers: Sequence[Any] | None) -> None:
+        model, threads = self._model, getattr(self._options, "intra_op_num_threads", 0) or None
+        self._overriding: dict[frozenset[str], Program] = {}
+        if isinstance(model, bytes) and model.startswith(MAGIC):
+            self.program = from_bytes(model, threads)
+        elif isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
+            self.program = load(model, threads=threads)
+        else:
+            from planish.api import compile
+
+            target = _TARGETS[_first_usable(providers)]
+            self.program = compile(model, target=target, threads=threads, inputs=self._fixed_sizes())
+            return
+        if (provider := _first_usable(providers)) != self.get_providers()[0] and providers:
+            warnings.warn(f"Planish skips {provider}: the file was built for {self.get_providers()[0]}", stacklevel=3)
+
+    def _fixed_sizes(self) -> dict[str, Declared] | None:
+        sizes = getattr(self._options, "_sizes", None)
+        if not sizes:
+            return None
+        from planish.frontends.choose import frontend_for
+        from planish.frontends.request import Request
+
+        return {
+            name: Declared(type.dtype, tuple(sizes.get(size, size) for size in type.shape))
+            for name, type in frontend_for(self._model).declared(Request())[0].items()
+            if type.shape
+        }
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Array]:
+        try:
+            results = self.program.run(input_feed)
+        except InputError:
+            if (program := self._taking_initializers(input_feed)) is None:
+                raise
+            results = program.run(input_feed)
+        if not output_names:
+            return [*results.values()]
+        try:
+            return [*map(results.__getitem__, output_names)]
+        except KeyError as error:
+            if isinstance(output_names, str):
+                raise InputError(f"output_names is a list of names, as in ['{output_names}']") from None
+            name = str(error.args[0])
+            raise InputError(f"there is no output '{name}'{suggestion(name, results)}") from None
+
+    def _taking_initializers(self, feeds: object) -> Program | None:
+        """An input that has an initializer is compiled in as a weight. Feeding it needs another program."""
+        overridable = self.program._metadata.get("overridable", {})
+        names = frozenset(feeds.keys() & overridable.keys()) if isinstance(feeds, Mapping) else frozenset()
+        if names and names not in self._overriding:
+            from planish.recipe import Recipe
+
+            recipe = self.program._recipe
+            if not isinstance(recipe, Recipe):
+                raise InputError(f"'{min(names)}' was compiled into this file as a weight, and cannot be fed")
+            types = {name: _declared(*overridable[name]) for name in sorted(names)}
+            self._overriding[names] = Program(recipe.specialised({}, types))
+        return self._overriding.get(names)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_argument(name, type) for name, type in self.program.inputs.items()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        stated = self.program._metadata.get("outputs", {})
+        return [_argument(name, type, stated.get(name, (0, []))[1]) for name, type in self.program.outputs.items()]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        stated = self.program._metadata.get("overridable", {})
+        return [_argument(name, _declared(*type)) for name, type in stated.items()]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        known = self.program._metadata
+        return ModelMetadata(**{each.name: known[each.name] for each in fields(ModelMetadata) if each.name in known})
+
+    def get_providers(self) -> list[str]:
+        options = getattr(self.program._recipe, "options", None)  # saved code has none, and is the CPU's
+        return [name for name, target in _TARGETS.items() if options and target == options.target] or [_CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {provider: {} for provider in self.get_providers()}
+
+    def get_session_options(self) -> Any:
+        return self._options
+
+    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
+        self._open(providers)
+
+    def disable_fallback(self) -> None:
+        """A failed run is never tried again on another provider, so there is nothing to turn off."""
+
+
+def _obstacle(provider: str) -> str | None:
+    if provider == _CPU:
+        return None
+    if provider not in _TARGETS:
+        return "it has no such target"
+    from planish.targets import target_named
+
+    try:
+        status = target_named(_TARGETS[provider]).status()
+    except PlanishError as error:
+        return str(error)
+    return None if status.startswith("ready") else status
+
+
+def _first_usable(providers: Sequence[Any] | None) -> str:
+    """As in onnxruntime, an entry is a name or a pair of a name and options, and the CPU is the last resort."""
+    for entry in [providers] if isinstance(providers, str) else providers or ():
+        provider = entry if isinstance(entry, str) else entry[0]
+        if (obstacle := _obstacle(provider)) is None:
+            return provider
+        warnings.warn(f"Planish skips {provider}: {obstacle}", stacklevel=4)
+    return _CPU
+
+
+def _declared(element: int, shape: list[Any]) -> Declared:
+    dtype = next(name for name, (number, _) in _ELEMENTS.items() if number == element)
+    return Declared(Declared.parse(dtype).dtype, tuple(shape))
+
+
+def _argument(name: str, type: Declared | None, stated: Sequence[Any] = ()) -> NodeArg:
+    """A size that is not a number has the file's name for it. The compiler's own names and formulas become None."""
+    if type is None:
+        return NodeArg(name, "", list(stated))
+    shape = [
+        n if not isinstance(n, str) or (n != f"{name}.{axis}") else None for axis, n in enumerate(type.shape or ())
+    ]
+    for axis, label in enumerate(stated if len(stated) == len(shape) else ()):
+        if not isinstance(size := shape[axis], int):
+            shape[axis] = label if label is not None else size if size and size.isidentifier() else None
+    return NodeArg(name, f"tensor({_ELEMENTS[type.dtype.name][1]})", shape)
