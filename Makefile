@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint dist
+.PHONY: demo test test-all fuzz lint dist
 
 demo: $(VENV)/.installed
 	$(BIN)/planish demo
@@ -13,6 +13,10 @@ test: $(VENV)/.installed-dev
 
 test-all: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
+
+GRAPHS ?= 20000
+fuzz: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz --count $(GRAPHS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -23,8 +23,8 @@ from planish.runtime.signature import Signature
 from planish.saving import SavedCode, open_file, open_package
 
 if TYPE_CHECKING:
-    from planish.profiling import Profile
     from planish.recipe import Recipe
+    from planish.report.profile import Profile
     from planish.report.report import Report
 
 _MOST_VARIANTS = 64
@@ -39,6 +39,7 @@ class Program:
         self._compiled: Compiled | None = None
         self._needs: NeedsValuesError | None = None
         self._variants: OrderedDict[Hashable, Program] = OrderedDict()
+        self._fallbacks: dict[frozenset[int], Program] = {}
         try:
             self._compiled = compiled = recipe.build()
             self._signature = compiled.executable.signature
@@ -79,8 +80,8 @@ class Program:
                 return executable.call(feeds, seed)
             return dict(zip(executable.signature.outputs, executable.run_on_device(executable.arrays(feeds), seed)))
         except BroadcastOfOneError as error:
-            self._generalise(compiled, error)
-        return self.run(feeds, seed=seed, on_device=on_device)
+            general = self._generalised(compiled, error)
+        return general.run(feeds, seed=seed, on_device=on_device)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As `run`, with the arguments and the result that a Python or PyTorch model has.
@@ -109,8 +110,12 @@ class Program:
         if self._compiled is None:
             variant, rest = self._specialised(feeds)
             return variant.compiled_for(rest)
-        self.run(feeds)
-        return self._compiled, self._compiled.executable.arrays(feeds)
+        compiled = self._compiled
+        try:
+            compiled.executable.call(feeds, None)
+        except BroadcastOfOneError as error:
+            return self._generalised(compiled, error).compiled_for(feeds)
+        return compiled, compiled.executable.arrays(feeds)
 
     def whole(self) -> Compiled:
         """Private: the one compilation that serves every call, which ahead-of-time formats need."""
@@ -148,12 +153,16 @@ class Program:
         sides = (", ".join(f"{name}: {type}" for name, type in side.items()) for side in (self.inputs, self.outputs))
         return "Program({}) -> ({})".format(*sides)
 
-    def _generalise(self, failed: Compiled, error: BroadcastOfOneError) -> None:
-        """Takes other code, for a size that was taken to equal another and turned out to be 1."""
+    def _generalised(self, failed: Compiled, error: BroadcastOfOneError) -> Program:
+        """The program for a call that proved a guess wrong, such as that two sizes are equal when one is 1."""
         with self._lock:
-            if self._compiled is failed:
-                recipe = self._recipe.generalised(error)
-                self._compiled, self._recipe = recipe.build(), recipe
+            if self._compiled is failed and error.operations not in self._fallbacks:
+                general = Program(self._recipe.generalised(error))
+                if general._compiled and not isinstance(self._recipe, SavedCode):
+                    self._compiled, self._recipe, self._fallbacks = general._compiled, general._recipe, {}
+                else:  # it would compile for each shape, so it gets only the calls that need it
+                    self._fallbacks[error.operations] = general
+            return self._fallbacks[error.operations] if self._compiled is failed else self
 
     def _specialised(self, given: Mapping[str, Any]) -> tuple[Program, dict[str, Array]]:
         """The variant for these feeds, and those of them that it still takes."""

@@ -24,6 +24,8 @@ from planish.runtime.signature import Signature
 from planish.runtime.stored import artifact_of, restore, store, type_from_data, type_to_data
 from planish.targets.base import Options
 
+_SMALL_MODEL = 32 << 20  # bytes of source and weights together
+
 
 class Model:
     """A model that is parsed only when a compilation needs it, and then once."""
@@ -92,46 +94,31 @@ class Recipe:
 
     def package(self, compiled: Compiled | None) -> Package:
         """What `save` writes. `compiled` is None for a program that is compiled on first use."""
-        if compiled and self.options.target == "cpu":
-            return self._code(compiled)
         contents = self.model.contents
-        if not contents:
-            raise UnsupportedError(
-                f"{self.model.name} cannot be saved: a program that was not compiled from a file or from text is "
-                + (
-                    "saved only for the cpu target"
-                    if compiled
-                    else "saved only once the inputs that shape it are fixed"
-                )
+        if compiled and self.options.target == "cpu":
+            # Code may rest on a guess, such as that a size is not 1. A call that proves it wrong needs the source.
+            guesses = any(fault.broadcasting for fault in artifact_of(compiled).host.faults.values())
+            keeps_source = (
+                guesses and contents and len(contents.data) + len(artifact_of(compiled).weights) <= _SMALL_MODEL
             )
+            package = self._source(contents) if contents and keeps_source else Package()
+            package.description["program"] = store(compiled, package)
+            return package
+        if not contents:
+            when = "for the cpu target" if compiled else "once the inputs that shape it are fixed"
+            raise UnsupportedError(
+                f"{self.model.name} did not come from a file or text, so it can be saved only {when}"
+            )
+        return self._source(contents)
+
+    def _source(self, contents: Contents) -> Package:
         self.model.check_unchanged()
         if contents.language == "onnx":
-            self._read_external_data()
+            self.model.frontend.file.open_external()  # type: ignore[attr-defined]
         package = self._question(contents)
         package.description["source"]["external"] = {name: package.add(d) for name, d in contents.external.items()}
         if self.options.architecture:
             package.description["architecture"] = package.add(Path(self.options.architecture).read_bytes())
-        return package
-
-    def _read_external_data(self) -> None:
-        """Also that of nodes that no build has reached yet."""
-        from onnx.external_data_helper import _get_all_tensors, uses_external_data
-
-        file = self.model.frontend.file  # type: ignore[attr-defined]
-        for tensor in filter(uses_external_data, _get_all_tensors(file.proto)):
-            file.array(tensor)
-
-    def _code(self, compiled: Compiled) -> Package:
-        """Code may take two sizes to be equal. A file cannot compile again, so it also gets code that does not."""
-        package = Package()
-        package.description["program"] = stored = store(compiled, package)
-        if any(fault.broadcasting for fault in artifact_of(compiled).host.faults.values()):
-            everywhere = frozenset(range(len(compiled.report.to_dict()["operations"])))
-            try:
-                general = self._asking(general_broadcasts=everywhere).build()
-            except UnsupportedError:
-                return package
-            package.description["general"] = store(general, package, beside=(compiled, stored))
         return package
 
     def _question(self, contents: Contents) -> Package:

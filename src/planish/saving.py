@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from planish.base.errors import InputError, ModelError, UnsupportedError
@@ -27,20 +27,21 @@ class SavedCode:
     contents: Package
     name: str
     threads: int | None
-    part: str = "program"
 
     def build(self) -> Compiled:
-        compiled = restore(self.contents.description[self.part], self.contents, self.threads)
+        compiled = restore(self.contents.description["program"], self.contents, self.threads)
         try:
             check_can_run(artifact_of(compiled))
         except UnsupportedError as error:
             raise UnsupportedError(f"{self.name}: {error}") from None
         return compiled
 
-    def generalised(self, error: BroadcastOfOneError) -> SavedCode:
-        if self.part == "general" or "general" not in self.contents.description:
-            raise InputError(str(error)) from None
-        return replace(self, part="general")
+    def generalised(self, error: BroadcastOfOneError) -> Recipe:
+        if "source" not in self.contents.description:
+            raise InputError(
+                f"{error}; {self.name} holds no code for a size of 1 there: run such a call before you save the program"
+            ) from None
+        return _recipe(self.contents, self.threads)
 
     def package(self, compiled: Compiled | None) -> Package:
         return self.contents
@@ -48,8 +49,10 @@ class SavedCode:
 
 def open_package(package: Package, name: str, threads: int | None) -> SavedCode | Recipe:
     check_threads(threads)
-    if "program" in package.description:
-        return SavedCode(package, name, threads)
+    return SavedCode(package, name, threads) if "program" in package.description else _recipe(package, threads)
+
+
+def _recipe(package: Package, threads: int | None) -> Recipe:
     from planish.recipe import Recipe
 
     return Recipe.from_package(package, threads)

@@ -56,7 +56,7 @@ class Contents:
             return import_optional(f"planish.frontends.{self.language}").frontend(text, self.name)
         from planish.frontends.onnx import OnnxModel, reading
 
-        file = reading.read_bytes(self.data, self.name, self.path)
+        file = reading.read_bytes(self.data, self.name, self.path and self.path.parent)
         file.external = self.external
         return OnnxModel(file)
 

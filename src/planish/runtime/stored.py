@@ -1,20 +1,17 @@
 """A CPU compilation as part of a package. These keys are a file format: add to them, and never change one."""
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from planish.base.dtypes import DTYPES, Array
-from planish.base.memory import allocate_zeros
+from planish.base.dtypes import DTYPES
 from planish.frontends.convention import Convention
 from planish.ir.declared import Declared
 from planish.report.report import Report
-from planish.runtime.abi import Cell, Op
 from planish.runtime.artifact import Artifact, Fault, HostTable, Output
 from planish.runtime.compiled import Compiled
 from planish.runtime.native import NativeExecutable
-from planish.runtime.package import Package, digest
+from planish.runtime.package import Package
 from planish.runtime.signature import Signature
 
 Data = dict[str, Any]
@@ -33,14 +30,9 @@ def artifact_of(compiled: Compiled) -> Artifact:
     return compiled.executable.artifact
 
 
-def store(compiled: Compiled, package: Package, beside: tuple[Compiled, Data] | None = None) -> Data:
-    """`beside` is a compilation of the same model that the package holds already: equal weights are stored once."""
+def store(compiled: Compiled, package: Package) -> Data:
     artifact, signature = artifact_of(compiled), compiled.executable.signature
     host = artifact.host
-    if beside:
-        weights = _shared_weights(artifact, artifact_of(beside[0]), beside[1]["weights"][0][0], package)
-    else:
-        weights = [[package.add(artifact.weights), 0, len(artifact.weights)]]
     return {
         "inputs": {name: type_to_data(type) for name, type in signature.inputs.items()},
         "outputs": {name: type_to_data(type) for name, type in signature.outputs.items()},
@@ -52,7 +44,7 @@ def store(compiled: Compiled, package: Package, beside: tuple[Compiled, Data] | 
         "features": artifact.features,
         "objects": [package.add(code) for code in artifact.objects],
         "routines": {name: package.add(code) for name, code in artifact.routines.items()},
-        "weights": weights,
+        "weights": package.add(artifact.weights),
         "host": {
             "table": package.add(host.table),
             "frame": package.add(host.frame),
@@ -94,7 +86,7 @@ def restore(data: Data, package: Package, threads: int | None) -> Compiled:
         objects=[blobs[number].tobytes() for number in data["objects"]],
         routines={name: blobs[number].tobytes() for name, number in data["routines"].items()},
         host=table,
-        weights=_joined([blobs[number][start : start + size] for number, start, size in data["weights"]]),
+        weights=blobs[data["weights"]],
     )
     inputs, outputs = ({name: type_from_data(type) for name, type in data[s].items()} for s in ("inputs", "outputs"))
     return Compiled(
@@ -103,28 +95,3 @@ def restore(data: Data, package: Package, threads: int | None) -> Compiled:
         data["convention"] and Convention.from_data(data["convention"]),
         data["metadata"],
     )
-
-
-def _joined(parts: list[Array]) -> Array:
-    if len(parts) == 1:
-        return parts[0]
-    whole = allocate_zeros(sum(map(len, parts)))
-    return np.concatenate(parts, out=whole) if parts else whole
-
-
-def _shared_weights(artifact: Artifact, other: Artifact, blob: int, package: Package) -> list[list[int]]:
-    known = {digest([other.weights[start:end]]): start for start, end in _weight_ranges(other)}
-    ranges = []
-    for start, end in _weight_ranges(artifact):
-        part = artifact.weights[start:end]
-        found = known.get(digest([part]))
-        ranges.append([package.add(part), 0, len(part)] if found is None else [blob, found, len(part)])
-    return ranges
-
-
-def _weight_ranges(artifact: Artifact) -> list[tuple[int, int]]:
-    """Cuts the block where each weight starts."""
-    host = artifact.host
-    setup = host.table[: 4 * host.start].reshape(-1, 4)
-    starts = host.frame[setup[(setup[:, 0] == Op.ADD) & (setup[:, 2] == Cell.WEIGHTS), 3]]
-    return list(pairwise(sorted({0, *starts.tolist(), len(artifact.weights)})))
