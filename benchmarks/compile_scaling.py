@@ -70,6 +70,11 @@ def _ragged(c: Chain, x: str) -> str:
     return c.add("Pad", shorter, c.constant([0, 0, 1, 0]))
 
 
+def _sized_by_data(c: Chain, x: str) -> str:
+    positive = c.add("Greater", c.add("ReduceMax", x, axes=[1], keepdims=0), c.constant(np.float32(0)))
+    return c.add("Neg", c.add("Compress", x, positive, axis=0))
+
+
 LINKS: dict[str, Callable[[Chain, str], str]] = {
     "pointwise": lambda c, x: c.add("Relu", c.add("Add", x, c.weight(8))),
     "scalars": lambda c, x: c.add("Add", c.add("Mul", x, c.weight()), c.weight()),
@@ -84,6 +89,7 @@ LINKS: dict[str, Callable[[Chain, str], str]] = {
     "siblings": lambda c, x: c.add("Add", x, c.add("MatMul", "x", c.weight(8, 8))),
     "softmaxes": lambda c, x: c.add("Softmax", c.add("Add", x, "x")),
     "outputs": lambda c, x: c.returned(c.add("Add", x, "x")),
+    "data_sizes": _sized_by_data,
     "branches": _branch,
 }
 

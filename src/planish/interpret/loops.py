@@ -30,7 +30,7 @@ from planish.symbolic import Atom, Opaque, Size, evaluate
 def interpret_block(block: Block, inputs: Sequence[Array], symbols: Bindings, provenance: Provenance) -> list[Array]:
     memory = dict(zip(block.inputs, inputs, strict=True))
     for step in block.steps:
-        for symbol in (step.symbol,) if isinstance(step, loops.ReadSize) else getattr(step, "binds", ()):
+        for symbol in loops.symbols_bound(step):
             symbols.pop(symbol, None)
     waiting = check_requirements(provenance, block.requirements, symbols)
     for step in block.steps:

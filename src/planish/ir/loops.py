@@ -319,6 +319,10 @@ def bodies_of(step: HostStep) -> tuple[Block, ...]:
     return step.bodies if isinstance(step, Branch) else (step.body,) if isinstance(step, Repeat) else ()
 
 
+def symbols_bound(step: Group | HostStep) -> tuple[Symbol, ...]:
+    return () if isinstance(step, Group) else (step.symbol,) if isinstance(step, ReadSize) else step.binds
+
+
 def tensors_read(step: Stage | Group | HostStep) -> list[Tensor]:
     if isinstance(step, Stage | Group):
         return step.reads()

@@ -150,7 +150,11 @@ def softmax(x: Value, axes: Axes = -1) -> Value:
 
 def log_softmax(x: Value, axes: Axes = -1) -> Value:
     shifted = widen(x) - reduce("max", widen(x), axes, keepdims=True)
-    return cast(shifted - elementwise("log", reduce("add", elementwise("exp", shifted), axes, keepdims=True)), x.dtype)
+    # The maxima's ones are counted apart, so that a tiny remainder is not lost by adding it to 1.
+    is_greatest = elementwise("eq", shifted, 0)
+    rest = reduce("add", where(is_greatest, 0, elementwise("exp", shifted)), axes, keepdims=True)
+    ties = reduce("add", cast(is_greatest, shifted.dtype), axes, keepdims=True) - 1
+    return cast(shifted - elementwise("log1p", rest + ties), x.dtype)
 
 
 def normalise(x: Value, axes: Axes, epsilon: float) -> Value:

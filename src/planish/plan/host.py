@@ -15,25 +15,24 @@ Home = int | tuple[Tensor, Size]  # a slot, or a place inside another tensor
 
 @dataclass(frozen=True)
 class _Context:
-    bound: frozenset[Symbol]
     origins: Origins = NO_ORIGINS
     conditions: tuple[str, ...] = ()
 
-    def inside(self, origins: Origins, condition: str, *symbols: Symbol) -> "_Context":
-        return _Context(self.bound.union(symbols), self.origins | origins, (*self.conditions, condition))
+    def inside(self, origins: Origins, condition: str) -> "_Context":
+        return _Context(self.origins | origins, (*self.conditions, condition))
 
 
 def plan(block: Block) -> host.HostProgram:
     known = symbols_of(*(extent for tensor in block.inputs for extent in tensor.type.shape))
     provided = {tensor for tensor in block.outputs if symbols_of(*tensor.type.shape) <= known}
-    planner = _Planner({tensor: (tensor, 0) for tensor in provided})
-    steps = planner.block(block, _Context(known | {SEED}))
+    planner = _Planner({tensor: (tensor, 0) for tensor in provided}, {*known, SEED})
+    steps = planner.block(block, _Context())
     return host.HostProgram(block.inputs, block.outputs, provided, steps, len(planner.arena.classes), planner.launches)
 
 
 class _Planner:
-    def __init__(self, homes: dict[Tensor, Home]) -> None:
-        self.homes, self.arena = homes, Arena()
+    def __init__(self, homes: dict[Tensor, Home], bound: set[Symbol]) -> None:
+        self.homes, self.bound, self.arena = homes, bound, Arena()
         self.launches: list[host.Launch] = []
 
     def block(self, block: Block, context: _Context) -> list[host.Step]:
@@ -42,7 +41,7 @@ class _Planner:
         dying: dict[object, list[Tensor]] = defaultdict(list)
         for tensor, reader in last_use.items():
             dying[reader] += [tensor] * (tensor in own)
-        waiting = block.requirements
+        checks = self._checks_by_step(block)
         steps: list[host.Step] = []
         for step in (None, *block.steps):
             if isinstance(step, Group):
@@ -54,14 +53,20 @@ class _Planner:
             else:
                 if step is not None:
                     steps += self._host_step(step, context)
-                    bound = (step.symbol,) if isinstance(step, loops.ReadSize) else step.binds
-                    context = _Context(context.bound.union(bound), context.origins, context.conditions)
-                steps += [host.Check(check) for check in waiting if check.symbols <= context.bound]
-                waiting = [check for check in waiting if not check.symbols <= context.bound]
+                    self.bound.update(loops.symbols_bound(step))
+                steps += checks[step]
             for tensor in dying[step]:
                 self.arena.give_back(self._slot(tensor))
-        assert not waiting, "a requirement uses a symbol that nothing binds"
         return steps
+
+    def _checks_by_step(self, block: Block) -> dict[object, list[host.Step]]:
+        """Each requirement follows the step that binds the last of its symbols; with None, it comes first."""
+        position = {symbol: n for n, step in enumerate(block.steps) for symbol in loops.symbols_bound(step)}
+        found: dict[object, list[host.Step]] = defaultdict(list)
+        for check in block.requirements:
+            later = [position[symbol] for symbol in check.symbols if symbol not in self.bound]
+            found[block.steps[max(later)] if later else None].append(host.Check(check))
+        return found
 
     def _home(self, tensor: Tensor) -> Home:
         if tensor not in self.homes:
@@ -117,10 +122,8 @@ class _Planner:
             else:
                 before += self._place(stacked, origins)
         pairs = [(self._slot(tensor), self.arena.take(tensor.type.bytes)) for tensor in updated]
-        changing = [symbol for symbol in step.binds if symbol is not step.trips]
-        inside += self.block(
-            body, context.inside(origins, f"{step.iteration} < {step.trips}", step.iteration, *changing)
-        )
+        self.bound.update([step.iteration], step.binds)
+        inside += self.block(body, context.inside(origins, f"{step.iteration} < {step.trips}"))
         inside += [*map(host.View, state, updated), *map(host.Swap, pairs), _bind_sizes(step.binds, state, updated)]
         for result, last in zip(step.results, state):
             after += [*self._place(result, origins), host.Copy(result, last)]
