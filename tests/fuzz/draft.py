@@ -139,13 +139,18 @@ class Draft:
         self.weights.append(numpy_helper.from_array(array, self.name("c")))
         return Value(self.weights[-1].name, dtype, list(map(fixed, array.shape)), [array] * CALLS)
 
+    def _size_name(self):
+        """Names that the compiler has for things of its own must do too."""
+        name = self.one_of("n", "row", "lane", "threads", "seed", "i0")
+        return f"n{len(self.symbols)}" if name in self.symbols.values() else name
+
     def given(self, arrays):
         """A new input, with these contents."""
         shape = list(zip(*(array.shape for array in arrays)))
         x = Value(self.name("x"), arrays[0].dtype, shape, arrays)
         for size in shape:
             if not is_fixed(size):
-                self.symbols.setdefault(size, f"n{len(self.symbols)}")
+                self.symbols.setdefault(size, self._size_name())
         stated = [None if self.chance(0.06) else self.symbols.get(size, size[0]) for size in shape]
         info = helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), stated)
         self.inputs[x.name] = info, arrays

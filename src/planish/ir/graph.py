@@ -283,6 +283,8 @@ class Graph:
         self.requirements: dict[Requirement, None] = {}
         self.lower_bounds: dict[Size, int] = {}
         """What the requirements establish, by polynomial without its constant term."""
+        self.settled_by: dict[Symbol, Symbol] = {}
+        """Sizes that were assumed to equal one that comes from data. No check may trust that before it is read."""
         self.binders: dict[Symbol, Node] = {}
         self.iteration: Symbol | None = None
         """In the body of a loop, its counter."""

@@ -13,7 +13,7 @@ from planish.base.origins import Origins
 from planish.ir.graph import Graph, Kind, Node, Op, Requirement, Value
 from planish.ir.types import TensorType
 from planish.operators.sources import Constant, Iota, Sizes
-from planish.symbolic import Expr, Size, proves_nonnegative, terms_of
+from planish.symbolic import Expr, Size, proves_nonnegative, symbols_of, terms_of
 
 FOLDED_ELEMENTS = 1 << 16  # a fold may make a constant this large, or as large as its operands together
 FOLDED_VIEW_ELEMENTS = 256  # broadcasting and padding cost nothing at run time, so only shape-sized ones fold
@@ -166,6 +166,10 @@ def require(condition: Size, message: str, *shown: Size, is_broadcast: bool = Fa
         return
     if graph.parent is None and not is_broadcast and proves_nonnegative(-1 - condition):
         raise ModelError(message.format(*shown))
+    # Listing a symbol among those shown holds the check back until that has a value.
+    shown += tuple(sorted({graph.settled_by[s] for s in symbols_of(condition) if s in graph.settled_by}, key=str))
+    if is_broadcast and (unknown := graph.binders.keys() & symbols_of(*shown)):
+        graph.settled_by.update(dict.fromkeys(symbols_of(condition), max(unknown, key=lambda s: (len(s.name), s.name))))
     graph.requirements[Requirement(condition, message, shown, graph.origins, is_broadcast)] = None
     variable, offset = _split_constant(condition)
     if not is_broadcast:

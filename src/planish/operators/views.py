@@ -223,7 +223,10 @@ def reshape(x: Value, shape: Sequence[Size]) -> Value:
     shown = x.shape + shape
     if shape.count(-1) == 1:
         at = shape.index(-1)
-        shape = replaced(shape, at, x.size // product(replaced(shape, at, 1)))
+        others = replaced(shape, at, 1)
+        # A 0 on both sides cancels, as it would if it were a symbol.
+        have, taken = (product(n for n in each if n != 0 or 0 not in others) for each in (x.shape, others))
+        shape = replaced(shape, at, have // taken)
     for extent in shape:
         if not isinstance(extent, int):
             require(extent, message, *shown)

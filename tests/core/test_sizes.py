@@ -1,0 +1,47 @@
+"""Sizes at their edges: empty tensors, names that the compiler uses too, and a 1 that turns out to be broadcast."""
+
+import numpy as np
+import pytest
+from support.graphs import Built, check
+
+import planish
+from planish import operators as ops
+
+
+@pytest.mark.parametrize("name", ["row", "vector", "lane", "threads", "seed", "i0", "block"])
+def test_a_size_may_have_any_name(name):
+    types = f"f32[24,{name}]", f"f32[{name},24]"
+    check(lambda x, y: ops.transpose(x) * y, *types, sizes=[{name: 19}, {name: 40}])
+
+
+@pytest.mark.parametrize(("given", "wanted", "shape"), [([0, 3, 4], [0, -1], (0, 12)), ([2, 0], [-1, 0], (2, 0))])
+def test_what_is_left_of_an_empty_tensor_follows_from_its_other_sizes(given, wanted, shape):
+    program = planish.compile(Built(lambda x: ops.reshape(x, wanted), [f"f32{given}"]))
+    assert program(np.zeros(given, np.float32)).shape == shape
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_a_one_is_broadcast_to_a_size_from_data_before_later_checks_see_it(target):
+    def function(x, n):
+        with ops.source_operation("range", "Range"):
+            counted = ops.iota(ops.read_size(n, at_least_zero=True))
+        with ops.source_operation("sum", "Add"):
+            total = x + counted
+        with ops.source_operation("pairs", "Reshape"):
+            return ops.reshape(ops.concat([total, total], 0), (3, 4))
+
+    program = planish.compile(Built(function, ["i64[A]", "i64"]), target=target)
+    np.testing.assert_array_equal(program([10], 6), np.tile(np.arange(10, 16), 2).reshape(3, 4))
+    with pytest.raises(planish.PlanishError, match="cannot reshape"):
+        program([10], 5)
+
+
+def test_sizes_divide_as_integers_do():
+    def function(x, y):
+        a, b = ops.sizes(x.shape[0] - 4), ops.sizes(y.shape[0])
+        return a / b, (a + 4) / b, ops.elementwise("rem", a, b), ops.modulo(a, b), a / -2
+
+    program = planish.compile(Built(function, ["f32[A]", "f32[B]"]))
+    for n, b in ((0, 3), (1, 2), (4, 1), (11, 3)):
+        a = n - 4
+        assert program(np.zeros(n, "f"), np.zeros(b, "f")) == (int(a / b), n // b, np.fmod(a, b), a % b, int(a / -2))
