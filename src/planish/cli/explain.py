@@ -67,7 +67,7 @@ def _shown_without_types(frontend: Any, request: "Request", options: "Options") 
 def _partition(frontend: Any, request: "Request", options: "Options", report: "Report | None") -> str:
     from planish.frontends.powershell import partition_report
 
-    return _safe(partition_report(frontend, request, options.fusion, report and report.to_dict()))
+    return _safe(partition_report(frontend, request, options.fusion, report.to_dict() if report else None))
 
 
 def _safe(text: str) -> str:

@@ -1,6 +1,7 @@
 """How far one array is from another."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def difference(got: Array, want: Array) -> Difference:
     if not dtype_of(want.dtype).is_float:
         errors = np.where(got != want, np.inf, 0.0)
     else:
-        wide = np.float64 if want.dtype == np.float64 else np.float32
+        wide: Any = np.float64 if want.dtype == np.float64 else np.float32
         x, y = got.astype(wide, copy=False), want.astype(wide, copy=False)
         with np.errstate(all="ignore"):
             magnitudes = np.abs(y)

@@ -176,7 +176,8 @@ class _Search:
 
     def _suspects(self, symptom: str, stored: Mapping[str, Array]) -> list[str]:
         """The taps between the stored values that are right and the one that is not, which comes last."""
-        found, pending = set(), [symptom]
+        found: set[str] = set()
+        pending = [symptom]
         while pending:
             fresh = self.taps[pending.pop()].needs - found - stored.keys()
             found |= fresh

@@ -42,7 +42,7 @@ def bytes_read(group: Group) -> dict[Tensor, Size]:
     """Each element counts once. A lookup or a slice counts only as many elements as it loads."""
     own = {stage.target for stage in group.stages}
     loaded: dict[Tensor, Size] = defaultdict(int)
-    whole = set()
+    whole: set[Tensor] = set()
     for stage in group.stages:
         for load in stage.loads():
             if load.tag not in own:

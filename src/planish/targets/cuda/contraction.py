@@ -1,0 +1,80 @@
+"""Matrix products, einsums and convolutions on Tensor Cores."""
+
+from planish.ir import loops, scalars
+from planish.ir.loops import Stage
+from planish.ir.types import axis, volume
+from planish.symbolic import Size, ceil_div, is_less, symbols_of
+from planish.targets.cuda.fragments import Operand, WarpSums, narrowest, staged_depth
+from planish.targets.cuda.instructions import WARP, MatrixInstruction, instruction_for
+from planish.targets.gpu import contraction as portable
+from planish.targets.gpu.kernel import Plan
+from planish.targets.gpu.tiles import Side
+
+_WARP_TILE = 32  # along each side, which gives a lane 32 sums
+_THINNEST = 4  # rows or columns below which a reduction wastes less
+_DEEPEST = 1 << 15  # terms that one register may sum
+
+
+def schedule_contraction(plan: Plan, stage: Stage) -> bool:
+    core = stage.core
+    if not isinstance(core, loops.Contraction):
+        return False
+    left, right = narrowest(core.left).dtype, narrowest(core.right).dtype
+    instruction = instruction_for(left, right, core.accumulator, plan.precision)
+    fits = is_less(volume(core.inner_axes), _DEEPEST + 1)
+    for side in (core.rows, core.columns):
+        fits *= is_less(_THINNEST - 1, volume(side))
+    if instruction is None or fits == 0:
+        return False
+    _store_weights_depth_innermost(plan, core)
+    for _ in plan.when(fits):
+        _tiled(plan, portable.flatten_contraction(plan, stage), instruction)
+    for _ in plan.when(1 - fits):
+        portable.schedule_contraction(plan, stage)
+    return True
+
+
+def _store_weights_depth_innermost(plan: Plan, core: loops.Contraction) -> None:
+    rank: dict[Size, int] = {a: number for number, a in enumerate(core.batch + core.columns + core.inner_axes)}
+    for load in scalars.loads_in(core.right):
+        if load.tag.constant is not None:
+            depths = [max((rank.get(s, -1) for s in symbols_of(i)), default=-1) for i in load.sizes]
+            plan.orders.setdefault(load.tag, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
+
+
+def _along(extent: Size, unit: int) -> tuple[int, int]:
+    """Warps, and the fragments of each, along one side: two full warps unless the side is known to be short."""
+    if not isinstance(extent, int) or extent > _WARP_TILE:
+        return 2, _WARP_TILE // unit
+    return 1, -(-extent // unit)
+
+
+def _tiled(plan: Plan, stage: Stage, instruction: MatrixInstruction) -> None:
+    core = stage.core
+    assert isinstance(core, loops.Contraction)
+    left = core.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in core.windows})
+    warps, fragments = zip(
+        _along(volume(core.rows), instruction.rows), _along(volume(core.columns), instruction.columns)
+    )
+    height, width = warps[0] * fragments[0] * instruction.rows, warps[1] * fragments[1] * instruction.columns
+    down, along = (
+        axis("down", ceil_div(volume(core.rows), height)),
+        axis("along", ceil_div(volume(core.columns), width)),
+    )
+    grid, deep = [*core.batch, down, along], staged_depth(instruction)
+    with plan.kernel("mma contraction", WARP * warps[0] * warps[1], volume(grid)) as k:
+        at = k.locate(k.group, grid)
+        rows, columns = Side(core.rows, at.pop(down) * height, height), Side(core.columns, at.pop(along) * width, width)
+        operands = Operand(k, instruction, height), Operand(k, instruction, width)
+        sums = WarpSums(k, instruction, warps, fragments)
+        with k.b.loop(ceil_div(volume(core.inner_axes), deep)) as step:
+            terms = Side(core.inner_axes, step * deep, deep)
+            operands[0].fill(narrowest(left), at, terms, rows)
+            operands[1].fill(narrowest(core.right), at, terms, columns)
+            k.b.barrier()
+            sums.add_product(*operands)
+            k.b.barrier()
+        for place, total in sums.results(rows, columns):
+            k.finish_element(stage, at | place, total)
+    why = "precision is fast" if instruction.loses_precision else f"both operands are {instruction.title}"
+    plan.notes.append((f"Tensor Cores in {instruction.title}, in tiles of {height} x {width}", why))
