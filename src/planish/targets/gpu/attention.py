@@ -11,7 +11,7 @@ from planish.ir.types import axis, volume
 from planish.kernels.axes import flatten_stage
 from planish.symbolic import Size, ceil_div
 from planish.targets.gpu.kernel import KernelBuilder, Plan, Point
-from planish.targets.gpu.tiles import Side, Sums, fill_tile, new_tile
+from planish.targets.gpu.tiles import Side, Sums, fill_tile, new_tile, tile_reader
 
 _THREADS = (8, 8)
 _SCORES = (4, 4)  # of one thread
@@ -43,7 +43,7 @@ def schedule_attention(plan: Plan, stage: Stage) -> None:
                 keys = _PartOfKeys([core.keys], step * _KEYS + part * _DEPTH, _DEPTH)
                 fill_tile(k, values, core.value, at, keys, features)
                 b.barrier()
-                output.add_product(softmax.weights, values, _DEPTH, part * _DEPTH)
+                output.add_product(tile_reader(k, softmax.weights, part * _DEPTH), tile_reader(k, values), _DEPTH)
                 b.barrier()
         softmax.divide(core)
         for place, total in output.results(queries, features):
@@ -66,7 +66,7 @@ def _scores(k: KernelBuilder, core: loops.Attention, at: Point, queries: Side, k
         fill_tile(k, tiles[0], core.query, at, depth, queries)
         fill_tile(k, tiles[1], core.key, at, depth, keys)
         b.barrier()
-        scores.add_product(*tiles, _DEPTH)
+        scores.add_product(tile_reader(k, tiles[0]), tile_reader(k, tiles[1]), _DEPTH)
         b.barrier()
     key_at = [k.locate(keys.start + column, keys.axes) for column in scores.columns]
     for row, values in zip(scores.rows, scores.values):

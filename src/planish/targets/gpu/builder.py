@@ -11,7 +11,7 @@ shared
 barrier
     Waits for the workgroup. With `attribute` true, its stores to operands become visible too.
 atomic
-    As on the CPU, on 32 bits. `attribute` may also be max, or compare: (pointer, expected, new) gives whether it stored.
+    As on the CPU, on 32 bits. `attribute` may also be max, or compare: (pointer, old, new) gives whether it stored.
 """
 
 import operator
@@ -102,7 +102,8 @@ class GpuBuilder(Builder):
             if self.is_host(part):
                 return self.argument(part)
             if isinstance(part, Opaque):
-                assert leaf and (supplied := leaf(part)) is not None
+                supplied = leaf(part) if leaf else None
+                assert supplied is not None
                 return supplied
             if isinstance(part, Symbol):
                 return self.symbols[part]

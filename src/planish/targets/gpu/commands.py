@@ -24,7 +24,7 @@ class GateTest(IntEnum):
     FLAG = 0
     """The flag is not 0, and the region has run `iteration` times. This counts the run."""
     ODD = 1
-    """The runs that were counted and `iteration` differ by an odd number. With 1, this is the other side of a branch."""
+    """The counted runs and `iteration` differ by an odd number. With 1, this is the other side of a branch."""
     AGAIN = 2
     """What was decided last at this depth."""
 

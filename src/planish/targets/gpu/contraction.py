@@ -10,9 +10,10 @@ from planish.symbolic import Size, ceil_div, is_less, symbols_of
 from planish.targets.gpu.device import Device
 from planish.targets.gpu.kernel import Plan, power_of_two
 from planish.targets.gpu.rows import schedule_reduction
-from planish.targets.gpu.tiles import Side, Sums, fill_tile, new_tile
+from planish.targets.gpu.tiles import Side, Sums, direct_reader, fill_tile, follows_width, new_tile, tile_reader
 
 _THINNEST = 4  # rows or columns below which a tile would be mostly padding
+_MOST_DIRECT_PARTS = 4  # of an operand whose code is repeated for every term of a tile
 _DEEPEST = 1 << 15  # terms that one register may sum
 
 
@@ -51,16 +52,21 @@ def flatten_contraction(plan: Plan, stage: Stage) -> Stage:
 
 
 def _tiling(device: Device, rows: Size, columns: Size, element_bytes: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Threads and registers along each side: the device's own, cut down where a side is short."""
-    threads, registers = list(device.tile_threads), list(device.tile_registers)
-    if element_bytes > 4:
-        registers = [max(1, n // 2) for n in registers]
-    for side, extent in enumerate((rows, columns)):
-        wanted = power_of_two(typical(extent)) if isinstance(extent, int) else threads[side] * registers[side]
-        while threads[side] * registers[side] > wanted:
-            smaller = threads if threads[side] >= 2 * registers[side] else registers
-            smaller[side] //= 2
-    return (threads[0], threads[1]), (registers[0], registers[1])
+    """Threads and registers, along rows and along columns.
+
+    Where the columns allow, a wave lies along them. Its threads then share each row, and need not share columns.
+    """
+    tall, wide = (max(1, n * 4 // max(element_bytes, 4)) for n in device.tile_registers)
+    across = device.wave
+    if isinstance(columns, int):
+        across = min(across, power_of_two(columns))
+        spread = ceil_div(columns, across)
+        fitted = ceil_div(spread, ceil_div(spread, wide))  # as many tiles, with the least padding
+        tall, wide = tall * min(2, wide // fitted) if across == device.wave else tall, fitted
+    down = device.wave // across
+    if isinstance(rows, int):
+        tall = ceil_div(ceil_div(rows, down), ceil_div(rows, down * tall))
+    return (down, across), (tall, wide)
 
 
 def _tiled(plan: Plan, stage: Stage) -> None:
@@ -79,14 +85,21 @@ def _tiled(plan: Plan, stage: Stage) -> None:
     with plan.kernel("contraction", threads[0] * threads[1], volume(grid)) as k:
         at = k.locate(k.group, grid)
         rows, columns = Side(core.rows, at.pop(down) * height, height), Side(core.columns, at.pop(along) * width, width)
-        tiles = new_tile(k, dtype, deep, height), new_tile(k, dtype, deep, width)
-        sums = Sums(k, dtype, threads, registers)
+        sums, right = Sums(k, dtype, threads, registers), scalars.cast(core.right, dtype)
         with k.b.loop(ceil_div(depth, deep)) as step:
             terms = Side(core.inner_axes, step * deep, deep)
-            fill_tile(k, tiles[0], left, at, terms, rows)
-            fill_tile(k, tiles[1], core.right, at, terms, columns)
+            fill_tile(k, left_tile := new_tile(k, dtype, deep, height), left, at, terms, rows)
+            if (
+                threads[0] == 1
+                and len(scalars.walk(right)) <= _MOST_DIRECT_PARTS
+                and follows_width(right, terms, columns)
+            ):
+                read_right = direct_reader(k, right, at, terms, columns)
+            else:
+                fill_tile(k, right_tile := new_tile(k, dtype, deep, width), right, at, terms, columns)
+                read_right = tile_reader(k, right_tile)
             k.b.barrier()
-            sums.add_product(*tiles, deep)
+            sums.add_product(tile_reader(k, left_tile), read_right, deep)
             k.b.barrier()
         for place, total in sums.results(rows, columns):
             k.finish_element(stage, at | place, total)

@@ -31,11 +31,9 @@ class Device:
     has_f64: bool = False
     wave: int = 32
     """How many neighbouring threads should touch neighbouring memory. Only speed depends on it."""
-    tile_threads: tuple[int, int] = (8, 16)
-    """A contraction's workgroup, along rows and along columns."""
-    tile_registers: tuple[int, int] = (8, 4)
-    """The sums that each of those threads keeps."""
-    tile_depth: int = 16
+    tile_registers: tuple[int, int] = (16, 4)
+    """The rows and columns of sums that each thread of a contraction keeps."""
+    tile_depth: int = 8
     apply: Callable[..., Reg] = apply_function
     """(builder, name, *operands): emits one of the loop IR's scalar functions."""
     special: tuple[SpecialSchedule, ...] = ()

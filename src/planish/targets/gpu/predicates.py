@@ -31,7 +31,7 @@ class Predicates:
         return self._trips.get(loop.iteration) in self._needed
 
     def carried(self, loop: host.While) -> list[tuple[Tensor, tuple[int, int]]] | None:
-        """Each tensor of the state, with the slot that its next value goes to and its own. None if their sizes change."""
+        """Each tensor of the state, with the slot of its next value and its own. None if their sizes change."""
         if _changes_sizes(loop.body):
             return None
         swaps = [step for step in loop.body if isinstance(step, host.Swap)]

@@ -73,7 +73,7 @@ def _scan(k: KernelBuilder, stage: Stage, at: Point, initial: Reg, start: Size, 
 
 
 def schedule_ranking(plan: Plan, stage: Stage) -> None:
-    """A merge sort. In each pass a candidate finds its place by bisecting the sorted runs that its own is merged with."""
+    """A merge sort. In each pass a candidate finds its place by bisecting the runs that its own is merged with."""
     core = stage.core
     assert isinstance(core, loops.Ranking)
     axes, count = (*_other_axes(stage, core.along), core.candidates), core.candidates.extent

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from planish.base.dtypes import DType
 from planish.ir import scalars
@@ -11,13 +12,14 @@ from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, volume
 from planish.kernels.builder import Variable
 from planish.lower.layout import typical_stride
-from planish.symbolic import Size, ceil_div
+from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.gpu.kernel import KernelBuilder, Point
 
-_UNROLLED = 4
+Reader = Callable[[int, Size], Reg]
+"""Gives an operand at a depth, and at a row or a column."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Side:
     """`count` positions from `start`, in the row-major order of `axes`. They may reach past the end."""
 
@@ -37,6 +39,29 @@ class Tile:
     """Elements from one depth to the next."""
 
 
+def tile_reader(k: KernelBuilder, tile: Tile, start: Size = 0) -> Reader:
+    return lambda deep, wide: k.load(tile.memory, (start + deep) * tile.pitch + wide)
+
+
+def direct_reader(k: KernelBuilder, element: Scalar, at: Point, depth: Side, width: Side) -> Reader:
+    """For an operand that no two threads share. Past the width it repeats the last element, whose sums are dropped."""
+
+    @cache
+    def place(side: Side, offset: Size) -> Point:
+        position = side.start + offset
+        return k.locate(position if side.room(offset) == 0 else minimum(position, volume(side.axes) - 1), side.axes)
+
+    def read(deep: int, wide: Size) -> Reg:
+        value = k.evaluate(element, at | place(depth, deep) | place(width, wide))
+        return value if depth.room(deep) == 0 else k.b.select(k.b.holds(depth.room(deep)), value, 0)
+
+    return read
+
+
+def follows_width(element: Scalar, depth: Side, width: Side) -> bool:
+    return _stride(element, width) <= _stride(element, depth)
+
+
 def new_tile(k: KernelBuilder, dtype: DType, depth: int, width: int) -> Tile:
     # An odd pitch spreads the stores of threads that follow the depth over the memory's banks.
     return Tile(k.shared(dtype, depth * (width + 1)), width + 1)
@@ -45,7 +70,7 @@ def new_tile(k: KernelBuilder, dtype: DType, depth: int, width: int) -> Tile:
 def fill_tile(k: KernelBuilder, tile: Tile, element: Scalar, at: Point, depth: Side, width: Side) -> None:
     """Evaluates a flat expression, prologue and all, once for each element. Past either end the tile holds 0."""
     b, dtype, total = k.b, tile.memory.type.dtype, depth.count * width.count
-    follows_depth = _stride(element, depth) < _stride(element, width)
+    follows_depth = not follows_width(element, depth, width)
     fast = depth.count if follows_depth else width.count
     with b.loop(ceil_div(total, k.threads)) as step, b.when(b.holds(total - 1 - step * k.threads - k.thread)):
         number = step * k.threads + k.thread
@@ -73,19 +98,17 @@ class Sums:
         self.columns = [self.first_column + j * threads[1] for j in range(registers[1])]
         self.values: list[list[Variable]] = [[k.b.variable(0, dtype) for _ in self.columns] for _ in self.rows]
 
-    def add_product(self, left: Tile, right: Tile, depth: int, left_start: Size = 0) -> None:
-        k, b = self.k, self.k.b
-        unrolled = next(n for n in (_UNROLLED, 2, 1) if depth % n == 0)
-        with b.loop(depth // unrolled) as step:
-            sums = [[value.get() for value in row] for row in self.values]
-            for deep in (step * unrolled + n for n in range(unrolled)):
-                ys = [k.load(right.memory, deep * right.pitch + column) for column in self.columns]
-                for row, totals in zip(self.rows, sums):
-                    x = k.load(left.memory, (left_start + deep) * left.pitch + row)
-                    totals[:] = [b.fma(x, y, t) if self.dtype.is_float else x * y + t for y, t in zip(ys, totals)]
-            for variables, totals in zip(self.values, sums):
-                for variable, total in zip(variables, totals):
-                    variable.set(total)
+    def add_product(self, left: Reader, right: Reader, depth: int) -> None:
+        """Unrolled, so that an address which all threads share is a constant: GPUs then broadcast one load."""
+        b, sums = self.k.b, [[value.get() for value in row] for row in self.values]
+        for deep in range(depth):
+            ys = [right(deep, column) for column in self.columns]
+            for row, totals in zip(self.rows, sums):
+                x = left(deep, row)
+                totals[:] = [b.fma(x, y, t) if self.dtype.is_float else x * y + t for y, t in zip(ys, totals)]
+        for variables, totals in zip(self.values, sums):
+            for variable, total in zip(variables, totals):
+                variable.set(total)
 
     def results(self, rows: Side, columns: Side) -> Iterator[tuple[Point, Reg]]:
         """Each result that lies inside both sides, with its place. This uses the sums up.

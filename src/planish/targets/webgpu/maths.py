@@ -1,4 +1,4 @@
-"""The transcendental functions with what WGSL guarantees: no fused multiply-add, no f64, and sums that may be regrouped."""
+"""The transcendental functions without a fused multiply-add or f64, for compilers that may regroup sums."""
 
 import math
 from fractions import Fraction
