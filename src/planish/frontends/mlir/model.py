@@ -31,6 +31,7 @@ class MlirModel(TaskFrontend):
 
     def _read(self, request: Request) -> tuple[Graph, Mapping[Buffer, Value], TaskGraph]:
         with ops.building(request.new_graph(self.name)) as graph:
+            graph.provenance.texts[self.name] = self.module.text
             values = request.add_inputs(self._arguments(request))
         if unknown := [name for name, x in values.items() if not all(isinstance(n, int) for n in x.shape)]:
             raise NeedsValuesError(f"the sizes of '{unknown[0]}' are not stated", frozenset(), frozenset(unknown))

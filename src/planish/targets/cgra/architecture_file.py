@@ -1,0 +1,192 @@
+"""Reads architecture files, in the YAML of Neura, VectorCGRA and Zeonica."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from planish.base.errors import InputError, suggestion
+from planish.targets.cgra.architecture import (
+    MEMORY_UNITS,
+    TOPOLOGIES,
+    UNITS,
+    Architecture,
+    Place,
+    Tile,
+    built_in,
+    neighbours,
+)
+
+_WITHOUT_EFFECT = ("architecture", "extensions", "simulator", "memory", "local_memory_words")
+_ALIASES = {"cgra_defaults": "per_cgra_defaults", "configMemSize": "ctrl_mem_items", "operations": "fu_types"}
+_SECTIONS = {
+    "multi_cgra_defaults": ("rows", "columns", "base_topology"),
+    "per_cgra_defaults": ("rows", "columns", "base_topology", "ctrl_mem_items"),
+    "tile_defaults": ("num_registers", "fu_types"),
+    "link_defaults": ("latency", "bandwidth"),
+    "cgra_overrides": ("cgra_x", "cgra_y", "rows", "columns", "base_topology", "ctrl_mem_items"),
+    "tile_overrides": ("cgra_x", "cgra_y", "tile_x", "tile_y", "num_registers", "fu_types", "existence"),
+    "link_overrides": (
+        *(f"{end}_{part}_{d}" for end in ("src", "dst") for part in ("cgra", "tile") for d in "xy"),
+        *("latency", "bandwidth", "existence"),
+    ),
+}
+_DATA_MEMORY = (-1, -1)
+_LONGEST_SIDE = 64
+
+
+@dataclass
+class _Fields:
+    """A YAML mapping whose keys are all known. It keeps the nodes, for their lines and columns."""
+
+    file: str
+    node: Any
+    items: dict[str, Any]
+
+    def fail(self, message: str, node: Any = None) -> NoReturn:
+        mark = (node or self.node).start_mark
+        raise InputError(f"{self.file}:{mark.line + 1}:{mark.column + 1}: {message}")
+
+    def mapping(self, node: Any, title: str, keys: Iterable[str]) -> _Fields:
+        found, known = _Fields(self.file, node or self.node, {}), [*keys, *_WITHOUT_EFFECT]
+        if node is not None and not isinstance(node, yaml.MappingNode):
+            self.fail(f"{title} must map keys to values", node)
+        own = [key for key, _ in node.value if key.value != "<<"] if node else []
+        if node:
+            yaml.SafeLoader("").flatten_mapping(node)
+        seen = set()
+        for key, value in node.value if node else ():
+            name = _ALIASES.get(str(key.value), str(key.value))
+            if name not in known:
+                self.fail(f"{title} has no key '{key.value}'{suggestion(name, known)}", key)
+            if key in own and name in seen:
+                self.fail(f"{title} gives '{name}' twice", key)
+            seen.update([name] * (key in own))
+            if not value.tag.endswith(":null"):
+                found.items[name] = value
+        return found
+
+    def section(self, key: str) -> _Fields:
+        return self.mapping(self.items.get(key), key, _SECTIONS[key])
+
+    def sequence(self, key: str) -> list[Any]:
+        if key in self.items and not isinstance(self.items[key], yaml.SequenceNode):
+            self.fail(f"{key} must be a list", self.items[key])
+        return self.items[key].value if key in self.items else []
+
+    def overrides(self, key: str) -> list[_Fields]:
+        return [self.mapping(node, f"an entry of {key}", _SECTIONS[key]) for node in self.sequence(key)]
+
+    def word(self, node: Any, title: str, choices: Iterable[str]) -> str:
+        text = node.value if isinstance(node, yaml.ScalarNode) else "a list or mapping"
+        if text not in choices:
+            self.fail(f"unknown {title} '{text}'{suggestion(text, choices)}", node)
+        return text
+
+    def number(self, key: str, default: int | None, low: int = 1, high: int = 1 << 16) -> int:
+        if key not in self.items:
+            return self.fail(f"'{key}' is missing") if default is None else default
+        text = self.items[key].value if isinstance(self.items[key], yaml.ScalarNode) else "a list or mapping"
+        if not (text.isascii() and text.removeprefix("-").isdigit() and low <= int(text) <= high):
+            self.fail(f"{key} must be a whole number from {low} to {high}, not '{text}'", self.items[key])
+        return int(text)
+
+    def topology(self, default: str) -> str:
+        node = self.items.get("base_topology")
+        return default if node is None else self.word(node, "topology", TOPOLOGIES)
+
+    def tile(self, default: Tile) -> Tile:
+        units = frozenset(self.word(node, "unit", UNITS) for node in self.sequence("fu_types"))
+        registers = self.number("num_registers", default.registers, 0)
+        return Tile(units if "fu_types" in self.items else default.units, registers)
+
+    def exists(self) -> bool:
+        node = self.items.get("existence")
+        if node is None:
+            return True
+        found = yaml.SafeLoader.bool_values.get(str(node.value).lower())
+        return self.fail(f"existence must be true or false, not '{node.value}'", node) if found is None else found
+
+    def place(self, prefix: str, columns: int, rows: int, default: int | None = None, low: int = 0) -> Place:
+        return self.number(f"{prefix}_x", default, low, columns - 1), self.number(f"{prefix}_y", default, low, rows - 1)
+
+
+def _parse(name: str) -> _Fields:
+    try:
+        root = yaml.compose(Path(name).read_bytes().replace(b"\xc2\xa0", b" "), yaml.SafeLoader)
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        mark: Any = error.problem_mark
+        raise InputError(f"{name}:{mark.line + 1}:{mark.column + 1}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{name}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
+    if root is None:
+        raise InputError(f"{name}: the file is empty")
+    return _Fields(name, root, {}).mapping(root, "an architecture file", _SECTIONS)
+
+
+def read_arrays(name: str) -> dict[Place, Architecture]:
+    """Each array of the file's grid of arrays."""
+    root = _parse(name)
+    if "per_cgra_defaults" not in root.items:
+        root.fail("'per_cgra_defaults' is missing: it gives the rows and columns")
+    grid, defaults, link = map(root.section, ("multi_cgra_defaults", "per_cgra_defaults", "link_defaults"))
+    across, up = (grid.number(key, 1, high=16) for key in ("columns", "rows"))
+    grid.topology("mesh")
+    link.number("bandwidth", 32)
+    tile, latency = root.section("tile_defaults").tile(Tile(frozenset(UNITS), 32)), link.number("latency", 1, high=64)
+    shapes = {(x, y): defaults for y in range(up) for x in range(across)}
+    for entry in root.overrides("cgra_overrides"):
+        shapes[entry.place("cgra", across, up)] = replace(entry, items=defaults.items | entry.items)
+    arrays = {}
+    for at, shape in shapes.items():
+        columns, rows = (shape.number(key, None, high=_LONGEST_SIDE) for key in ("columns", "rows"))
+        tiles = {(x, y): tile for x in range(columns) for y in range(rows)}
+        links = dict.fromkeys(neighbours(columns, rows, shape.topology("mesh")), latency)
+        title = name if len(shapes) == 1 else f"array {at} of {name}"
+        arrays[at] = Architecture(title, columns, rows, shape.number("ctrl_mem_items", 20), tiles, links)
+    for entry in root.overrides("tile_overrides"):
+        array = arrays[entry.place("cgra", across, up, 0)]
+        place = entry.place("tile", array.columns, array.rows)
+        array.tiles[place] = entry.tile(array.tiles.get(place, tile))
+        if not entry.exists():
+            del array.tiles[place]
+    for entry in root.overrides("link_overrides"):
+        _override_link(entry, [arrays[entry.place(f"{end}_cgra", across, up, 0)] for end in ("src", "dst")], latency)
+    for array in arrays.values():
+        for dangling in [link for link in array.links if not all(place in array.tiles for place in link)]:
+            del array.links[dangling]
+    return arrays
+
+
+def _override_link(entry: _Fields, arrays: list[Architecture], latency: int) -> None:
+    source, target = (entry.place(f"{end}_tile", a.columns, a.rows, low=-1) for end, a in zip(("src", "dst"), arrays))
+    if source == target and arrays[0] is arrays[1]:
+        entry.fail(f"a link cannot lead from tile {source} to itself")
+    if any(-1 in place and place != _DATA_MEMORY for place in (source, target)):
+        entry.fail("only the data memory, (-1, -1), has negative coordinates")
+    array, latency, exists = arrays[0], entry.number("latency", latency, high=64), entry.exists()
+    entry.number("bandwidth", 32)
+    if arrays[1] is not array:
+        return  # a program runs on one array
+    if _DATA_MEMORY in (source, target):
+        place = max(source, target)
+        if not exists and place in array.tiles:  # a load needs both directions, and the units do both jobs
+            array.tiles[place] = replace(array.tiles[place], units=array.tiles[place].units - MEMORY_UNITS)
+    elif exists:
+        array.links[source, target] = latency
+    else:
+        array.links.pop((source, target), None)
+
+
+def load_architecture(source: Architecture | str | os.PathLike[str] | None = None) -> Architecture:
+    """The array that a file describes; of several, the first of the largest that reach memory."""
+    if source is None or isinstance(source, Architecture):
+        return source or built_in()
+    return max(read_arrays(os.fspath(source)).values(), key=lambda a: (bool(a.memory_tiles), len(a.tiles)))

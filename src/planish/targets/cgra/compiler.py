@@ -1,0 +1,121 @@
+"""Chooses a lowering for each task: a registered template, the built-in one, counter dataflow or general dataflow."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+from planish.base.errors import PlanishError
+from planish.base.progress import announce
+from planish.ir.nests import SumOfProducts
+from planish.ir.tasks import Task, TaskGraph
+from planish.targets.cgra.architecture import Architecture, MappingError
+from planish.targets.cgra.gemm import systolic_gemm
+from planish.targets.cgra.mapped import MappedTask, lowered, map_loop
+from planish.targets.cgra.patterns import match_patterns
+from planish.targets.cgra.proposals import Improver
+from planish.targets.cgra.registry import PROPOSERS, TEMPLATES, Gemm
+from planish.targets.cgra.tile_array import TileArray
+from planish.targets.cgra.vetting import RejectedError, Vetter
+
+
+def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTask]:
+    compiler = _Compiler(graph, architecture)
+    plan: dict[Task, MappedTask | None] = {}
+    for match in match_patterns(graph):
+        task, gemm, fill = match.task, match.gemm, match.fill
+        if gemm and fill:
+            task = replace(task, body=fill.body + task.body, origins=fill.origins | task.origins)
+        mapped = compiler.template(task, replace(gemm, overwrites=True) if fill else gemm) if gemm else None
+        if mapped and fill:
+            del plan[fill]
+            compiler.decide(fill.origins, "zero fill removed", "the template overwrites it before anything reads it")
+        if match.task.writes:
+            plan[match.task] = mapped
+    return [compiler.improved(mapped or compiler.dataflow(task)) for task, mapped in plan.items()]
+
+
+def _as_plain(product: SumOfProducts) -> tuple[Gemm, list[str]] | None:
+    """For a product of three whole row-major matrices: its sizes, and the names of A, B and C."""
+    for p in (product, product.swapped()):
+        axes = [p.axes(a=True, b=False, c=True), p.axes(a=False, b=True, c=True), p.axes(a=True, b=True, c=False)]
+        if len(p.c.shape) == 3 and all(len(found) == 1 for found in axes):
+            (i,), (j,), (d,) = axes
+            matrices = p.a.select([i, d]), p.b.select([d, j]), p.c.select([i, j])
+            if all(x.is_whole and x.strides == (x.shape[1], 1) for x in matrices):
+                gemm = Gemm(*(p.c.shape[axis] for axis in (i, j, d)), p.c.buffer.dtype.name, not p.overwrites)  # type: ignore[call-arg,arg-type]
+                return gemm, [x.buffer.name for x in matrices]
+    return None
+
+
+class _Compiler:
+    def __init__(self, graph: TaskGraph, architecture: Architecture) -> None:
+        self.provenance, self.architecture, self.decide = graph.provenance, architecture, graph.provenance.decide
+
+    def template(self, task: Task, product: SumOfProducts) -> MappedTask | None:
+        lowering = "linalg-template" if task.is_named_product else "affine-template"
+        if found := self._registered(task, product, lowering):
+            return found
+        kernels = systolic_gemm(product, self.architecture)
+        try:
+            if kernels is None:
+                raise MappingError("no tile that multiplies and adds has an indexed load to its west and a store south")
+            mapped = MappedTask(task, self.architecture, kernels, lowering)
+        except MappingError as error:
+            self.decide(task.origins, "did not use the GEMM template", str(error))
+            return None
+        self.decide(task.origins, lowering, "it is a matrix product")
+        return mapped
+
+    def _registered(self, task: Task, product: SumOfProducts, lowering: str) -> MappedTask | None:
+        plain = _as_plain(product)
+        for entry in reversed(TEMPLATES) if plain else ():
+            assert plain is not None
+            gemm, names = plain
+            array = entry.item if isinstance(entry.item, TileArray) else entry.item(gemm, self.architecture)
+            if array is None:
+                continue
+            own = [*(b for b in array.inputs.values() if b.name not in array.outputs), *array.outputs.values()]
+            wanted = [(gemm.type, shape) for shape in ((gemm.m, gemm.k), (gemm.k, gemm.n), (gemm.m, gemm.n))]
+            if [(b.dtype.name, b.shape) for b in own] != wanted or (own[-1].name in array.inputs) != gemm.accumulates:
+                self.decide(task.origins, f"did not use the template {array.name}", f"its buffers do not fit {gemm}")
+                continue
+            kernel = array.kernel.renamed(dict(zip((b.name for b in own), names)).__getitem__)
+            try:
+                mapped = MappedTask(task, self.architecture, [kernel], lowering, author="registered")
+                Vetter(task.body).vet(mapped)
+            except PlanishError as error:
+                reason = str(error) if isinstance(error, RejectedError) else f"illegal: {error}"
+                self.decide(task.origins, f"did not use the template {array.name}", reason)
+                warnings.warn(f"the template {array.name} is not used for {task.name}: {reason}", stacklevel=2)
+                continue
+            self.decide(task.origins, lowering, f"the registered template {array.name} fits")
+            return mapped
+        return None
+
+    def dataflow(self, task: Task) -> MappedTask:
+        announce(f"Mapping {task.name}")
+        flat, reason = lowered(task.body)
+        self.decide(
+            task.origins, "general dataflow" if reason else "counter dataflow", reason or "its loops are affine"
+        )
+        try:
+            return map_loop(task, flat, self.architecture)
+        except MappingError as error:
+            raise MappingError(f"{self.provenance.model}: the task {task.name} does not fit: {error}") from None
+
+    def improved(self, mapped: MappedTask) -> MappedTask:
+        improver, origins = Improver(mapped), mapped.task.origins
+        if reason := improver.reuse():
+            self.decide(origins, "did not reuse the accepted kernel", reason)
+        elif improver.best is not mapped:
+            self.decide(origins, "reused an accepted kernel", "it is legal, equals the interpreter, and is faster")
+        for entry in PROPOSERS:
+            if improver.best is mapped or entry.asks_again:
+                announce(f"Asking for a faster {mapped.task.name}")
+                entry.outcomes.append(outcome := improver.ask(entry.item, entry.attempts))
+                for rejection in outcome.rejections:
+                    self.decide(origins, "rejected a proposal", rejection)
+                if outcome.accepted:
+                    self.decide(origins, "accepted a proposal", f"{outcome.cycles} cycles, not {outcome.cycles_before}")
+        return improver.best

@@ -1,0 +1,95 @@
+"""A mapped program, run on the simulator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from planish.base.dtypes import Array
+from planish.base.errors import InputError
+from planish.ir.declared import Declared
+from planish.ir.routines import Buffer
+from planish.ir.tasks import TaskGraph, dependences
+from planish.report.records import section
+from planish.runtime.executable import Executable, Measurement, seed_value
+from planish.runtime.signature import Signature
+from planish.targets.cgra import text
+from planish.targets.cgra.mapped import MappedTask
+from planish.targets.cgra.simulator import OutOfRangeError
+
+
+class Simulated(Executable):
+    def __init__(self, graph: TaskGraph, tasks: Sequence[MappedTask], seed: Buffer | None = None) -> None:
+        self.tasks, self.seed, self.provenance = tasks, seed, graph.provenance
+        self.inputs, self.outputs = list(graph.inputs.values()), list(graph.outputs.values())
+        self.buffers = {*self.inputs, *self.outputs, *(buffer for task in tasks for buffer in task.buffers.values())}
+        sides = (
+            {name: Declared(b.dtype, b.shape) for name, b in side.items()} for side in (graph.inputs, graph.outputs)
+        )
+        self.signature = Signature(*sides)
+
+    def _simulate(self, arrays: Sequence[Array], seed: int | None) -> tuple[list[Array], list[int]]:
+        self.signature.bind([array.shape for array in arrays])
+        given: dict[Buffer | None, Any] = dict(zip(self.inputs, arrays))
+        given[self.seed] = seed_value(seed)
+        memory = {}
+        for buffer in self.buffers:
+            contents = given.get(buffer, buffer.initial)
+            memory[buffer.name] = np.ravel(
+                np.zeros(buffer.size, buffer.dtype.numpy) if contents is None else contents
+            ).tolist()
+        cycles = []
+        for task in self.tasks:
+            try:
+                cycles.append(task.run(memory))
+            except OutOfRangeError as error:
+                raise InputError(f"{self.provenance.describe(task.task.origins)}: {error}") from None
+        return [np.array(memory[b.name], b.dtype.numpy).reshape(b.shape) for b in self.outputs], cycles
+
+    def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
+        return self._simulate(arrays, seed)[0]
+
+    def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
+        """Simulated time, at 1 GHz."""
+        return Measurement(self._simulate(arrays, seed)[1], [1] * len(self.tasks), {})
+
+    def report_sections(self) -> dict[str, Any]:
+        summaries = [task.summary for task in self.tasks]
+        order = dependences([(summary["reads"], summary["writes"]) for summary in summaries])
+        title = f"Tasks on {self.tasks[0].architecture.name}" if self.tasks else "Tasks"
+        sections = [section(title, "\n".join(map(text.describe, self.tasks)))]
+        sections += [section(f"The array, running {task.task.name}", text.drawing(task)) for task in self.tasks]
+        return {
+            "tasks": summaries,
+            "dependences": [{"first": i, "second": j, "kind": kind, "buffer": name} for i, j, kind, name in order],
+            "sections": sections,
+        }
+
+    def export(self, format: str, path: Path) -> None:
+        """A folder with files for each kernel; or, for a name that ends in .yaml, one file and two beside it."""
+        if format != "config":
+            return super().export(format, path)
+        kernels = {
+            f"task{n}" + f"_{k}" * (len(task.emitted) > 1): (
+                yaml.safe_dump(data, sort_keys=False),
+                text.assembly(config),
+            )
+            for n, task in enumerate(self.tasks)
+            for k, (data, config) in enumerate(zip(task.emitted, task.configurations))
+        }
+        if path.suffix in (".yaml", ".yml"):
+            path.write_text("---\n".join(f"# {name}\n{data}" for name, (data, _) in kernels.items()), "utf-8")
+            path.with_suffix(".asm").write_text(
+                "\n".join(f"# {name}\n{code}" for name, (_, code) in kernels.items()), "utf-8"
+            )
+            path.with_suffix(".tasks.txt").write_text(text.mapped_text(self.tasks), "utf-8")
+            return
+        path.mkdir(parents=True, exist_ok=True)
+        for name, (data, code) in kernels.items():
+            (path / f"{name}.yaml").write_text(data, "utf-8")
+            (path / f"{name}.asm").write_text(code, "utf-8")
+        (path / "tasks.txt").write_text(text.mapped_text(self.tasks), "utf-8")

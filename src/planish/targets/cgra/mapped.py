@@ -1,0 +1,94 @@
+"""Tasks with their placed kernels, and the two ways to get those: a template, or dataflow and a mapper."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
+from typing import Any
+
+from planish.ir.routines import Body, Buffer, buffers_of
+from planish.ir.tasks import Task
+from planish.targets.cgra.architecture import Architecture
+from planish.targets.cgra.configuration import Configuration, configure
+from planish.targets.cgra.dataflow import PlacedKernel
+from planish.targets.cgra.legality import check_legal
+from planish.targets.cgra.mapping.search import CONFLICTS, map_problem
+from planish.targets.cgra.predication import FlatLoop, NotAffineError, as_counted, as_general, back_edges
+from planish.targets.cgra.selection import select_ops
+from planish.targets.cgra.simulator import Memory, simulate
+
+
+@dataclass(eq=False)
+class MappedTask:
+    """Its kernels run one after another. Making one routes them, and checks that they are legal."""
+
+    task: Task
+    architecture: Architecture
+    kernels: Sequence[PlacedKernel]
+    lowering: str
+    strategy: str = "template"
+    author: str = "compiler"
+    """Or `registered` for a user's template, and `accepted` for a proposer's kernel."""
+    proved: bool = False
+    buffers: dict[str, Buffer] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.buffers = self.buffers or {buffer.name: buffer for buffer in buffers_of(self.task.body)}
+        # The simulator gets what a file would hold, and nothing else.
+        self.emitted = [configure(kernel, self.architecture).to_dict(self.architecture) for kernel in self.kernels]
+        self.configurations = [Configuration.from_dict(data) for data in self.emitted]
+        for configuration in self.configurations:
+            check_legal(configuration, self.architecture, self.buffers)
+
+    def run(self, memory: Memory, limit: float = inf) -> int:
+        cycles = 0
+        for configuration in self.configurations:
+            cycles += simulate(configuration, self.architecture, memory, limit - cycles)
+        return cycles
+
+    def touched(self, *, stored: bool) -> list[str]:
+        actions = [each.action for c in self.configurations for each in c.instructions]
+        found = [a.buffer for a in actions if (a.is_store if stored else a.is_load or a.opcode.endswith("ADD"))]
+        found += [] if stored else [p.held.buffer for c in self.configurations for p in c.preloads]
+        return list(dict.fromkeys(filter(None, found)))
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The task's entry in the report."""
+        problems = [kernel.graph.problem() for kernel in self.kernels]
+        ii = max(kernel.ii for kernel in self.kernels)
+        rec_mii, res_mii = max(p.rec_mii for p in problems), max(p.res_mii(self.architecture)[0] for p in problems)
+        laps, varies = back_edges(self.task.body)
+        return {
+            "name": self.task.name,
+            "operations": sorted(self.task.origins),
+            "lowering": self.lowering,
+            "strategy": self.strategy,
+            "mode": "spatial-only" if self.strategy == "template" and ii == 1 else "spatial-temporal",
+            "author": self.author,
+            "ii": ii,
+            "rec_mii": rec_mii,
+            "res_mii": res_mii,
+            "optimal": self.proved or ii == max(rec_mii, res_mii),
+            "cycles": sum(c.cycles(self.architecture, laps + 1) for c in self.configurations),
+            "cycles_exact": not any(c.returns and (varies or self.author != "compiler") for c in self.configurations),
+            "reads": self.touched(stored=False),
+            "writes": self.touched(stored=True),
+        }
+
+
+def lowered(body: Body) -> tuple[FlatLoop, str | None]:
+    """Counter dataflow; or general dataflow, and why."""
+    try:
+        return as_counted(body), None
+    except NotAffineError as reason:
+        return as_general(body), str(reason)
+
+
+def map_loop(task: Task, flat: FlatLoop, architecture: Architecture, conflicts: int = CONFLICTS) -> MappedTask:
+    graph = select_ops(flat, architecture)
+    mapping = map_problem(graph.problem(), architecture, conflicts)
+    kernel, lowering = PlacedKernel(graph, mapping.ii, mapping.places), "counter" if flat.done is None else "general"
+    return MappedTask(task, architecture, [kernel], lowering, mapping.strategy, proved=mapping.optimal)

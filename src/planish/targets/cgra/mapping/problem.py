@@ -1,0 +1,82 @@
+"""What the mappers are given, and the lower bounds on its initiation interval."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from planish.base.dtypes import Array
+from planish.targets.cgra.architecture import Architecture, MappingError, Place
+
+Placement = list[tuple[Place, int]]  # each node's tile, and its cycle in the first iteration
+
+
+class Edge(NamedTuple):
+    """A value that must be routed to a node of `distance` iterations later."""
+
+    source: int
+    target: int
+    distance: int
+
+
+class Order(NamedTuple):
+    """The target, `distance` iterations later, runs at least `latency` cycles after the source. Nothing is routed."""
+
+    source: int
+    target: int
+    distance: int
+    latency: int
+
+
+@dataclass
+class Problem:
+    units: list[frozenset[str]]
+    edges: list[Edge]
+    orders: list[Order]
+
+    @cached_property
+    def constraints(self) -> list[Order]:
+        return [*(Order(*edge, 1) for edge in self.edges), *self.orders]
+
+    def gaps(self, ii: int) -> Array:
+        """The fewest cycles by which node j must follow node i, or -inf. The diagonal is positive if `ii` is too low."""
+        gaps = np.full((len(self.units),) * 2, -np.inf)
+        for source, target, distance, latency in self.constraints:
+            gaps[source, target] = max(gaps[source, target], latency - distance * ii)
+        for k in range(len(gaps)):
+            np.maximum(gaps, gaps[:, k, None] + gaps[k], out=gaps)
+            if gaps[k, k] > 0:
+                break
+        return gaps
+
+    @cached_property
+    def rec_mii(self) -> int:
+        low, high = 1, max(len(self.units), 1)
+        if (self.gaps(high).diagonal() > 0).any():
+            raise MappingError("the graph has a cycle within one iteration")
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if (self.gaps(middle).diagonal() > 0).any() else (low, middle)
+        return low
+
+    def res_mii(self, architecture: Architecture) -> tuple[int, str]:
+        """The bound from the busiest set of tiles, and what those are short of."""
+        demand = Counter(self.units)
+        able = {units: frozenset(architecture.able(units)) for units in demand}
+        for units, places in able.items():
+            if not places:
+                raise MappingError(f"no tile of {architecture.name} has the unit {' with '.join(sorted(units))}")
+        pools = [a | b for a, b in combinations_with_replacement(dict.fromkeys(able.values()), 2)]
+        bound, shortage = 1, "tiles"
+        for pool in dict.fromkeys([*pools, frozenset().union(*pools)] if pools else []):
+            inside = [units for units in demand if able[units] <= pool]
+            count = sum(demand[units] for units in inside)
+            if (needed := -(-count // len(pool))) > bound:
+                kind = "tiles" if len(inside) == len(demand) else f"{'/'.join(sorted(set().union(*inside)))} tiles"
+                bound, shortage = needed, f"{count} ops share {len(pool)} {kind}"
+        return bound, shortage

@@ -1,0 +1,101 @@
+"""Rewrites before mapping: convolutions become products, and a product takes over the zero fill before it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from planish import operators as ops
+from planish.base.origins import Provenance
+from planish.ir.graph import Graph, Value
+from planish.ir.nests import SumOfProducts, sum_of_products, zero_filled
+from planish.ir.tasks import Convolution, Strided, Task, TaskGraph
+from planish.lower import lower
+from planish.operators.contractions import Conv, contract
+from planish.rewrite import Rule, rewrite
+from planish.symbolic import product
+from planish.targets.cgra.stages import StageReader
+
+
+def im2col(y: Value, x: Value, w: Value) -> Value | None:
+    """conv(x, w)  ->  matmul(patches(x), w), where each patch lists all that one output position reads."""
+    conv = y.op(Conv)
+    assert conv is not None
+    space, rank = y.shape[3:], y.rank - 3
+
+    def source(sample: int, group: int, *index: int) -> list[int]:
+        steps = zip(index[:rank], conv.strides, index[rank + 1 :], conv.dilations)
+        return [sample, group, index[rank], *(at * stride + tap * dilation for at, stride, tap, dilation in steps)]
+
+    leading, depth = (*x.shape[:2], *space), product(w.shape[2:])
+    patches = ops.reshape(ops.reindex(x, (*leading, *w.shape[2:]), source), (*leading, depth))
+    positions = tuple(range(4, 4 + rank))  # after the labels of the sample, the group, the filter and the depth
+    filters = ops.reshape(w, (*w.shape[:2], depth))
+    return contract(patches, (0, 1, *positions, 3), filters, (1, 2, 3), (0, 1, 2, *positions), conv.dtype)
+
+
+RULES = [Rule(im2col, ("conv",))]
+
+
+def _convolution_tasks(task: Task, conv: Convolution, provenance: Provenance, names: set[str]) -> list[Task]:
+    views, strides, dilations = [conv.x, conv.w, conv.y], conv.strides, conv.dilations
+    if conv.sums_channels_first:  # as one more axis of space, the channels keep their place in the sum
+        padded = [Strided(v.buffer, v.offset, (*v.shape, 1), (*v.strides, 0)) for v in views]
+        rank, strides, dilations = len(conv.x.shape), (*strides, 1), (*dilations, 1)
+        views = [*(v.select([0, 1, rank, *range(3, rank), 2]) for v in padded[:2]), padded[2]]
+    with ops.building(Graph(provenance), task.origins) as graph:
+        x, w = (graph.add_input(v.buffer.name, ops.full(v.shape, 0, v.buffer.dtype).type) for v in views[:2])
+        graph.add_output(conv.y.buffer.name, y := ops.emit(Conv(strides, dilations, x.dtype), x, w))
+    y.name = conv.y.buffer.name
+    rewrite(graph, RULES)
+    block = lower(graph, "full")
+    reader = StageReader(names)
+    for tensor, view in zip(block.inputs + block.outputs, views, strict=True):
+        reader.homes[tensor] = view.buffer, lambda at, v=view: v.offset + sum(i * s for i, s in zip(at, v.strides))  # type: ignore[misc]
+    reader.accumulated.update(block.outputs)
+    found = [each for group in block.groups() for stage in group.stages for each in reader.tasks(stage)]
+    return [replace(each, name=f"{task.name}.{'product' if each.is_named_product else 'im2col'}") for each in found]
+
+
+@dataclass(eq=False)
+class Matched:
+    task: Task
+    gemm: SumOfProducts | None = None
+    fill: Task | None = None
+    """The zero fill that the product can stand in for."""
+
+
+def _as_gemm(task: Task) -> SumOfProducts | None:
+    found = sum_of_products(task.body)
+    if found is None:
+        return None
+    roles = ((True, False, True), (False, True, True), (True, True, False), (True, True, True))
+    rows, columns, depth, batch = (found.axes(a=a, b=b, c=c) for a, b, c in roles)
+    if len(depth) != 1 or len(rows + columns + depth + batch) != len(found.c.shape):
+        return None
+    if task.is_named_product:
+        return found if rows or columns else None
+    matrices = found.a.select(rows + depth + batch), found.b.select(columns + depth + batch)
+    return found if rows and columns and all(matrix.is_distinct for matrix in matrices) else None
+
+
+def _same_elements(a: Strided, b: Strided) -> bool:
+    is_forward = min((*a.strides, *b.strides), default=0) >= 0
+    return a.buffer is b.buffer and (
+        (a.is_whole and b.is_whole) or (is_forward and (a.offset, a.moving) == (b.offset, b.moving))
+    )
+
+
+def match_patterns(graph: TaskGraph) -> list[Matched]:
+    names = {buffer.name for buffer in graph.buffers()}
+    matched: list[Matched] = []
+    for source in graph.tasks:
+        is_convolution = source.convolution and source.convolution.x.buffer.dtype.compute is source.writes[0].dtype
+        plain = not (is_convolution and source.convolution and sum_of_products(source.body))
+        for task in [source] if plain else _convolution_tasks(source, source.convolution, graph.provenance, names):  # type: ignore[arg-type]
+            gemm, fill = _as_gemm(task), None
+            if gemm and not gemm.overwrites:
+                last = next((m.task for m in reversed(matched) if gemm.c.buffer in m.task.reads + m.task.writes), None)
+                filled = zero_filled(last.body) if last else None
+                fill = last if filled and _same_elements(filled, gemm.result) else None
+            matched.append(Matched(task, gemm, fill))
+    return matched

@@ -1,0 +1,276 @@
+"""Turns a whole routine into the body of one loop with no control flow, in which predicates say what takes effect.
+
+A variable that outlives an iteration is carried by a phi, and an assignment under a predicate becomes a select.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from math import prod
+
+import numpy as np
+
+from planish.base.dtypes import BOOL, Array
+from planish.ir import scalars
+from planish.ir.nests import Loops, depends_only_on, strided
+from planish.ir.routines import (
+    Assign,
+    Body,
+    Buffer,
+    For,
+    If,
+    Read,
+    Statement,
+    While,
+    Write,
+    buffers_written,
+    has_loop,
+    variables_in,
+)
+from planish.ir.scalars import Scalar, index_value, literal
+from planish.operators.expressions import FALSE, TRUE, Variables, compute, evaluate
+
+MOST_ENUMERATED = 1 << 20  # iterations whose bounds and addresses are worked out one by one
+
+
+@dataclass(frozen=True)
+class Access:
+    buffer: Buffer
+    offset: Scalar
+    predicate: Scalar
+    value: Scalar
+    """What is stored, or the variable that stands for what is loaded."""
+    is_store: bool
+
+
+@dataclass(frozen=True)
+class Phi:
+    """`initial` every `period` iterations (with 0, only in the first); else what `variable` was at the end of the last."""
+
+    initial: Scalar
+    variable: Scalar
+    period: int = 0
+
+
+@dataclass
+class FlatLoop:
+    counters: Loops = field(default_factory=dict)
+    accesses: list[Access] = field(default_factory=list)
+    phis: dict[Scalar, Phi] = field(default_factory=dict)
+    final: dict[Scalar, Scalar] = field(default_factory=dict)
+    done: Scalar | None = None
+    """Without counters: true in the last iteration."""
+
+
+def over_iterations(expression: Scalar, counters: Loops) -> Array | None:
+    """Its value in each iteration, if nothing but the counters decides that."""
+    extents = tuple(counters.values())
+    if not depends_only_on(expression, counters) or prod(extents) > MOST_ENUMERATED:
+        return None
+    grid = dict(zip(counters, np.indices(extents, np.int64, sparse=True)))
+    return np.broadcast_to(evaluate(scalars.walk(expression), grid)[expression], extents).ravel()
+
+
+class _Predicator:
+    def __init__(self, body: Body) -> None:
+        self.flat, self.variable = FlatLoop(), Variables()
+        self.written = buffers_written(body)
+        self.kept = self.flat.final
+        """Each variable's value, whichever way control went."""
+        self.fresh: dict[Scalar, Scalar] = {}
+        """Cheaper values that are right on the path being read, since no loop head came after their assignment."""
+        self.restarts: dict[Scalar, int] = {}
+        """Predicates that hold exactly once in each period."""
+        self.ranges: Loops = {}
+        self.gated: set[Scalar] = set()
+
+    def phi(self, initial: Scalar, variable: Scalar, period: int = 0) -> Scalar:
+        found = self.variable("phi", initial.dtype)
+        self.flat.phis[found] = Phi(initial, variable, period)
+        return found
+
+    def current(self, variable: Scalar) -> Scalar:
+        if variable not in self.kept:
+            self.kept[variable] = self.phi(literal(0, variable.dtype), variable)
+        return self.kept[variable]
+
+    def value(self, expression: Scalar, *, lasting: bool = False) -> Scalar:
+        done: dict[Scalar, Scalar] = {}
+        for part in scalars.walk(expression):
+            args = tuple(done[x] for x in part.args)
+            if not args:
+                is_fresh = part in self.fresh and not lasting
+                done[part] = (
+                    part if isinstance(part, scalars.Literal) else self.fresh[part] if is_fresh else self.current(part)
+                )
+            else:
+                done[part] = part.rebuild(args, ()) if part.tag in ("cast", "bitcast") else compute(part.tag, *args)
+        return done[expression]
+
+    def both(self, predicate: Scalar, condition: Scalar) -> Scalar:
+        """A load that did not run gives no value at all, which only a select can pass over."""
+        if predicate is TRUE or self.gated.isdisjoint(variables_in(condition)):
+            return compute("and", predicate, condition)
+        return compute("select", predicate, condition, FALSE)
+
+    def assign(self, variable: Scalar, value: Scalar, predicate: Scalar) -> None:
+        if predicate in self.restarts and variable not in self.kept:
+            self.kept[variable] = self.phi(value, variable, self.restarts[predicate])
+        else:
+            self.kept[variable] = compute("select", predicate, value, self.current(variable))
+        self.fresh[variable] = value
+
+    def load(self, s: Read, offset: Scalar, predicate: Scalar) -> Scalar:
+        loaded = self.variable(s.buffer.name, s.buffer.dtype)
+        if strided(s.buffer, offset, self.ranges):
+            predicate = TRUE  # it cannot fail, so it need not wait
+        elif predicate is not TRUE:
+            self.gated.add(loaded)
+        self.flat.accesses.append(Access(s.buffer, offset, predicate, loaded, is_store=False))
+        return loaded
+
+    def run(self, body: Body, predicate: Scalar) -> Scalar:
+        """Gives the predicate under which control reaches the end."""
+        for s in body:
+            if isinstance(s, Read):
+                self.assign(s.variable, self.load(s, self.value(s.offset), predicate), predicate)
+            elif isinstance(s, Write):
+                self.flat.accesses.append(Access(s.buffer, self.value(s.offset), predicate, self.value(s.value), True))
+            elif isinstance(s, Assign):
+                for variable, value in zip(s.variables, [self.value(x) for x in s.values]):
+                    self.assign(variable, value, predicate)
+            elif isinstance(s, If):
+                predicate = self.branch(s, predicate)
+            else:
+                predicate = self.loop(s, predicate)
+        return predicate
+
+    def branch(self, s: If, predicate: Scalar) -> Scalar:
+        condition, before = self.value(s.condition), self.fresh
+        taken, ends, sides = self.both(predicate, condition), [], []
+        for body, entry in ((s.body, taken), (s.otherwise, compute("xor", predicate, taken))):
+            self.fresh = dict(before)
+            ends.append(self.run(body, entry))
+            sides.append(self.fresh)
+        if has_loop([s]):
+            self.fresh = {}
+            return compute("or", *ends)
+        self.fresh = {v: compute("select", condition, x, sides[1][v]) for v, x in sides[0].items() if v in sides[1]}
+        return predicate
+
+    def loop(self, s: For | While, predicate: Scalar) -> Scalar:
+        """Going round a loop ends the iteration; the next one starts at that loop's head."""
+        again, skipped = self.variable("again", BOOL), FALSE
+        if isinstance(s, For):
+            entered = self.both(predicate, compute("lt", 0, self.value(s.count)))
+            predicate, skipped = entered, FALSE if entered is predicate else compute("xor", predicate, entered)
+        at_start = self.restarts.get(predicate) == 0
+        head = self.phi(TRUE, again) if at_start else compute("or", predicate, self.phi(FALSE, again))
+        self.fresh = {}
+        if isinstance(s, While):
+            tested = self.run(s.before, head)
+            entered, results = self.both(tested, self.value(s.condition)), dict(self.fresh)
+            self.kept[again] = self.run(s.body, entered)
+            self.fresh = results
+            return compute("xor", tested, entered)
+        counter = self.current(s.counter)
+        if s.trips:
+            self.ranges[counter] = s.trips
+        end = self.run(s.body, head)
+        more = compute("ne", counter, compute("sub", self.value(s.count), 1))
+        self.kept[again] = self.both(end, more)
+        self.kept[s.counter] = compute("select", end, compute("select", more, compute("add", counter, 1), 0), counter)
+        self.fresh = self.fresh if skipped is FALSE else {}
+        return compute("or", compute("xor", end, self.kept[again]), skipped)
+
+    def sink(self, body: Body, predicate: Scalar, inner: list[Scalar]) -> None:
+        """What stands before the loops over `inner` runs in their first iteration, and what follows in their last."""
+        if not has_loop(body):
+            self.run(body, predicate)
+            return
+        at = next(n for n, s in enumerate(body) if has_loop([s]))
+        extents = {counter: self.flat.counters[counter] for counter in inner if counter in self.flat.counters}
+        first = last = TRUE
+        for counter, extent in extents.items():
+            first = compute("and", first, compute("eq", counter, 0))
+            last = compute("and", last, compute("eq", counter, extent - 1))
+        if first is not TRUE:
+            self.restarts[first] = prod(extents.values())
+        for s in body[:at]:
+            if isinstance(s, Read) and s.buffer not in self.written:  # cheaper to load again than to carry
+                self.kept[s.variable] = self.load(s, self.value(s.offset, lasting=True), predicate)
+            else:
+                self.run((s,), self.both(predicate, first))
+        self.fresh = {}
+        s = body[at]
+        if isinstance(s, If):
+            taken = self.both(predicate, self.value(s.condition))
+            self.run(s.otherwise, self.both(compute("xor", predicate, taken), first))
+            self.fresh = {}
+            self.sink(s.body, taken, inner)
+        elif isinstance(s, For):
+            self.sink(s.body, predicate, inner[1:])
+        self.fresh = {}
+        self.run(body[at + 1 :], self.both(predicate, last))
+
+
+def as_general(body: Body) -> FlatLoop:
+    predicator = _Predicator(body)
+    started = predicator.variable("started", BOOL)
+    first, predicator.kept[started] = predicator.phi(TRUE, started), FALSE
+    predicator.restarts[first] = 0
+    predicator.flat.done = predicator.run(body, first)
+    return predicator.flat
+
+
+class NotAffineError(Exception):
+    """Says why counters cannot drive a routine."""
+
+
+def _boxed(body: Body, outer: Loops, chain: Loops, branches: bool) -> Body:
+    """Gives each loop its largest count, with a test inside it if that varies, and notes the loops in `chain`."""
+    if sum(has_loop([s]) for s in body) > 1:
+        raise NotAffineError("it runs several loops one after another")
+    found: list[Statement] = []
+    for s in body:
+        if isinstance(s, While):
+            raise NotAffineError("it has a while loop")
+        if isinstance(s, If):
+            if has_loop(s.otherwise):
+                s = If(compute("not", s.condition), s.otherwise, s.body)
+            if has_loop(s.otherwise):
+                raise NotAffineError("both sides of a branch have loops")
+            if not depends_only_on(s.condition, outer) and (has_loop([s]) or not branches):
+                raise NotAffineError("a branch depends on data")
+            s = If(s.condition, *(_boxed(side, outer, chain, branches) for side in (s.body, s.otherwise)))
+        elif isinstance(s, For):
+            counts = np.array([s.trips]) if s.trips is not None else over_iterations(s.count, outer)
+            if counts is None:
+                raise NotAffineError("a loop's bounds depend on data")
+            most = chain[s.counter] = max(int(counts.max()), 1)
+            inside = s.body if counts.min() == most else (If(compute("lt", s.counter, s.count), s.body),)
+            s = replace(s, count=index_value(most), body=_boxed(inside, outer | {s.counter: most}, chain, branches))
+        found.append(s)
+    return tuple(found)
+
+
+def as_counted(body: Body, *, branches: bool = False) -> FlatLoop:
+    """With `branches`, those that depend on data are allowed too, if they hold no loop."""
+    chain: Loops = {}
+    predicator, boxed = _Predicator(body), _boxed(body, {}, chain, branches)
+    predicator.ranges = predicator.flat.counters = {counter: extent for counter, extent in chain.items() if extent > 1}
+    predicator.kept |= {counter: counter if extent > 1 else index_value(0) for counter, extent in chain.items()}
+    predicator.sink(boxed, TRUE, list(chain))
+    return predicator.flat
+
+
+def back_edges(body: Body) -> tuple[int, bool]:
+    """The fewest times that control goes round a loop, and whether data can change that."""
+    total, varies = 0, False
+    for s in body:
+        if isinstance(s, For) and s.trips:
+            inner, inner_varies = back_edges(s.body)
+            total, varies = total + s.trips - 1 + s.trips * inner, varies or inner_varies
+        elif has_loop([s]):
+            varies = True
+    return total, varies

@@ -1,0 +1,120 @@
+"""Asks a proposer for a faster kernel. What it returns is data, and is kept only if it is legal, right and faster."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from planish.base.errors import PlanishError
+from planish.ir.routines import format_body
+from planish.targets.cgra import opcodes, store
+from planish.targets.cgra.dataflow import PlacedKernel
+from planish.targets.cgra.mapped import MappedTask
+from planish.targets.cgra.vetting import RejectedError, Vetter
+
+Proposer = Callable[[dict[str, Any], dict[str, Any]], Any]
+
+
+class Question(dict[str, Any]):
+    """A task as JSON data. The built-in proposer reads `current` instead."""
+
+    def __init__(self, current: MappedTask, rejections: list[dict[str, Any]]) -> None:
+        super().__init__(
+            name=current.task.name,
+            buffers=[{"name": b.name, "type": b.dtype.name, "shape": list(b.shape)} for b in current.buffers.values()],
+            program="\n".join(format_body(current.task.body)),
+            cycles=current.summary["cycles"],
+            kernels=[kernel.to_dict() for kernel in current.kernels],
+            rejections=list(rejections),
+        )
+        self.current = current
+
+
+@dataclass
+class Outcome:
+    """What came of asking about one task."""
+
+    task: str
+    cycles_before: int
+    cycles: int
+    rejections: list[str] = field(default_factory=list)
+    path: Path | None = None
+
+    @property
+    def accepted(self) -> bool:
+        return self.path is not None
+
+
+class Improver:
+    """Holds the best kernels known for one task."""
+
+    def __init__(self, mapped: MappedTask) -> None:
+        self.best = mapped
+        self.may_store = True
+
+    @cached_property
+    def vetter(self) -> Vetter:
+        return Vetter(self.best.task.body, self.best)
+
+    def _adopt(self, kernels: list[PlacedKernel]) -> None:
+        if not kernels:
+            raise RejectedError("illegal: there is no kernel")
+        try:
+            candidate = replace(self.best, kernels=kernels, strategy="template", author="accepted", proved=False)
+        except PlanishError as error:
+            raise RejectedError(f"illegal: {error}") from None
+        self.vetter.vet(candidate)
+        self.best = candidate
+
+    def reuse(self) -> str | None:
+        """A file may have been edited, so it is vetted again. Gives the reason if one is passed over."""
+        try:
+            if (kernels := store.load(self.best)) is not None:
+                self._adopt(kernels)
+        except PlanishError as error:
+            self.may_store = not isinstance(error, store.NewerFormatError)
+            if not str(error).startswith("not faster"):
+                warnings.warn(f"{store.path_for(self.best)} is not used: {error}", stacklevel=2)
+            return str(error)
+        return None
+
+    def ask(self, proposer: Proposer, attempts: int) -> Outcome:
+        """Until one answer is accepted, or the proposer gives None."""
+        cycles = self.best.summary["cycles"]
+        outcome, rejections = Outcome(self.best.task.name, cycles, cycles), []
+        for _ in range(attempts if self.may_store else 0):
+            answer = proposer(Question(self.best, rejections), self.best.architecture.to_dict())
+            if answer is None:
+                break
+            try:
+                self._adopt(_kernels(answer))
+            except RejectedError as error:
+                rejections.append({"proposal": _as_text(answer), "reason": str(error)})
+                outcome.rejections.append(str(error))
+            else:
+                return replace(outcome, cycles=self.best.summary["cycles"], path=store.save(self.best))
+        return outcome
+
+
+def _as_text(answer: Any) -> str:
+    if isinstance(answer, bytes):
+        return answer.decode(errors="replace")
+    return answer if isinstance(answer, str) else json.dumps(answer, default=repr, skipkeys=True)
+
+
+def _kernels(answer: Any) -> list[PlacedKernel]:
+    try:
+        data = json.loads(answer) if isinstance(answer, str | bytes) else answer
+        is_single = isinstance(data, dict) and "operations" in data
+        return [
+            PlacedKernel.from_dict(each) for each in ([data] if is_single else opcodes.field(data, "kernels", list))
+        ]
+    except (ValueError, RecursionError) as error:
+        raise RejectedError(f"malformed: it is not JSON: {error}") from None
+    except PlanishError as error:
+        raise RejectedError(f"malformed: {error}") from None

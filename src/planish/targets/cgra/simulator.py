@@ -1,0 +1,184 @@
+"""Runs a configuration cycle by cycle. It knows nothing of the program that the configuration came from.
+
+A value whose predicate is false is None. It passes through most ops, and a load or store that gets it does nothing.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from itertools import product
+from math import inf, prod
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from planish.base.errors import InputError
+from planish.operators.indexing import OUT_OF_RANGE
+from planish.targets.cgra.architecture import Architecture
+from planish.targets.cgra.configuration import Configuration, Instruction, is_port, register_number
+from planish.targets.cgra.dataflow import is_counter
+from planish.targets.cgra.opcodes import ConfigurationError, immediate_value
+from planish.targets.cgra.units import arithmetic, unit_function
+
+Memory = Mapping[str, list[Any]]
+Reader = Callable[[int], Any]  # an operand's value, given the iteration
+
+
+class OutOfRangeError(InputError):
+    """A load or a store left its buffer."""
+
+
+def simulate(configuration: Configuration, architecture: Architecture, memory: Memory, limit: float = inf) -> int:
+    """Changes `memory`, and gives the cycles taken. Raises TimeoutError once they pass `limit`."""
+    with np.errstate(all="ignore"):
+        return _Machine(configuration, architecture, memory, limit).run()
+
+
+class _Machine:
+    def __init__(self, config: Configuration, architecture: Architecture, memory: Memory, limit: float) -> None:
+        self.config, self.array, self.memory, self.limit = config, architecture, memory, limit
+        self.registers: dict[Any, Any] = {}
+        self.arrived: dict[Any, Any] = {}
+        self.stores: dict[tuple[str, int], Any] = {}
+        self.launch: tuple[int, ...] = ()
+        self.iterations: float = 0
+        self.slots: dict[int, list[Any]] = defaultdict(list)
+        self.checked: set[tuple[int, ...]] = set()
+        if not 1 <= config.ii <= architecture.max_ii:
+            raise ConfigurationError(f"the array cannot hold {config.ii} instructions for each tile")
+        for id, each in enumerate(config.instructions):
+            self.slots[each.time % config.ii].append((id, each.time // config.ii, *self.decode(each)))
+
+    def run(self) -> int:
+        config, cycles = self.config, 0
+        for self.launch in product(*map(range, config.loops[: config.launches])):  # noqa: B020
+            self.registers.clear()
+            for each in config.preloads:
+                offset = each.held.offset + sum(map(mul, each.held.strides, self.launch))
+                self.registers[each.place, each.register] = self.element(each.held.buffer, offset)
+            cycles += config.preload_cycles(self.array)
+            cycles += self.run_launch(self.limit - cycles)
+        return cycles
+
+    def run_launch(self, limit: float) -> int:
+        config, ii, length = self.config, self.config.ii, self.config.length
+        self.iterations = inf if config.returns else prod(config.loops[config.launches :])
+        travelling: dict[int, dict[Any, Any]] = defaultdict(dict)
+        cycle = 0
+        while cycle < (self.iterations - 1) * ii + length:
+            if cycle >= limit:
+                raise TimeoutError
+            self.arrived = travelling.pop(cycle, {})
+            lap, slot = divmod(cycle, ii)
+            active = [entry for entry in self.slots[slot] if 0 <= lap - entry[1] < self.iterations]
+            self.enforce_sharing(tuple([entry[0] for entry in active]), cycle)
+            written = []
+            for id, stage, execute, registers, links in active:
+                try:
+                    value = execute(lap - stage)
+                except KeyError as error:
+                    each = config.instructions[id]
+                    raise ConfigurationError(
+                        f"cycle {cycle}: {each} reads {error.args[0][1]}, which holds nothing"
+                    ) from None
+                except TypeError:
+                    raise ConfigurationError(
+                        f"cycle {cycle}: {config.instructions[id]} got the wrong operands"
+                    ) from None
+                for register in registers:
+                    written.append((register, value))
+                for arrival, latency in links:
+                    travelling[cycle + latency][arrival] = value
+            self.registers.update(written)
+            for (buffer, offset), value in self.stores.items():
+                self.memory[buffer][offset] = value
+            self.stores.clear()
+            cycle += 1
+        return cycle
+
+    def enforce_sharing(self, active: tuple[int, ...], cycle: int) -> None:
+        if active not in self.checked:
+            self.checked.add(active)
+            taken: dict[Any, object] = {}
+            for each in (self.config.instructions[id] for id in active):
+                for resource, shared in each.claims():
+                    user = shared or object()
+                    if taken.setdefault((each.place, resource), user) != user:
+                        raise ConfigurationError(f"cycle {cycle}: {resource} of tile {each.place} is used twice")
+
+    def element(self, buffer: str, offset: int) -> Any:
+        if buffer not in self.memory:
+            raise ConfigurationError(f"there is no buffer '{buffer}'")
+        if not 0 <= offset < len(self.memory[buffer]):
+            raise OutOfRangeError(f"{OUT_OF_RANGE.format(offset, len(self.memory[buffer]))}, in {buffer}")
+        return self.memory[buffer][offset]
+
+    def decode(self, each: Instruction) -> tuple[Reader, list[Any], list[Any]]:
+        tile, types = self.array.tiles.get(each.place), each.action.operand_types
+        if tile is None or not each.action.units <= tile.units:
+            raise ConfigurationError(f"{each}: there is no such unit")
+        if len(types) != len(each.sources):
+            raise ConfigurationError(f"{each}: it takes {len(types)} operands")
+        registers, links = [], []
+        for operand in each.destinations:
+            number, other = register_number(operand), self.array.ports.get((each.place, operand))
+            if number is not None and number < tile.registers:
+                registers.append((each.place, operand))
+            elif other and (each.place, other) in self.array.links:
+                entrance = next(
+                    key for key, behind in self.array.ports.items() if (key[0], behind) == (other, each.place)
+                )
+                links.append((entrance, self.array.links[each.place, other]))
+            else:
+                raise ConfigurationError(f"{each}: there is no register or link {operand}")
+        return self.behaviour(each, [self.reader(each, *pair) for pair in zip(each.sources, types)]), registers, links
+
+    def reader(self, each: Instruction, operand: str, dtype: Any) -> Reader:
+        key, loops = (each.place, operand), self.config.loops
+        if operand.startswith("#"):
+            value = immediate_value(operand, dtype)
+            return lambda i: value
+        if is_counter(operand) and (d := int(operand[1:])) < len(loops):
+            period = prod(loops[d + 1 :])
+            return (lambda i: self.launch[d]) if d < self.config.launches else (lambda i: i // period % loops[d])
+        return (lambda i: self.arrived[key]) if is_port(operand) else (lambda i: self.registers[key])
+
+    def behaviour(self, each: Instruction, readers: list[Reader]) -> Reader:
+        action = each.action
+        period = action.period or 1 << 62
+        if action.opcode == "COUNTER":
+            return lambda i: i % period
+        if action.opcode == "PHI_START":
+            return lambda i: readers[i % period > 0](i)
+        if each.is_move:
+            return readers[0]
+
+        def select(i: int) -> Any:
+            condition, chosen, other = (read(i) for read in readers)
+            return None if condition is None else chosen if condition else other
+
+        def finish(i: int) -> None:
+            if readers[0](i):
+                self.iterations = min(self.iterations, i + 1)
+
+        add = arithmetic("add", action.type) if action.opcode in ("STORE_ADD", "STORE_FADD") else None
+
+        def load(*index: int) -> Any:
+            return self.element(action.buffer, action.offset + sum(map(mul, action.strides, index)))
+
+        def store(value: Any, *index: int) -> None:
+            offset = action.offset + sum(map(mul, action.strides, index))
+            old = self.element(action.buffer, offset)
+            if (action.buffer, offset) in self.stores:
+                raise ConfigurationError(f"{each}: {action.buffer}[{offset}] is stored twice in one cycle")
+            self.stores[action.buffer, offset] = add(old, value) if add else value
+
+        function: Any = load if action.is_load else store if action.is_store else unit_function(action)
+
+        def compute(i: int) -> Any:
+            operands = [read(i) for read in readers]
+            return None if None in operands else function(*operands)
+
+        return {"SEL": select, "RETURN_VOID": finish}.get(action.opcode, compute)

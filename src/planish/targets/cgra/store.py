@@ -1,0 +1,89 @@
+"""Accepted kernels on disk: one JSON file for each task and array. docs/cgra.md describes the format."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from planish.base.errors import InputError
+from planish.ir import scalars
+from planish.ir.routines import Body, Buffer, Variable
+from planish.targets.cgra.dataflow import PlacedKernel
+from planish.targets.cgra.mapped import MappedTask
+from planish.targets.cgra.opcodes import ConfigurationError, field
+
+FORMAT = 1
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("PLANISH_KERNEL_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("PLANISH_CACHE_DIR") or platformdirs.user_data_dir("planish")) / "cgra-kernels"
+
+
+def _canonical(body: Body) -> list[Any]:
+    """A task without its names. Stored files are found by this, so a change to it needs a new format."""
+    entries: list[Any] = []
+    numbers: dict[Any, int] = {}
+
+    def number(item: Any, entry: list[Any]) -> int:
+        if item not in numbers:
+            numbers[item] = len(entries)
+            entries.append(entry)
+        return numbers[item]
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Buffer):
+            return number(item, ["buffer", item.dtype.name, item.size])
+        if isinstance(item, scalars.Scalar):
+            for part in scalars.walk(item):
+                label = "variable" if isinstance(part, Variable) else part.tag if part.args else part.tag.hex()
+                number(part, [label, part.dtype.name, *(numbers[x] for x in part.args)])
+            return numbers[item]
+        if isinstance(item, tuple):
+            return [visit(part) for part in item]
+        return [type(item).__name__, *map(visit, vars(item).values())]
+
+    return [visit(body), entries]
+
+
+def path_for(mapped: MappedTask) -> Path:
+    identity = json.dumps([_canonical(mapped.task.body), mapped.architecture.to_dict()], sort_keys=True)
+    return folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
+
+
+def save(mapped: MappedTask) -> Path:
+    path, kernels = path_for(mapped), [kernel.to_dict() for kernel in mapped.kernels]
+    data = {"format": FORMAT, "task": mapped.task.name, "buffers": list(mapped.buffers), "kernels": kernels}
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".part", delete=False) as file:
+            json.dump(data, file, indent=1)
+        os.replace(file.name, path)
+    except OSError as error:
+        raise InputError(f"{path}: the accepted kernel cannot be stored: {error.strerror}") from None
+    return path
+
+
+class NewerFormatError(ConfigurationError):
+    """The file must be left as it is."""
+
+
+def load(mapped: MappedTask) -> list[PlacedKernel] | None:
+    """The kernels that were accepted for this task, on its own buffers."""
+    try:
+        data = json.loads(path_for(mapped).read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"it cannot be read: {error}") from None
+    if field(data, "format", int) > FORMAT:
+        raise NewerFormatError(f"it has format {data['format']}, from a newer Planish")
+    names = dict(zip(map(str, field(data, "buffers", list)), mapped.buffers))
+    return [PlacedKernel.from_dict(k).renamed(lambda name: names.get(name, name)) for k in field(data, "kernels", list)]

@@ -1,0 +1,110 @@
+"""Mapped programs as text: the task graph, each tile's instructions, and pictures of the array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from planish.ir.tasks import dependences
+from planish.targets.cgra.architecture import Architecture, Place
+from planish.targets.cgra.configuration import Configuration, Instruction, is_port
+from planish.targets.cgra.mapped import MappedTask
+
+_ARROWS = {"NORTH": "^", "SOUTH": "v", "EAST": ">", "WEST": "<"}
+_CELL = 11
+
+
+def _address(buffer: str, offset: int, strides: Sequence[int], operands: Sequence[str]) -> str:
+    terms = [x if stride == 1 else f"{stride} * {x}" for stride, x in zip(strides, operands) if stride]
+    return f"{buffer}[{' + '.join([*terms, *[str(offset)] * (offset != 0 or not terms)])}]"
+
+
+def _instruction(each: Instruction, ii: int) -> str:
+    def operands(names: Sequence[str]) -> list[str]:
+        return [f"[{x}, RED]" if is_port(x) else f"[{x}]" for x in names]
+
+    action = each.action
+    text = ", ".join([action.opcode, *operands(each.sources)])
+    text += f" -> {', '.join(operands(each.destinations))}" * bool(each.destinations)
+    return f"{text} (t={each.time}, inv_iters={each.time // ii})"
+
+
+def assembly(config: Configuration) -> str:
+    lines = [f"# Compiled II: {config.ii}"]
+    for (x, y), slots in config.by_tile().items():
+        lines += ["", f"PE({x},{y}):"]
+        for slot, pairs in slots.items():
+            lines += ["{", *(f"  {_instruction(each, config.ii)}" for _, each in pairs), f"}} (idx_per_ii={slot})"]
+    return "\n".join(lines) + "\n"
+
+
+def _kernel_lines(config: Configuration) -> list[str]:
+    loops = [f"{'launch ' * (d < config.launches)}i{d} < {extent}" for d, extent in enumerate(config.loops)]
+    lines = [
+        f"kernel ii={config.ii} {'until it returns' if config.returns else 'for ' + ', '.join(loops) if loops else 'once'}:"
+    ]
+    counters = [f"i{d}" for d in range(config.launches)]
+    for p in config.preloads:
+        lines.append(
+            f"  hold {p.place} {p.register} = {_address(p.held.buffer, p.held.offset, p.held.strides, counters)}"
+        )
+    for each in sorted(config.instructions, key=lambda each: (each.time, each.place)):
+        action, sources = each.action, list(each.sources)
+        if action.buffer:
+            first = int(action.is_store)
+            sources[first:] = [_address(action.buffer, action.offset, action.strides, sources[first:])]
+        detail = f" to {action.to}" * bool(action.to) + f" every {action.period}" * bool(action.period)
+        sent = f" -> {', '.join(each.destinations)}" * bool(each.destinations)
+        lines.append(f"  t={each.time} {each.place} {action.opcode}.{action.type} {', '.join(sources)}{detail}{sent}")
+    return lines
+
+
+def describe(task: MappedTask) -> str:
+    s = task.summary
+    bounds = f"II {s['ii']} (RecMII {s['rec_mii']}, ResMII {s['res_mii']}{', optimal' * s['optimal']})"
+    cycles = f"{'' if s['cycles_exact'] else 'at least '}{s['cycles']} cycles"
+    return f"{s['name']}: {s['lowering']}, {s['strategy']}, {s['mode']}, {bounds}, {cycles}"
+
+
+def mapped_text(tasks: Sequence[MappedTask]) -> str:
+    lines = [f"buffer {buffer}" for buffer in dict.fromkeys(b for task in tasks for b in task.buffers.values())]
+    order = dependences([(task.summary["reads"], task.summary["writes"]) for task in tasks])
+    for n, task in enumerate(tasks):
+        lines += ["", f"task {n} {describe(task)}"]
+        lines += [f"  after task {i}: {kind} of {buffer}" for i, j, kind, buffer in order if j == n]
+        lines += [f"  {line}" for config in task.configurations for line in _kernel_lines(config)]
+    return "\n".join(lines) + "\n"
+
+
+def _frame(config: Configuration, array: Architecture, slot: int) -> list[str]:
+    active = [each for each in config.instructions if each.time % config.ii == slot]
+    ops = {
+        each.place: each.action.opcode.removesuffix("_INDEXED").removesuffix("_PREDICATE")
+        for each in active
+        if not each.is_move
+    }
+    sent = {(each.place, x) for each in active for x in each.destinations}
+
+    def arrow(place: Place, direction: str) -> str:
+        return _ARROWS[direction] if (place, direction) in sent else " "
+
+    def cell(x: int, y: int) -> str:
+        inside = ops.get((x, y), ".")[: _CELL - 2].center(_CELL - 2)
+        box = f"[{inside}]" if (x, y) in array.tiles else " " * _CELL
+        return box + arrow((x, y), "EAST") + arrow((x + 1, y), "WEST")
+
+    lines = []
+    for y in reversed(range(array.rows)):
+        lines.append("".join(cell(x, y) for x in range(array.columns)))
+        between = ((arrow((x, y), "SOUTH") + arrow((x, y - 1), "NORTH")).center(_CELL) for x in range(array.columns))
+        lines += ["  ".join(between)] * (y > 0)
+    return [f"  {line}".rstrip() for line in lines]
+
+
+def drawing(task: MappedTask) -> str:
+    """The array in each cycle of the repeating schedule, with north at the top. Arrows are the mesh links in use."""
+    lines = []
+    for k, config in enumerate(task.configurations):
+        for slot in range(config.ii):
+            title = f"kernel {k}, " * (len(task.configurations) > 1) + f"cycle {slot} of {config.ii}"
+            lines += [title, *_frame(config, task.architecture, slot), ""]
+    return "\n".join(lines).rstrip()

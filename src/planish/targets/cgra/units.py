@@ -1,0 +1,54 @@
+"""What the units compute, on Python numbers. Integers wrap, and each float op rounds once to its type."""
+
+import operator
+from array import array
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from planish.base.dtypes import BOOL, F32, F64, DType
+from planish.operators.pointwise import convert, evaluate_function
+from planish.targets.cgra.opcodes import Action
+
+Function = Callable[..., Any]
+_COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le")}
+_BITWISE: dict[str, Function] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+
+
+def _rounding(dtype: DType) -> Function:
+    if dtype is F32:
+        return lambda x: array("f", (x,))[0]  # for +, - and *, rounding through f64 gives the same bits
+    if dtype is F64:
+        return float
+    if dtype.is_float:
+        return lambda x: convert(np.asarray(x, np.float32), dtype).item()
+    low, span = int(dtype.lowest), 1 << dtype.bits
+    return lambda x: (x - low) % span + low
+
+
+def arithmetic(name: str, dtype: DType) -> Function:
+    if name in _COMPARISONS or name in _BITWISE:
+        return (_COMPARISONS | _BITWISE)[name]
+    if name in ("add", "sub", "mul"):
+        exact, rounded = getattr(operator, name), _rounding(dtype)
+        return lambda a, b: rounded(exact(a, b))
+    return lambda *operands: evaluate_function(name, *(np.asarray(x, dtype.numpy) for x in operands)).item()
+
+
+def unit_function(action: Action) -> Function:
+    """For an op that touches no memory and needs all of its operands."""
+    dtype, to = action.type, action.to
+    if action.function:
+        return arithmetic(action.function, dtype)
+    if to and action.opcode == "BITCAST":
+        return lambda x: np.asarray(x, dtype.numpy).view(to.numpy).item()
+    if to:
+        is_plain = to.is_integer and (dtype.is_integer or dtype is BOOL)
+        return _rounding(to) if is_plain else lambda x: convert(np.asarray(x, dtype.numpy), to).item()
+    if action.opcode == "GRANT_PREDICATE":
+        return lambda value, predicate: value if predicate else None
+    if action.opcode in ("MUL_ADD", "FMUL_FADD"):
+        multiply, add = arithmetic("mul", dtype), arithmetic("add", dtype)
+        return lambda a, b, total: add(total, multiply(a, b))
+    return lambda x: x
