@@ -97,6 +97,12 @@ class Inliner:
             return all(draft.part == self.parts.part(node.origins) for draft, _ in reads)
         if value in self.generated and all(draft.is_attention for draft, _ in reads):
             return True  # a stored mask would make attention's memory quadratic again
+        if (
+            value.size == 1
+            and node.op.cost <= CHEAP
+            and all(x.node and x.node.op.kind is Kind.SOURCE for x in node.inputs)
+        ):
+            return True  # such as the count of a mean, which is not worth a launch
         evaluations = sum(read.evaluations for read in reads.values())
         repeats = max((read.evaluations for read in reads.values()), default=0)
         if evaluations <= RECOMPUTED or (value in self.cheap and repeats <= RECOMPUTED):

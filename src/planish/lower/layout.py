@@ -12,7 +12,7 @@ def choose_layout(stage: Stage, provenance: Provenance) -> None:
     rank: dict[Symbol, int] = {axis: number for number, axis in enumerate(loop_order(stage))}
 
     def depth(d: int) -> tuple[int, bool]:
-        """A dimension lies where its outermost axis does. Of two parts of one axis, the one that moves first is inner."""
+        """A dimension lies where its outermost axis does. Of two parts of one axis, the quicker is inner."""
         index = stage.index[d]
         outermost = min(symbols_of(index).intersection(rank), key=rank.__getitem__, default=None)
         if outermost is None:

@@ -7,7 +7,8 @@ from planish.kernels.axes import flatten_stage, simplify, substituted
 from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, maximum, product
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Span, derived, within
-from planish.targets.cpu.nests import cost_of, emit_stage
+from planish.targets.cpu.nests import emit_stage
+from planish.targets.cpu.vectors import cost_of
 
 _TASK_ELEMENTS = 4096  # of one stage: a box stays in the first cache, and a task still dwarfs its overhead
 

@@ -10,7 +10,7 @@ from planish.ir.loops import Group, Tensor
 from planish.ir.routines import Routine
 from planish.lower.canonical import Canonicaliser
 from planish.targets.cpu.attention import TiledAttention
-from planish.targets.cpu.contraction import TiledContraction
+from planish.targets.cpu.contraction import schedule_contraction
 from planish.targets.cpu.groups import schedule_group
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.processor import Processor
@@ -54,4 +54,4 @@ def _schedule(k: KernelBuilder, group: Group) -> Kernel:
     if reason := reason_not_to_tile(stage.core):
         k.notes.append(("vector loops, not register tiles", reason))
         return schedule_thin(k, stage)
-    return TiledContraction(k, group.stages).schedule()
+    return schedule_contraction(k, group.stages)

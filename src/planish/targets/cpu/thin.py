@@ -27,10 +27,11 @@ _MOST_UNROLLED_TAPS = 32
 def schedule_thin(k: KernelBuilder, stage: Stage) -> Kernel:
     core = stage.core
     assert isinstance(core, Contraction)
-    axes = core.taps + core.batch + core.columns + core.depth
+    taps = core.taps
+    axes = taps + core.batch + core.columns + core.depth
     if has_constant_right(core) and axes:
         # The longest axis is the one that vectors will run along.
-        last = max(axes, key=lambda a: (a not in core.taps, typical(a.extent)))
+        last = max(axes, key=lambda a: (a not in taps, typical(a.extent)))
         (length,) = numbers([round_up(last.extent, k.cpu.lanes(F32)) if last in core.batch else last.extent])
         core = replace(core, right=reorder(core.right, (*(a for a in axes if a is not last), last), length))
         stage = replace(stage, core=core)

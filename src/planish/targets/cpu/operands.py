@@ -1,0 +1,131 @@
+"""Brings a task's operands into the form that microkernels read."""
+
+from contextlib import ExitStack
+
+from planish.base.dtypes import I64
+from planish.ir import scalars
+from planish.ir.kernel import Reg
+from planish.ir.loops import Stage
+from planish.ir.scalars import Scalar
+from planish.ir.types import Axis, axis, flatten, unflatten
+from planish.symbolic import Size, Symbol, ceil_div, linear_in, product, recombine, round_up, substitute
+from planish.targets.cpu import transforms
+from planish.targets.cpu.kernel import Packed
+from planish.targets.cpu.microkernel import CACHE_LINE
+from planish.targets.cpu.nests import emit_stage
+from planish.targets.cpu.tiling import Dimension, Tiling
+from planish.targets.cpu.transforms import Grid
+
+_FEW_CHANNELS = 64
+
+
+def spread_over(axes: tuple[Axis, ...], position: Size) -> dict[Symbol, Size]:
+    return dict(zip(axes, unflatten(position, [a.extent for a in axes])))
+
+
+def _or_zero(conditions: list[Size], value: Scalar) -> Scalar:
+    return scalars.guard(conditions, value, scalars.literal(0, value.dtype))
+
+
+def _at_depth(t: Tiling, value: Scalar, position: Size) -> Scalar:
+    """Zeros fill the depth up to whole groups."""
+    return _or_zero([t.depth - 1 - position], value.substitute(spread_over(t.core.depth, position)))
+
+
+class LeftOperand:
+    """A box's rows, with tables of where each row and each tap begins.
+
+    Unless they can be read in place, they are staged in scratch memory, with their prologue and their padding.
+    """
+
+    def __init__(self, t: Tiling) -> None:
+        self.t, k, dtype, windows = t, t.k, t.tile.dot.left, t.core.windows
+        is_thin = isinstance(t.depth, int) and t.depth < _FEW_CHANNELS
+        self.folds_taps = is_thin and t.is_direct and bool(windows) and windows[-1].dilation == 1
+        """With few channels, the taps along the last axis are neighbours in one longer sum."""
+        self.rows = k.pointer(k.scratch(I64, product(t.room(Dimension.products))))
+        self.taps = k.pointer(k.scratch(I64, t.taps))
+        self._row_in_place = self._find_row_in_place()
+        if self._row_in_place is not None:
+            self.grid = self._staged = Grid(t.core.left.tag, [1] * len(t.dimensions), 0)
+            return
+        # An odd number of cache lines between positions spreads them over the cache's sets.
+        line = CACHE_LINE // dtype.bytes
+        lines = ceil_div(t.padded_depth, line)
+        lines = lines if isinstance(lines, int) and lines % 4 else lines // 2 * 2 + 1
+        pitch = t.padded_depth if self.folds_taps else lines * line
+        self.grid = self._staged = Grid.allocate(k, dtype, t.room(Dimension.staged), pitch)
+        if not t.is_direct:
+            self.grid = Grid.allocate(k, dtype, t.room(Dimension.operands), pitch, t.points)
+
+    def _find_row_in_place(self) -> Size | None:
+        core, dot, depth = self.t.core, self.t.tile.dot, axis("k", self.t.depth)
+        is_plain = isinstance(core.left, scalars.Load) and not core.left.lookups and core.left.dtype is dot.left
+        if core.windows or not is_plain or dot.group > 1:
+            return None
+        linear = linear_in(recombine(substitute(core.left.sizes[0], spread_over(core.depth, depth))), depth)
+        return linear[1] if linear and linear[0] == 1 else None
+
+    def prepare(self) -> None:
+        if self._row_in_place is None:
+            self._stage()
+        if not self.t.is_direct:
+            transforms.spread(self.t, self._staged, self.grid)
+        self._write_tables()
+
+    def _stage(self) -> None:
+        t = self.t
+        depth = axis("k", t.padded_depth if t.is_direct else round_up(t.depth, t.tile.lanes))
+        places = [axis(f"p{n}", count) for n, count in enumerate(t.counts(Dimension.staged))]
+        at: dict[Symbol, Size] = {
+            d.window.position: span.start * d.window.stride + p for d, span, p in zip(t.dimensions, t.spans, places)
+        }
+        value = _at_depth(t, scalars.cast(t.core.left, t.tile.dot.left), depth).substitute({**t.batch, **at})
+        # Winograd reads whole tiles and chunks, which may reach past the input.
+        reaching = [d.window.position for d in t.dimensions if d.is_transformed]
+        value = _or_zero([position.extent - 1 - at[position] for position in reaching], value)
+        emit_stage(t.k, Stage(self._staged.tensor, (*places, depth), (self._staged.offset(places) + depth,), value))
+
+    def _write_tables(self) -> None:
+        t, b = self.t, self.t.k.b
+        windows, chunks = [d.window for d in t.dimensions], [d.chunks for d in t.dimensions]
+        with ExitStack() as stack:
+            at = [stack.enter_context(b.loop(count)) for count in t.row_counts]
+            if self._row_in_place is None:
+                offset = self.grid.offset([i * w.stride for i, w in zip(at, windows)])
+            else:
+                rows: dict[Symbol, Size] = {w.position: span.start + i for w, span, i in zip(windows, t.spans, at)}
+                offset = substitute(self._row_in_place, {**t.batch, **rows})
+            b.store(self.rows, flatten(at, t.row_counts), b.size(offset))
+        with ExitStack() as stack:
+            counts = [*chunks[:-1], 1] if self.folds_taps else chunks
+            at = [stack.enter_context(b.loop(count)) for count in counts]
+            offset = self.grid.offset([i * w.dilation for i, w in zip(at, windows)])
+            b.store(self.taps, flatten(at, counts), b.size(offset))
+
+
+def packed_panels(t: Tiling, siblings: list[Packed], panel_elements: Size) -> Reg:
+    """The first panel of this task's chunk, among weights that were packed at compile time."""
+    b, width = t.k.b, t.tile.columns
+    weights = t.k.pointer(siblings[0])
+    for number, packed in enumerate(siblings[1:], 1):
+        weights = b.select(t.sibling.equals(number), t.k.pointer(packed), weights)
+    batch = flatten(list(t.batch.values()), [a.extent for a in t.core.batch])
+    panel = batch * ceil_div(t.columns, width) + t.chunk.start // width
+    return b.address(weights, panel * panel_elements, t.tile.dot.right)
+
+
+def pack_panels(t: Tiling, panels: Size, panel_elements: Size) -> Reg:
+    """Packs this task's chunk of a right operand that is not constant."""
+    k, core, dot, width = t.k, t.core, t.tile.dot, t.tile.columns
+    buffer = k.scratch(dot.right, t.widest_chunk * t.taps * t.padded_depth)
+    step, column, member = axis("s", t.padded_depth // dot.group), axis("c", width), axis("g", dot.group)
+    axes = (*core.taps, step, column, member)
+    with k.b.loop(panels) as panel:
+        at = t.chunk.start + panel * width + column
+        value = scalars.cast(core.right, dot.right).substitute(t.batch | spread_over(core.columns, at))
+        inside = [t.columns - 1 - at] * (t.columns % width != 0)
+        value = _or_zero(inside, _at_depth(t, value, step * dot.group + member))
+        place = panel * panel_elements + flatten(axes, [a.extent for a in axes])
+        emit_stage(k, Stage(buffer, axes, (place,), value))
+    return k.pointer(buffer)

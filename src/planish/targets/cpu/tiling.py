@@ -1,0 +1,131 @@
+"""Cuts a contraction into tasks: a box of rows by a chunk of columns each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import prod
+
+from planish.ir.loops import Contraction, Window
+from planish.ir.types import Axis, axis, typical, volume
+from planish.kernels.winograd import Filtering
+from planish.symbolic import Size, Symbol, ceil_div, clamp, maximum, minimum, product, round_up
+from planish.targets.cpu.kernel import THREADS, KernelBuilder, derived
+from planish.targets.cpu.microkernel import Microkernel
+from planish.targets.cpu.strategy import chunks_of
+
+# Measured on Zen 3, where halving or doubling any of these changed whole models by less than 3%.
+_CHUNK_BYTES = 256  # of one row of results
+_DIRECT_ROWS = 128, 192  # the fewest that make up for streaming the weights from afar, and the most
+_WINOGRAD_ROWS = 48, 96  # the same, in tiles
+_ROWS_OF_A_THREAD = 48
+_TASKS_OF_A_THREAD = 8
+_MOST_STAGED_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One axis of the rows, with its window. A plain axis is a window of one tap, and its own position."""
+
+    window: Window
+    filtering: Filtering
+
+    @property
+    def extent(self) -> Size:
+        return self.window.row.extent if isinstance(self.window.row, Axis) else 1
+
+    @property
+    def is_transformed(self) -> bool:
+        return self.filtering.points > 1
+
+    @property
+    def unit(self) -> int:
+        """The rows that are made together: a dilated filter is an undilated one on each phase."""
+        return self.filtering.outputs * self.window.dilation if self.is_transformed else 1
+
+    @property
+    def chunks(self) -> Size:
+        return chunks_of(self.window, self.filtering)
+
+    def products(self, rows: Size) -> Size:
+        """The rows that the microkernels see."""
+        return ceil_div(rows, self.unit) * self.window.dilation if self.is_transformed else rows
+
+    def operands(self, rows: Size) -> Size:
+        """The positions that the microkernels read."""
+        return replace(self.window, tap=axis("chunk", self.chunks)).footprint(self.products(rows))
+
+    def staged(self, rows: Size) -> Size:
+        if not self.is_transformed:
+            return self.window.footprint(rows)
+        return round_up(rows, self.unit) + (self.chunks * self.filtering.taps - 1) * self.window.dilation
+
+
+def _tiles_in(extent: Size, tile: Size) -> Size:
+    return derived(ceil_div(derived(extent), derived(tile)))
+
+
+def _at_least(size: Size, floor: int) -> Size:
+    return derived(maximum(derived(size), floor))
+
+
+class Tiling:
+    """The sizes of a contraction as its microkernel sees them, and this task's part of it."""
+
+    def __init__(
+        self, k: KernelBuilder, core: Contraction, dimensions: list[Dimension], tile: Microkernel, siblings: int
+    ) -> None:
+        self.k, self.core, self.dimensions, self.tile = k, core, dimensions, tile
+        self.columns, self.depth = volume(core.columns), volume(core.depth)
+        self.padded_depth = round_up(self.depth, tile.dot.group)
+        self.points = prod(d.filtering.points for d in dimensions)
+        self.is_direct = self.points == 1
+        self.taps = product(d.chunks for d in dimensions)
+
+        ones = [1] * len(core.batch)
+        extents = [*(a.extent for a in core.batch), *(d.extent for d in dimensions)]
+        tiles, units = [*ones, *self._row_tiles()], [*ones, *(d.unit for d in dimensions)]
+        boxes = product(_tiles_in(ceil_div(n, unit), size) for n, size, unit in zip(extents, tiles, units))
+        panels = ceil_div(self.columns, tile.columns)
+        most = max(2, _CHUNK_BYTES // (tile.columns * tile.dot.accumulator.bytes))
+        most = max(1, min(most, panels)) if isinstance(panels, int) else most
+        # Narrower chunks where the threads would otherwise get only a task or two each.
+        share = boxes * siblings * panels // derived(_TASKS_OF_A_THREAD * (THREADS - 1) + 1)
+        chunk = derived(clamp(derived(share), 1, most))
+        spans = k.spans([*extents, siblings, self.columns], [*tiles, 1, chunk], [*units, 1, tile.columns])
+        self.batch: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, spans)}
+        self.spans, self.sibling, self.chunk = spans[len(ones) : -2], k.b.size(spans[-2].start), spans[-1]
+        self.widest_chunk = most * tile.columns
+        self.tasks_per_box = siblings * ceil_div(panels, chunk)
+        self.row_counts = self.counts(Dimension.products)
+
+    def counts(self, size: Callable[[Dimension, Size], Size]) -> list[Size]:
+        """One of `Dimension`'s sizes along each axis of this task's box."""
+        return [self.k.b.define(size(d, span.count), 1) for d, span in zip(self.dimensions, self.spans)]
+
+    def room(self, size: Callable[[Dimension, Size], Size]) -> list[Size]:
+        """The same for the largest box."""
+        return [derived(size(d, span.tile)) for d, span in zip(self.dimensions, self.spans)]
+
+    def _row_tiles(self) -> list[Size]:
+        """Boxes as tall as the second cache holds, of about equal size, and enough of them for the threads."""
+        cache, dot, height = self.k.cpu.second_cache, self.tile.dot, self.tile.rows
+        stride = prod(d.window.stride for d in self.dimensions)
+        row_bytes = _at_least(self.padded_depth * stride * dot.left.bytes * self.points, 1)
+        weights = typical(self.columns * self.points * self.taps * self.depth) * dot.right.bytes
+        fewest, most = _DIRECT_ROWS if self.is_direct else _WINOGRAD_ROWS
+        stays_near = weights <= cache // 2 and getattr(self.core.right.tag, "constant", None) is not None
+        budget = clamp(cache // 2 // row_bytes, 4 * height if stays_near else fewest, most)
+        rows, batch = product(derived(d.products(d.extent)) for d in self.dimensions), volume(self.core.batch)
+        boxes_wanted = _tiles_in(2 * THREADS - 1, batch * ceil_div(self.columns, self.tile.columns))
+        for limit, floor in (
+            (_MOST_STAGED_BYTES // row_bytes, height),
+            (_tiles_in(rows, boxes_wanted), height),
+            # A thread that keeps to its own rows finds the last layer's results in its own cache.
+            (_tiles_in(rows, _tiles_in(THREADS, batch)), _ROWS_OF_A_THREAD),
+        ):
+            budget = derived(minimum(derived(budget), _at_least(limit, floor)))
+        tiles: list[Size] = []
+        for d in reversed(self.dimensions):
+            units, each = ceil_div(d.extent, d.unit), d.products(d.unit)
+            tiles.insert(0, _at_least(_tiles_in(units, _tiles_in(units, _at_least(budget // each, 1))), 1))
+            budget = derived(budget // (tiles[0] * each))
+        return tiles
