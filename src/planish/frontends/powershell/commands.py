@@ -81,6 +81,11 @@ class Command:
         formal = [self.operands[min(i, len(self.operands) - 1)] for i in range(len(operands))]
         typed = {o.group: x.dtype for o, x in reversed(list(zip(formal, operands))) if isinstance(x, Value)}
         values = [x if x is None or isinstance(x, Value) else _literal(x, o, typed) for o, x in zip(formal, operands)]
+        for operand, value in zip(formal, values):
+            if value and value.dtype.is_float and "tensor(float)" not in operand.types:
+                raise ModelError(f"its {operand.name} cannot be {value.type}; convert it with Cast")
+            if value and operand.name == "shape" and value.rank > 1:
+                raise ModelError(f"its shape must be a list of sizes, not {value.type}")
         settings = {a.name: a.default for a in self.attributes if a.default is not None} | dict(attributes)
         for name in settings.keys() & _PER_SPATIAL_AXIS:
             if values and values[0] and (spatial := values[0].rank - 2) > 0:
