@@ -45,3 +45,12 @@ def test_sizes_divide_as_integers_do():
     for n, b in ((0, 3), (1, 2), (4, 1), (11, 3)):
         a = n - 4
         assert program(np.zeros(n, "f"), np.zeros(b, "f")) == (int(a / b), n // b, np.fmod(a, b), a % b, int(a / -2))
+
+
+def test_a_backward_slice_from_before_the_start_is_empty_unless_it_is_clamped():
+    def function(x):
+        return [ops.slice_axis(x, 0, -3, None, -1, clamp_start=clamped) for clamped in (False, True)]
+
+    program = planish.compile(Built(function, ["i64[T]"]))
+    for length, python, onnx in ((0, [], []), (2, [], [0]), (4, [1, 0], [1, 0])):
+        assert [y.tolist() for y in program(np.arange(length))] == [python, onnx]

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from fuzz.case import generate
-from fuzz.compare import compare
+from fuzz.compare import ENGINES, compare
 from fuzz.isolate import Isolated
 from fuzz.shrink import shrink
 from planish.targets.cpu.processor import processor_named, this_processor
@@ -25,6 +25,9 @@ def main():
     parser.add_argument("--count", type=int, default=20_000, help="how many graphs")
     parser.add_argument("--first", type=int, default=0, help="the seed of the first graph")
     parser.add_argument("--seeds", type=int, nargs="+", help="only these graphs")
+    parser.add_argument(
+        "--engines", nargs="+", default=ENGINES, choices=[*ENGINES, "loops"], help="'loops' interprets the loop IR"
+    )
     parser.add_argument("--no-guard", action="store_true", help="use the ordinary allocator, with no guard pages")
     parser.add_argument("--failures", type=Path, default=Path("build/fuzz"), help="where shrunk failures are saved")
     arguments = parser.parse_args()
@@ -36,13 +39,14 @@ def main():
     run, tally = Isolated(guard=not arguments.no_guard), Counter(failures=0)
     for seed in arguments.seeds or range(arguments.first, arguments.first + arguments.count):
         case = generate(seed, processors)
-        verdict = run(case)
+        verdict = run(case, arguments.engines)
         tally.update(verdict.tally, graphs=1, nodes=len(case.model.graph.node), failures=int(bool(verdict.engine)))
         if verdict.engine:
+            print(f"\nSeed {seed} fails under {verdict.engine}: {verdict.detail.splitlines()[0]}", flush=True)
             engines, kind = [verdict.engine] * (verdict.engine != "reference"), _kind(verdict)
             case = shrink(case, lambda smaller: _kind_or_none(run(smaller, engines)) == kind)  # noqa: B023
             case.save(arguments.failures / str(seed))
-            print(f"\nSeed {seed} fails under {verdict.engine}: {run(case, engines).detail}\n{case}", flush=True)
+            print(f"Shrunk: {run(case, engines).detail}\n{case}", flush=True)
         if tally["graphs"] % 100 == 0:
             print(f"Up to seed {seed}: {_summary(tally)}", flush=True)
     print(f"In all: {_summary(tally)}")

@@ -39,9 +39,9 @@ class Case:
             np.savez(folder / f"inputs{number}.npz", **feeds)
 
     def __str__(self):
-        lines = [line[:400] for line in onnx.printer.to_text(self.model.graph).splitlines()]
+        lines = [line[:300] for line in onnx.printer.to_text(self.model.graph).splitlines()]
         for feeds in self.calls:
-            lines.append(f"feeds: { {name: x.tolist() if x.size < 9 else x.shape for name, x in feeds.items()} }")
+            lines.append(f"feeds: { {name: x.tolist() if 0 < x.size < 9 else x.shape for name, x in feeds.items()} }")
         return "\n".join([*lines, f"opset {self.model.opset_import[0].version}, {self.options}"])
 
 

@@ -12,7 +12,8 @@ from onnx.numpy_helper import to_array
 import planish
 from fuzz.guard import guarded
 from fuzz.oracle import Oracle, Unstable
-from fuzz.stages import lowered_text, pin
+from fuzz.stages import lowered_text, pin, results_by_stage
+from planish.lower.partition import FUSION_MODES
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
@@ -37,12 +38,12 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
         lowered = set()
         for engine in engines:
             starting(engine)
-            if engine != "onnxruntime" and (text := lowered_text(case.model, engine)):
+            if engine in FUSION_MODES and (text := lowered_text(case.model, engine)):
                 if text in lowered:  # the same kernels again, which are most of the cost
                     verdict.tally["modes that gave the same loop IR as another"] += 1
                     continue
                 lowered.add(text)
-            run = _peer(case) if engine == "onnxruntime" else _compiled(case, engine, guard)
+            run = _runner(case, engine, guard)
             for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
                 results = run(call, feeds) if engine != "onnxruntime" or oracle.is_portable else None
                 try:
@@ -51,9 +52,7 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
                     verdict.tally["calls where rounding decides a shape"] += 1
                     continue
                 if detail:
-                    stage = (
-                        "" if engine == "onnxruntime" else f"\nThe fault lies in {pin(case, engine, feeds, oracle)}."
-                    )
+                    stage = f"\nThe fault lies in {pin(case, engine, feeds, oracle)}." if engine in FUSION_MODES else ""
                     return Verdict(engine, f"call {call}: {detail}{stage}")
                 verdict.tally[f"calls compared under {engine}"] += results is not None
     except planish.PlanishError as error:
@@ -61,6 +60,12 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
     except Exception as error:
         return Verdict(engine, f"{type(error).__name__}: {error}\n{traceback.format_exc(-4)}")
     return verdict
+
+
+def _runner(case, engine, guard):
+    if engine == "loops":
+        return lambda call, feeds: dict(results_by_stage(case.model, "full", feeds))["lowering"]
+    return _peer(case) if engine == "onnxruntime" else _compiled(case, engine, guard)
 
 
 def _compiled(case, fusion, guard):

@@ -301,8 +301,13 @@ def narrow(x: Value, axis: int, start: Size, length: Size) -> Value:
     return window(x, replaced((0,) * x.rank, axis, start), replaced(x.shape, axis, length))
 
 
-def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: Size = 1) -> Value:
-    """x[start:stop:step] along an axis, with Python's meaning."""
+def slice_axis(
+    x: Value, axis: int, start: Size | None, stop: Size | None, step: Size = 1, *, clamp_start: bool = False
+) -> Value:
+    """x[start:stop:step] along an axis, with Python's meaning.
+
+    Going backward from before the first element takes nothing; with `clamp_start` it starts at the first, as in ONNX.
+    """
     axis = normalise_axis(axis, x.rank)
     extent = x.shape[axis]
     backward = is_less(step, 0)
@@ -323,6 +328,8 @@ def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step:
         return clamp(bound + is_less(bound, 0) * extent, low, high)
 
     first, last = position(start, select(backward, high, low)), position(stop, select(backward, low, high))
+    if clamp_start and backward != 0 and not (isinstance(start, int) and start >= -1):
+        first = maximum(first, minimum(extent - 1, 0))
     span = select(backward, first - last, last - first)
     length = ceil_div(span if is_known_nonnegative(span) else maximum(span, 0), stride)
     origin = (0,) * x.rank
