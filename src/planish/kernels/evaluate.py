@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import and_
 from typing import Protocol
 
 from planish.base.dtypes import BOOL, I32, I64, U64
@@ -13,7 +16,8 @@ from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis
 from planish.kernels.builder import Builder
 from planish.kernels.functions import apply_function, convert
-from planish.symbolic import Atom, Opaque, Size, linear_in
+from planish.kernels.wrapping import Unwrapping
+from planish.symbolic import Atom, FloorDiv, Mod, Opaque, Size, atoms_of, linear_in
 
 
 class Memory(Protocol):
@@ -40,6 +44,7 @@ class Evaluator:
     lanes: int = 1
     mask: Reg | None = None
     known: dict[Scalar, Reg] = field(default_factory=dict)
+    unwraps: bool = True
 
     def __post_init__(self) -> None:
         self.b, self.lane = self.memory.b, lane_axis(self.lanes)
@@ -67,6 +72,8 @@ class Evaluator:
             return b.constant(e.value.item(), e.dtype)
         if isinstance(e, scalars.IndexValue):
             return self.size(e.sizes[0])
+        if isinstance(e, scalars.Load | scalars.Guard) and (unwrapped := self._unwrapped(e)) is not None:
+            return unwrapped
         if isinstance(e, scalars.Load):
             return self._load(e)
         if isinstance(e, scalars.Guard):
@@ -84,6 +91,25 @@ class Evaluator:
         if e.tag in ("cast", "bitcast"):
             return convert(b, operands[0], e.dtype) if e.tag == "cast" else b.bitcast(operands[0], e.dtype)
         return apply_function(b, e.tag, *operands)
+
+    def _unwrapped(self, e: Scalar) -> Reg | None:
+        """A quick form for the many vectors in which no index wraps around, beside the general one."""
+        atoms = (atom for size in e.sizes for atom in atoms_of(size, nested=True))
+        if not self.unwraps or not any(isinstance(a, FloorDiv | Mod) and self.lane in a.symbols for a in atoms):
+            return None
+        unwrapping = Unwrapping(self.lane)
+        quick = unwrapping.expression(e)
+        if not unwrapping.conditions:
+            return None
+        return self._either(reduce(and_, map(self._holds, unwrapping.conditions)), quick, e, self.lanes, unwraps=False)
+
+    def _either(self, condition: Reg, first: Scalar, second: Scalar, lanes: int, *, unwraps: bool) -> Reg:
+        found = self.b.variable(0, first.dtype, lanes)
+        with self.b.when(condition) as statement:
+            found.set(replace(self, known=dict(self.known), unwraps=unwraps)(first))
+        with self.b.otherwise(statement):
+            found.set(replace(self, known=dict(self.known), unwraps=unwraps)(second))
+        return found.get()
 
     def _multiply_add(self, e: Scalar) -> Reg | None:
         """Only a sum with no second product is fused, so that a*b - a*b is still 0."""
@@ -106,7 +132,18 @@ class Evaluator:
         return self.b.load(self.memory.pointer(e.tag), offset, e.dtype, lanes, mask)
 
     def store(self, tensor: Tensor, offset: Size, value: Reg) -> None:
-        self.b.store(self.memory.pointer(tensor), self._place(offset)[1], self.b.splat(value, self.lanes), self.mask)
+        b, unwrapping = self.b, Unwrapping(self.lane)
+        quick, value = unwrapping.size(offset), b.splat(value, self.lanes)
+        with ExitStack() as stack:
+            if unwrapping.conditions and self._is_contiguous(quick):
+                with b.when(reduce(and_, map(self._holds, unwrapping.conditions))) as statement:
+                    b.store(self.memory.pointer(tensor), self._place(quick)[1], value, self.mask)
+                stack.enter_context(b.otherwise(statement))
+            b.store(self.memory.pointer(tensor), self._place(offset)[1], value, self.mask)
+
+    def _is_contiguous(self, offset: Size) -> bool:
+        linear = linear_in(offset, self.lane)
+        return linear is not None and linear[0] == 1
 
     def _holds(self, condition: Size) -> Reg:
         linear = linear_in(condition, self.lane)
@@ -118,19 +155,11 @@ class Evaluator:
         return lanes_below(b, rest + 1, self.lanes)
 
     def _guard(self, e: Scalar) -> Reg:
-        b = self.b
-        condition, *others = map(self._holds, e.sizes)
-        for other in others:
-            condition = condition & other
-        lanes = self.lanes if self.lane in e.symbols else 1
+        condition, (inside, outside) = reduce(and_, map(self._holds, e.sizes)), e.args
         if condition.lanes > 1:
-            return b.select(condition, self._masked(e.args[0], condition), self._masked(e.args[1], ~condition))
-        found = b.variable(0, e.dtype, lanes)
-        with b.when(condition) as statement:
-            found.set(replace(self, known=dict(self.known))(e.args[0]))
-        with b.otherwise(statement):
-            found.set(replace(self, known=dict(self.known))(e.args[1]))
-        return found.get()
+            return self.b.select(condition, self._masked(inside, condition), self._masked(outside, ~condition))
+        lanes = self.lanes if self.lane in e.symbols else 1
+        return self._either(condition, inside, outside, lanes, unwraps=self.unwraps)
 
     def _masked(self, e: Scalar, condition: Reg) -> Reg:
         """Skipped where no lane needs it, since its scalar loads could then be out of bounds."""

@@ -9,11 +9,11 @@ from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
-from planish.ir.types import Axis
+from planish.ir.types import Axis, axis
 from planish.kernels.builder import Builder
 from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
 from planish.lower.layout import typical_stride
-from planish.symbolic import Size, Symbol, ceil_div, minimum
+from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.cpu.kernel import KernelBuilder
 from planish.targets.cpu.vectors import (
     Mapping,
@@ -74,7 +74,7 @@ def emit_transposing(k: KernelBuilder, stage: Stage, along: Axis, across: Axis, 
 
     blocks = {load: new_block(load.dtype) for load in unconditional_loads(stage.body) if needs_turning(load.sizes[0])}
     result = new_block(stage.target.type.dtype) if needs_turning(stage.index[0]) else None
-    row = Symbol("row")
+    row = axis("row", lanes)
     body = scalars.replace_parts(
         stage.body, {load: scalars.load(block, [row * lanes + lane]) for load, block in blocks.items()}
     )

@@ -8,12 +8,15 @@ from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, typical
 from planish.kernels.axes import stage_sizes
 from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
+from planish.kernels.wrapping import Unwrapping
 from planish.lower.layout import typical_stride
 from planish.operators.pointwise import FUNCTIONS
 from planish.symbolic import Size, Symbol, ceil_div, interval, linear_in, substitute, symbols_of
 from planish.targets.cpu.kernel import KernelBuilder
 
 GATHER_COST = 2.0  # for one element, where a whole vector instruction costs 1
+
+_VECTOR = Axis("vector", 0, None)
 
 Mapping = dict[Symbol, Size]
 Step = Callable[[Mapping, Evaluator], None]
@@ -33,11 +36,14 @@ def vector_lanes(k: KernelBuilder, stage: Stage) -> int:
 
 
 def lane_stride(offset: Size, along: Axis, lanes: int) -> Size | None:
-    """The distance between the lanes of an aligned vector along an axis, if it is the same for all."""
+    """The distance between the lanes of an aligned vector along an axis, if it is the same for all but a few."""
     if along not in symbols_of(offset):
         return 0
     lane = lane_axis(lanes)
-    linear = linear_in(offset, along) or linear_in(substitute(offset, {along: Symbol("vector") * lanes + lane}), lane)
+    linear = linear_in(offset, along)
+    if linear is None:
+        in_vector = substitute(offset, {along: _VECTOR * lanes + lane})
+        linear = linear_in(Unwrapping(lane).size(in_vector), lane)
     return linear and linear[0]
 
 
