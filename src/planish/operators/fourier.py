@@ -87,7 +87,7 @@ def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
     return np.where(np.abs(roots) < 1e-15, 0, roots)
 
 
-def _multiply(a: Value, b: Value) -> Value:
+def multiply_complex(a: Value, b: Value) -> Value:
     """The complex product. `a` may be real."""
     if a.shape[-1] == 1:
         return a * b
@@ -111,7 +111,7 @@ def _transform(x: Value, bins: Size, sign: int) -> Value:
         return _by_convolution(x, bins, sign)
     first, rows = length // second, -(-bins // (length // second))
     y = _transform(ops.move_axis(ops.reshape(x, (*outer, first, second, parts)), -2, -3), first, sign)
-    y = _multiply(y, ops.constant(_roots(second, first, length, sign), x.dtype))
+    y = multiply_complex(y, ops.constant(_roots(second, first, length, sign), x.dtype))
     y = ops.move_axis(_transform(ops.move_axis(y, -2, -3), rows, sign), -2, -3)
     return ops.narrow(ops.reshape(y, (*outer, rows * first, 2)), -2, 0, bins)
 
@@ -136,9 +136,9 @@ def _by_convolution(x: Value, bins: Size, sign: int) -> Value:
     chirp = _turns(ops.iota(length) * ops.iota(length), length, sign)
     lag = ops.minimum(ops.iota(padded), ops.sizes(padded) - ops.iota(padded))
     response = power_of_two(_turns(lag * lag, length, -sign), -1)
-    spectrum = power_of_two(_fit(_multiply(ops.cast(x, F64), chirp), padded), -1)
-    convolved = ops.narrow(power_of_two(_multiply(spectrum, response), 1), -2, 0, bins)
-    return ops.cast(_multiply(convolved, ops.narrow(chirp, 0, 0, bins)) / padded, x.dtype)
+    spectrum = power_of_two(_fit(multiply_complex(ops.cast(x, F64), chirp), padded), -1)
+    convolved = ops.narrow(power_of_two(multiply_complex(spectrum, response), 1), -2, 0, bins)
+    return ops.cast(multiply_complex(convolved, ops.narrow(chirp, 0, 0, bins)) / padded, x.dtype)
 
 
 def _halving(x: Value, passes: Size, sign: int) -> Value:
@@ -149,6 +149,6 @@ def _halving(x: Value, passes: Size, sign: int) -> Value:
         place, span = ops.iota(length), ops.elementwise("shl", 1, ops.sizes(number))
         source = (ops.elementwise("shr", place, 1) & -span) + (place & (span - 1))
         even, odd = (ops.gather(state[0], [source + offset], -2) for offset in (0, length // 2))
-        return [even + _multiply(odd, _turns(place, span, sign))], []
+        return [even + multiply_complex(odd, _turns(place, span, sign))], []
 
     return ops.loop(passes, [x], butterflies)[0][0]

@@ -1,0 +1,134 @@
+"""Matrix products, attention and normalisation."""
+
+import math
+from typing import Any
+
+from planish import operators as ops
+from planish.base.dtypes import BOOL
+from planish.base.errors import UnsupportedError
+from planish.frontends.torch.registry import Call, converter
+from planish.ir.graph import Value
+from planish.operators import random
+from planish.symbolic import Size
+
+
+@converter("mm.default bmm.default mv dot matmul _int_mm")
+def matmul(call: Call, a: Value, b: Value) -> Value:
+    return ops.matmul(a, b, call.dtype.compute)
+
+
+@converter("addmm.default baddbmm.default")
+def add_product(call: Call, addend: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
+    y = matmul(call, a, b) if alpha == 1 else matmul(call, a, b) * alpha
+    return y if beta == 0 else y + (call.wide(addend) if beta == 1 else call.wide(addend) * beta)
+
+
+@converter("linear")
+def linear(call: Call, x: Value, weight: Value, bias: Value | None) -> Value:
+    y = matmul(call, x, ops.transpose(weight))
+    return y + call.wide(bias) if bias else y
+
+
+def _shared_heads(x: Value, heads: Size) -> Value:
+    if x.shape[-3] in (heads, 1):
+        return x
+    axis, group = x.rank - 3, heads // x.shape[-3]
+    return ops.reindex(x, ops.replaced(x.shape, axis, heads), lambda *at: ops.replaced(at, axis, at[axis] // group))
+
+
+@converter("scaled_dot_product_attention")
+def attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None,
+    dropout: float,
+    is_causal: bool,
+    *,
+    scale: Any,
+    enable_gqa: bool,
+) -> Value:
+    """A query that may see no key gives zeros."""
+    query, key, value = map(call.wide, (query, key, value))
+    if enable_gqa:
+        key, value = (_shared_heads(x, query.shape[-3]) for x in (key, value))
+    scale = ops.elementwise("rsqrt", call.wide(query.shape[-1])) if scale is None else call.wide(scale)
+    scores = ops.matmul(query, ops.move_axis(key, -1, -2)) * scale
+    if is_causal:
+        scores = ops.where(ops.positions(scores, -1) <= ops.positions(scores, -2), scores, -math.inf)
+    if mask:
+        scores = ops.where(mask, scores, -math.inf) if mask.dtype is BOOL else scores + call.wide(mask)
+    weights = ops.softmax(scores)
+    if dropout:
+        weights = ops.where(random.uniform(weights.shape, weights.dtype) >= dropout, weights / (1 - dropout), 0)
+    found = ops.matmul(weights, value)
+    if not mask:
+        return found
+    visible = mask if mask.dtype is BOOL else ops.elementwise("ne", mask, -math.inf)
+    if is_causal:
+        visible &= ops.positions(scores, -1) <= ops.positions(scores, -2)
+    return ops.where(ops.reduce("max", visible, -1, keepdims=True), found, 0)
+
+
+@converter("_scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    call: Call, query: Value, key: Value, value: Value, dropout: float, is_causal: bool, *, attn_mask: Any, scale: Any
+) -> list[Value | None]:
+    return [attention(call, query, key, value, attn_mask, dropout, is_causal, scale=scale, enable_gqa=True), None]
+
+
+def _statistics(x: Value, axes: range, epsilon: float) -> list[Value]:
+    mean = ops.mean(ops.widen(x), axes, keepdims=True)
+    centred = ops.widen(x) - mean
+    return [mean, ops.elementwise("rsqrt", ops.mean(centred * centred, axes, keepdims=True) + epsilon)]
+
+
+@converter("native_layer_norm")
+def layer_norm(call: Call, x: Value, shape: list[Size], scale: Any, bias: Any, epsilon: float) -> list[Value]:
+    axes = range(x.rank - len(shape), x.rank)
+    return [ops.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon), *_statistics(x, axes, epsilon)]
+
+
+def _per_channel(parameter: Value | None, x: Value) -> Any:
+    return parameter and ops.cast(ops.reshape(parameter, (parameter.size, *(1,) * (x.rank - 2))), x.dtype.compute)
+
+
+@converter("native_group_norm")
+def group_norm(
+    call: Call, x: Value, scale: Any, bias: Any, batch: Size, channels: Size, area: Size, groups: int, epsilon: float
+) -> list[Value]:
+    grouped = ops.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    axes = range(2, grouped.rank)
+    scale, bias = (p and ops.reshape(p, (*grouped.shape[1:3], *(1,) * (x.rank - 2))) for p in (scale, bias))
+    y = ops.layer_norm(grouped, scale, bias, axes=axes, epsilon=epsilon)
+    return [ops.reshape(y, x.shape), *(ops.squeeze(s, axes) for s in _statistics(grouped, axes, epsilon))]
+
+
+@converter("_native_batch_norm_legit_no_training")
+def batch_norm(
+    call: Call, x: Value, scale: Any, bias: Any, mean: Value, variance: Value, momentum: float, epsilon: float
+) -> list[Value | None]:
+    scale, bias, mean, variance = (_per_channel(parameter, x) for parameter in (scale, bias, mean, variance))
+    y = (ops.widen(x) - mean) * ((scale or 1) / ops.elementwise("sqrt", variance + epsilon))
+    return [y + bias if bias else y, None, None]
+
+
+@converter("_native_batch_norm_legit.no_stats")
+def batch_norm_by_own_statistics(
+    call: Call, x: Value, scale: Any, bias: Any, training: bool, momentum: float, epsilon: float
+) -> list[Value | None]:
+    axes = [d for d in range(x.rank) if d != 1]
+    return [ops.layer_norm(x, _per_channel(scale, x), _per_channel(bias, x), axes=axes, epsilon=epsilon), None, None]
+
+
+@converter("instance_norm")
+def instance_norm(
+    call: Call, x: Value, scale: Any, bias: Any, mean: Any, variance: Any, by_own: bool, *settings: Any
+) -> Any:
+    momentum, epsilon, _ = settings
+    if not by_own:
+        return batch_norm(call, x, scale, bias, mean, variance, momentum, epsilon)[0]
+    if mean:
+        raise UnsupportedError("it updates its statistics, but Planish is for inference only: call model.eval() first")
+    return ops.layer_norm(x, _per_channel(scale, x), _per_channel(bias, x), axes=range(2, x.rank), epsilon=epsilon)

@@ -1,0 +1,177 @@
+"""Walks an FX graph of ATen ops, and hands each node to its converter."""
+
+import operator
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import fx
+
+from planish import operators as ops
+from planish.base.dtypes import BOOL, F64, I64
+from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
+from planish.frontends.torch import aten  # noqa: F401  (fills the registry)
+from planish.frontends.torch.arithmetic import arithmetic_named
+from planish.frontends.torch.registry import CONVERTERS, Call, converter_of, typed
+from planish.frontends.torch.tensors import element_type, snapshot
+from planish.ir.graph import Value
+
+# The types of the results say all that matters about these.
+_PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_REGIONS = {"cond", "while_loop"}
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (torch.__file__, __file__))
+
+
+def decompositions(*, ahead_of_autograd: bool) -> dict[Any, Callable[..., Any]]:
+    """PyTorch's rules for the ops that have no converter. torch.export also takes those that autograd would apply."""
+    from torch import _decomp
+
+    extra = _decomp.get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED.split()])
+    if not ahead_of_autograd:
+        rules = _decomp._core_aten_decompositions_post_autograd() | extra
+        return {op: rule for op, rule in rules.items() if not converter_of(op)}
+    table = torch.export.default_decompositions()
+    table.update(extra)
+    for op in [op for op in table if converter_of(op)]:
+        del table[op]
+    return table
+
+
+_ALSO_DECOMPOSED = (
+    "_native_batch_norm_legit_functional _native_batch_norm_legit addmv addr baddbmm diag_embed diagonal_scatter dist"
+    " exp2 hypot lerp logaddexp2 max_unpool2d nan_to_num native_batch_norm rad2deg deg2rad renorm signbit copysign"
+)
+
+
+def _is_supported(node: fx.Node) -> bool:
+    target = node.target
+    if isinstance(target, torch._ops.OpOverload):
+        return converter_of(target) is not None
+    name = getattr(target, "__name__", "")
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return name in _REGIONS
+    return target is operator.getitem or arithmetic_named(name) is not None
+
+
+def check_supported(module: fx.GraphModule) -> None:
+    graphs = [part.graph for part in module.modules() if isinstance(part, fx.GraphModule)]
+    nodes = (node for graph in graphs for node in graph.nodes if node.op == "call_function")
+    if missing := Counter(str(node.target) for node in nodes if not _is_supported(node)):
+        raise UnsupportedError("unsupported ops: " + ", ".join(f"{op} ({count})" for op, count in missing.items()))
+
+
+def as_tensor(result: Any) -> Value:
+    """A result of a graph, which may be a Python number."""
+    if isinstance(result, Value):
+        return result
+    return typed(result, BOOL if isinstance(result, bool) else F64 if isinstance(result, float) else I64)
+
+
+class Importer:
+    def __init__(self, root: str = "") -> None:
+        self.root = root
+        """What the paths of the model's modules start with, if a wrapper was traced."""
+        self.named: dict[str, Value] = {}
+
+    def run(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+        values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        for node in module.graph.nodes:
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)  # type: ignore[misc]
+            if node.op == "get_attr":
+                found = operator.attrgetter(node.target)(module)
+                values[node] = ops.constant(snapshot(found)) if isinstance(found, torch.Tensor) else found
+            elif node.target is operator.getitem:
+                values[node] = args[0][args[1]]
+            elif node.op == "call_function":
+                values[node] = self._convert(node, args, kwargs)
+            if isinstance(value := values.get(node), Value) and value.graph.parent is None:
+                value.name = value.name or node.name
+                self.named[node.name] = value
+        return list(args[0]) if isinstance(args[0], tuple | list) else [args[0]]
+
+    def _convert(self, node: Any, args: Any, kwargs: Any) -> Any:
+        kind = node.target.__name__.partition(".")[0]
+        with ops.source_operation(node.name, kind, self._scope(node), *_source_line(node)) as origins:
+            try:
+                if isinstance(node.target, torch._ops.OpOverload):
+                    return _call(node, kind, args, kwargs)
+                if isinstance(node.target, torch._ops.HigherOrderOperator):
+                    return self._branch(*args) if kind == "cond" else self._repeat(*args)
+                return arithmetic_named(kind)(*args)  # type: ignore[misc]
+            except NeedsValuesError:
+                raise
+            except ModelError as error:
+                raise type(error)(f"{ops.current().provenance.describe(origins)}: {error}") from None
+
+    def _scope(self, node: fx.Node) -> tuple[str, ...]:
+        stack = list((node.meta.get("nn_module_stack") or {}).values())
+        path = stack[-1][0] if stack else ""
+        # torch.compile writes L['self']._modules['layers'][0] for layers.0
+        parts = re.findall(r"[^.\[\]'()]+", re.sub(r"^L\['\w+'\]|\._modules", "", path))
+        return tuple(parts[1:] if parts[:1] == [self.root] else parts)
+
+    def _results(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Value]:
+        return [as_tensor(result) for result in self.run(module, arguments)]
+
+    def _branch(self, predicate: Any, if_true: fx.GraphModule, if_false: fx.GraphModule, operands: Any) -> list[Value]:
+        return ops.cond(as_tensor(predicate), *(partial(self._results, side, operands) for side in (if_true, if_false)))
+
+    def _repeat(self, test: fx.GraphModule, body: fx.GraphModule, carried: Any, others: Any) -> list[Any]:
+        def restored(state: Sequence[Value]) -> list[Any]:
+            return [x if isinstance(first, Value) else ops.read_size(x) for x, first in zip(state, carried)]
+
+        def tested(state: Sequence[Value]) -> list[Value]:
+            return [*self._results(test, [*restored(state), *others]), *state]
+
+        def step(_: Any, state: list[Value]) -> tuple[list[Value], list[Value]]:
+            return tested(self._results(body, [*restored(state[1:]), *others])), []
+
+        return restored(ops.loop(None, tested([as_tensor(x) for x in carried]), step, conditional=True)[0][1:])
+
+
+def _source_line(node: fx.Node) -> tuple[str | None, int | None]:
+    """The innermost line that is the model's own."""
+    frames = [
+        frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if not frame[0].startswith(_LIBRARIES)
+    ]
+    return (frames[-1][0], int(frames[-1][1])) if frames else (None, None)
+
+
+def _call(node: Any, kind: str, args: Any, kwargs: Any) -> Any:
+    def arranged(args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
+        ordered, named = list(args), {}
+        for parameter in node.target._schema.arguments[len(args) :]:
+            value = kwargs.get(parameter.name, parameter.default_value)
+            if not parameter.kwarg_only:
+                ordered.append(value)
+            elif parameter.name not in _PLACEMENT:
+                named[parameter.name] = value
+        return ordered, named
+
+    examples, _ = arranged(*fx.node.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val")))
+    ordered, named = arranged(args, kwargs)
+    result, found = node.meta.get("val"), converter_of(node.target)
+    assert found is not None
+    tensors = (x for x in torch.utils._pytree.tree_leaves((examples, result)) if isinstance(x, torch.Tensor))
+    if not found.takes_complex and any(x.is_complex() for x in tensors):
+        names = ", ".join(sorted(name for name, each in CONVERTERS.items() if each.takes_complex))
+        raise UnsupportedError(f"complex tensors are supported only by {names}: use torch.view_as_real")
+    return _conformed(found.function(Call(kind, tuple(examples), result), *ordered, **named), result)
+
+
+def _conformed(found: Any, example: Any) -> Any:
+    """Gives a result the type that PyTorch inferred, and holds it to the sizes that PyTorch knows."""
+    if isinstance(example, tuple | list):
+        return [_conformed(*pair) for pair in zip(found, example)]
+    if not isinstance(example, torch.Tensor) or found is None:
+        return found
+    extents = [*example.shape, *[2] * example.is_complex()]
+    if found.rank != len(extents):
+        raise UnsupportedError(f"this form is not supported: it would give {found.type}, not rank {len(extents)}")
+    shape = [want if isinstance(want, int) else have for have, want in zip(found.shape, extents)]
+    return ops.cast(ops.match_shape(found, shape, "the result"), element_type(example.dtype.to_real()))

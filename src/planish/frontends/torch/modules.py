@@ -1,0 +1,192 @@
+"""Exports a torch.nn.Module for the types of its inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import Dim
+
+from planish import operators as ops
+from planish.base.dtypes import dtype_of
+from planish.base.errors import InputError, ModelError, NeedsValuesError, PlanishError, UnsupportedError, suggestion
+from planish.frontends.convention import Convention, Tree, describe, describe_result
+from planish.frontends.request import Frontend, Request
+from planish.frontends.torch.aten.recurrent import WholeRecurrentLayers
+from planish.frontends.torch.exported import Exported, add_outputs, blamed_on, quietly, refuse_complex, with_fixed
+from planish.frontends.torch.importer import Importer
+from planish.frontends.torch.tensors import TORCH_TYPES, element_type
+from planish.frontends.trace.function import named_arguments, signature_of, with_types
+from planish.ir.declared import Declared
+from planish.ir.graph import Graph
+
+# Symbolic sizes are traced at these: (the first, the step to each further one). A model may refuse some.
+_TRIED_SIZES = ((48, 16), (6, 1), (48, 0), (1024, 0))
+
+
+class _Flat(torch.nn.Module):
+    """Takes and gives plain tensors, so that torch.export need know none of the model's containers."""
+
+    def __init__(self, model: torch.nn.Module, trees: Mapping[str, Tree], names: Sequence[str]) -> None:
+        super().__init__()
+        self.model = model
+        results: list[tuple[Tree, list[str]]] = []
+        self.results = lambda: results[-1]  # torch.export would undo a change to an attribute
+
+        def call(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+            named = {name: tree.put_together(dict(zip(names, tensors))) for name, tree in trees.items()}
+            with WholeRecurrentLayers():
+                tree, leaves = describe_result(_call_with(model, named))
+            for name, leaf in leaves.items():
+                if not isinstance(leaf, torch.Tensor | torch.SymInt | int | float):
+                    raise UnsupportedError(
+                        f"the result '{name}' is a {type(leaf).__name__}: return tensors, in tuples, lists and dicts"
+                    )
+            refuse_complex(leaves.values())
+            results.append((tree, list(leaves)))
+            return tuple(leaves.values())
+
+        self.call = call
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.call(tensors)
+
+
+def _call_with(model: torch.nn.Module, named: dict[str, Any]) -> Any:
+    args = []
+    for name, parameter in signature_of(model.forward).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            args += [named.pop(path) for path in list(named) if path.startswith(f"{name}.")]
+        elif name not in named or parameter.kind is parameter.KEYWORD_ONLY:
+            break
+        else:
+            args.append(named.pop(name))
+    return model(*args, **named)
+
+
+@dataclass(frozen=True)
+class _Trace:
+    exported: Exported
+    result: Tree
+    outputs: list[str]
+    is_general: bool
+    """Whether every symbolic size stayed one."""
+
+
+class ModuleModel(Frontend):
+    def __init__(self, module: torch.nn.Module, inputs: Any) -> None:
+        self.module, self.name = getattr(module, "_orig_mod", module), type(module).__name__
+        self._signature = signature_of(self.module.forward)
+        if isinstance(inputs, Mapping):
+            self._given = dict(with_types(inputs))
+        else:
+            args = () if inputs is None else inputs if isinstance(inputs, tuple | list) else (inputs,)
+            self._given = named_arguments(self._signature, with_types(args), {})
+        self._traces: dict[tuple[Declared, ...], _Trace] = {}
+
+    def _parameters(self, request: Request) -> tuple[dict[str, Tree], dict[str, Declared]]:
+        """The structure of each argument in the order of `forward`, and the type of each tensor."""
+        given = {name: np.asarray(x) for name, x in request.weights.items() if "." not in name} | self._given
+        parameters = self._signature.parameters
+        is_open = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        for name in given:
+            if name.partition(".")[0] not in parameters and not is_open:
+                raise InputError(f"{self.name} has no argument '{name}'{suggestion(name, parameters)}")
+        for name, parameter in parameters.items():
+            is_single = parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if (name not in given and is_single and parameter.default is parameter.empty) or not given:
+                raise InputError(
+                    f"{self.name} needs an example or a type for '{name}', as in inputs={{'{name}': 'f32[1,T]'}}"
+                )
+        order = {name: place for place, name in enumerate(parameters)}
+        trees, types = {}, {}
+        for name in sorted(given, key=lambda name: order.get(name.partition(".")[0], len(order))):
+            tree, leaves = describe(given[name], name)
+            found = {path: type for path, leaf in leaves.items() if (type := _declared(leaf))}
+            trees[name] = with_fixed(tree, {path: leaf for path, leaf in leaves.items() if path not in found})
+            types |= {path: request.types.get(path, type) for path, type in found.items()}
+        return trees, types
+
+    def declared(self, request: Request) -> tuple[dict[str, Declared], dict[str, Declared | None]]:
+        return {name: type for name, type in self._parameters(request)[1].items() if name not in request.weights}, {}
+
+    def build(self, request: Request) -> Graph:
+        trees, types = self._parameters(request)
+        symbolic = frozenset(name for name, type in types.items() if not all(map(_is_number, type.shape or ())))
+        with blamed_on(self.name), ops.building(request.new_graph(self.name)) as graph:
+            trace = self._trace(trees, types)
+            self.convention = Convention(tuple(trees.items()), trace.result, "torch")
+            inputs = list(replace(request, types={}).add_inputs(types).values())
+            if symbolic:
+                with ops.source_operation("input sizes", "check") as origins:
+                    if not trace.is_general or origins & request.general_broadcasts:
+                        raise NeedsValuesError("PyTorch's trace holds only for some sizes", frozenset(), symbolic)
+                    trace.exported.require_traced_sizes(inputs, can_retrace=True)
+            importer = Importer(root="model")
+            outputs = dict(zip(trace.outputs, trace.exported.run(inputs, importer), strict=True))
+            result = add_outputs(request, trace.result, outputs, importer.named)
+        self.convention = Convention(tuple(trees.items()), result, "torch")
+        return graph
+
+    def _trace(self, trees: Mapping[str, Tree], types: Mapping[str, Declared]) -> _Trace:
+        key = tuple(types.values())
+        if key not in self._traces:
+            self._traces[key] = self._first_trace(_Flat(self.module, trees, list(types)), key)
+        return self._traces[key]
+
+    def _first_trace(self, flat: _Flat, types: Sequence[Declared]) -> _Trace:
+        failures = []
+        for examples, dynamic in _attempts(types):
+            try:
+                with quietly():
+                    shapes = [tuple(dynamic)] if any(dynamic) else None
+                    program = torch.export.export(flat, examples, dynamic_shapes=shapes)
+            except PlanishError:
+                raise
+            except Exception as error:  # the model's own code runs here, and may raise anything
+                failures.append(error)
+                continue
+            exported = Exported(program)
+            is_general = all(
+                _is_number(asked) or (not isinstance(traced, int) and not traced.node.expr.is_number)
+                for type, example in zip(types, exported.examples)
+                for asked, traced in zip(type.shape or (), example.shape)
+            )
+            return _Trace(exported, *flat.results(), is_general)
+        reason = str(failures[0]).strip().partition("\n")[0]
+        raise ModelError(f"torch.export cannot trace it: {reason}") from failures[0]
+
+
+def _attempts(types: Sequence[Declared]) -> Iterator[tuple[tuple[torch.Tensor, ...], list[Any]]]:
+    """Example tensors, and which of their axes may change. The last attempt lets none."""
+    shapes = [[f"?{i}.{d}" if n is None else n for d, n in enumerate(t.shape or ())] for i, t in enumerate(types)]
+    names = list(dict.fromkeys(n for shape in shapes for n in shape if not _is_number(n)))
+    batches = {shape[0] for shape in shapes if len(shape) > 1} - {n for shape in shapes for n in shape[1:]}
+    dynamic = [{d: Dim.AUTO for d, n in enumerate(shape) if not _is_number(n)} or None for shape in shapes]
+
+    def examples(first: int, step: int) -> tuple[torch.Tensor, ...]:
+        sizes: dict[Any, Any] = {
+            name: 2 if name in batches and step else first + step * i for i, name in enumerate(names)
+        }
+        return tuple(
+            torch.empty([sizes.get(n, n) for n in shape], dtype=TORCH_TYPES[type.dtype])
+            for type, shape in zip(types, shapes)
+        )
+
+    for tried in _TRIED_SIZES if names else ():
+        yield examples(*tried), dynamic
+    yield examples(*_TRIED_SIZES[0]), []
+
+
+def _is_number(size: Any) -> bool:
+    return isinstance(size, int)
+
+
+def _declared(leaf: Any) -> Declared | None:
+    """The type of a leaf that stands for a tensor. Anything else is compiled in."""
+    if isinstance(leaf, torch.Tensor):
+        return Declared(element_type(leaf.dtype), tuple(leaf.shape))
+    if isinstance(leaf, np.ndarray):
+        return Declared(dtype_of(leaf.dtype), leaf.shape)
+    return leaf if isinstance(leaf, Declared) else None
