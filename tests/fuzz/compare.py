@@ -6,9 +6,6 @@ from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-import numpy as np
-from onnx.numpy_helper import to_array
-
 import planish
 from fuzz.guard import guarded
 from fuzz.oracle import Oracle, Unstable
@@ -35,6 +32,8 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
         starting(engine)
         reference = planish.compile(case.model, target="reference", cache=False)
         oracles = [Oracle(reference, feeds) for feeds in case.calls]
+        # Winograd's method may spread a value that is not finite.
+        precision = "default" if all(oracle.is_finite for oracle in oracles) else "strict"
         lowered = set()
         for engine in engines:
             starting(engine)
@@ -43,7 +42,7 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
                     verdict.tally["modes that gave the same loop IR as another"] += 1
                     continue
                 lowered.add(text)
-            run = _runner(case, engine, guard)
+            run = _runner(case, engine, precision, guard)
             for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
                 results = run(call, feeds) if engine != "onnxruntime" or oracle.is_portable else None
                 try:
@@ -62,17 +61,13 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
     return verdict
 
 
-def _runner(case, engine, guard):
+def _runner(case, engine, precision, guard):
     if engine == "loops":
         return lambda call, feeds: dict(results_by_stage(case.model, "full", feeds))["lowering"]
-    return _peer(case) if engine == "onnxruntime" else _compiled(case, engine, guard)
+    return _peer(case) if engine == "onnxruntime" else _compiled(case, engine, precision, guard)
 
 
-def _compiled(case, fusion, guard):
-    # Winograd's method may spread a value that is not finite, and the oracle's tolerance is for direct sums.
-    arrays = [x for feeds in case.calls for x in feeds.values()]
-    is_plain = len(case.model.graph.node) < 4 and all(np.isfinite(x.astype(np.float64)).all() for x in arrays)
-    precision = "default" if is_plain and _has_finite_weights(case) else "strict"
+def _compiled(case, fusion, precision, guard):
     program = planish.compile(case.model, fusion=fusion, precision=precision, cache=False, **case.options)
 
     def run(call, feeds):
@@ -83,10 +78,6 @@ def _compiled(case, fusion, guard):
         return results
 
     return run
-
-
-def _has_finite_weights(case):
-    return all(np.isfinite(to_array(tensor).astype(np.float64)).all() for tensor in case.model.graph.initializer)
 
 
 def _peer(case):

@@ -95,6 +95,8 @@ class Draft:
         return f"{prefix}{next(self.serials)}"
 
     def extent(self):
+        if self.chance(0.015):
+            return self.one_of(520, 1100, 2500, 9000)  # past the blocks of sums, of products and of attention
         return self.rng.choice(_SMALL if self.chance(0.7) else _AROUND_VECTORS)
 
     def size(self):
@@ -173,10 +175,13 @@ class Draft:
         return self.values[-1]
 
     def operand(self, dtype, shape, weight=0.5):
-        """A value of just this type: an earlier one, a transposed one or a new one."""
+        """A value of just this type: an earlier one, a view of a new one, or a new one."""
         fitting = [x for x in self.values if x.dtype == dtype and x.shape == shape]
         if fitting and self.chance(0.7):
             return self.rng.choice(fitting)
+        if shape and self.chance(0.08):
+            narrow = [self.one_of(size, fixed(1)) for size in shape]
+            return self.add("Expand", self.fresh(dtype, narrow, weight), self.sizes(shape))
         if len(shape) > 1 and self.chance(0.15):
             return self.add("Transpose", self.fresh(dtype, shape[::-1], weight))
         return self.fresh(dtype, shape, weight)

@@ -34,7 +34,7 @@ class Oracle:
     def __init__(self, reference, feeds):
         compiled, self.arrays = reference.compiled_for(feeds)
         self.graph = compiled.executable.graph
-        self.is_portable = True
+        self.is_finite = self.is_portable = True
         """Whether ONNX defines every step, and onnxruntime can be held to it."""
         self.results = self._run(self._note_undefined)
         self._spreads = {}
@@ -52,8 +52,10 @@ class Oracle:
     def _note_undefined(self, value, array, operands):
         name = value.node.op.name if value.node else "input"
         if value.dtype.is_float:
-            is_padding = name in ("constant", "reindex")
-            self.is_portable &= is_padding or bool(np.isfinite(array.astype(np.float64)).all())
+            is_finite = bool(np.isfinite(array.astype(np.float64)).all())
+            self.is_finite &= is_finite
+            is_padding = name == "reindex" or (name == "constant" and array.size == 1 and array < 0)
+            self.is_portable &= is_finite or bool(is_padding)
         elif name == "cast" and value.source.dtype.is_float and value.dtype.is_integer:
             wide = operands[0].astype(np.float64)
             self.is_portable &= bool(((wide >= value.dtype.lowest) & (wide < value.dtype.highest)).all())
@@ -146,8 +148,9 @@ def _disturb(rng, is_peer, value, array, operands):
         array[...] = np.where((array < np.finfo(np.float32).tiny * 2) & (rng.random() < 0.5), 0, array)
     scale = _magnitudes(array)
     if op.kind is Kind.CONTRACTION:
+        # In Winograd's method, the largest element of a tile sets the error of all.
         typical = [np.sqrt(np.mean(_magnitudes(x) ** 2)) for x in operands]
-        scale = scale + typical[0] * typical[1] * (8 if op.name == "conv" else 2) + scale.mean()
+        scale = scale + typical[0] * typical[1] * 2 + (3 * scale.max() if op.name == "conv" else scale.mean())
     elif op.kind is not Kind.POINTWISE and function == "add":
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))
     elif op.kind is not Kind.POINTWISE and function == "mul":

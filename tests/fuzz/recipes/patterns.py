@@ -81,8 +81,12 @@ def attention(d):
     order = [*range(len(batch)), query.rank - 1, query.rank - 2]
     score = d.add("MatMul", query, d.add("Transpose", d.operand(dtype, [*shared, keys, depth], 0.1), perm=order))
     raw = score
-    for step in d.rng.choices(("Div", "Mul", "Add", "Where", "Tanh"), k=d.rng.randint(0, 3)):
-        if step == "Where":
+    for step in d.rng.choices(("Div", "Mul", "Add", "Where", "Tanh", "causal"), k=d.rng.randint(0, 3)):
+        if step == "causal":
+            (ones,) = d.add_all("Expand", [d.constant(True, BOOL), d.sizes([queries, keys])], [(BOOL, [queries, keys])])
+            hidden = d.constant(d.one_of(-np.inf, -1e4, -100), dtype)
+            score = d.add("Where", d.add("Trilu", ones, upper=d.one_of(0, 0, 1)), score, hidden)
+        elif step == "Where":
             hidden = d.constant(d.one_of(-np.inf, -1e4), dtype)
             score = d.add(step, d.partner(score.shape, BOOL, may_widen=False), *d.rng.sample([score, hidden], 2))
         elif step == "Add":

@@ -18,6 +18,13 @@ def matmul(d):
     return d.add("MatMul", x, d.operand(x.dtype, shape, 0.7))
 
 
+@recipe(1)
+def sibling_matmuls(d):
+    x, columns = d.pick([F32], (2, 3)), fixed(d.extent())
+    products = [d.add("MatMul", x, d.fresh(F32, [x.shape[-1], columns], 1)) for _ in range(d.one_of(2, 3))]
+    return [d.add("Add", y, d.partner(y.shape, F32)) if d.chance(0.5) else y for y in products]
+
+
 @recipe(1.5)
 def gemm(d):
     x, turn_left, turn_right = d.pick(FLOATS, (2,)), d.one_of(0, 1), d.one_of(0, 1)
