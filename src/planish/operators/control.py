@@ -24,6 +24,7 @@ from planish.symbolic import Size, Symbol, symbols_of
 from planish.symbolic import maximum as larger
 
 MAX_NESTING = 32
+RANK_GUESSED = "assumed a rank"
 _TRACED_DEPTH = 6
 ENDLESS = (1 << 63) - 1
 
@@ -202,6 +203,16 @@ def guess(condition: Size, what: str) -> bool:
     # Broadcasts make the same kind of guess, so this one fails as they do: with a 1 among the sizes shown.
     require(condition, f"this program was compiled for calls in which {what}", 1, is_broadcast=True)
     return True
+
+
+def guess_rank(condition: Size, what: str) -> bool:
+    """A `guess` that decides a rank. The report shows it, and a front end whose model then fails can take it back."""
+    holds = guess(condition, what)
+    if holds and not is_known_nonnegative(condition):
+        current().provenance.decide(
+            current().origins, RANK_GUESSED, f"{what}; any other call is compiled when it comes"
+        )
+    return holds
 
 
 def visible_symbols() -> set[Symbol]:

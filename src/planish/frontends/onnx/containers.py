@@ -230,7 +230,8 @@ Item = Value | TensorList | OptionalValue
 def unwrapped(x: Item) -> Value | TensorList:
     if not isinstance(x, OptionalValue):
         return x
-    ops.require(ops.read_size(x.is_present, at_least_zero=True) - 1, "the optional value is empty")
+    count = x.content.length if x.holds_tensor else ops.read_size(x.is_present, at_least_zero=True)
+    ops.require(count - 1, "the optional value is empty")
     return x.content.at(0) if x.holds_tensor else x.content
 
 

@@ -176,11 +176,11 @@ class Scope:
         schema = schema_of(*key, opset)
         if key in CONVERTERS and key not in TAKES_CONTAINERS:
             inputs = [None if x is None else as_tensor(x) for x in inputs]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
         outputs = max((number + 1 for number, name in enumerate(node.output) if name), default=0)
         if schema and not context.is_definition:
             schema.check(attributes, inputs, outputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
         if key not in CONVERTERS:
             return self._expand(node, schema, attributes, inputs, opset)
         values = {name: self._value(node, a) for name, a in ((schema.defaults if schema else {}) | attributes).items()}

@@ -9,7 +9,7 @@ from planish.frontends.onnx.containers import Form, Item, as_tensor
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.frontends.onnx.scopes import Subgraph
 from planish.ir.graph import Value
-from planish.operators.control import visible_symbols
+from planish.operators.control import guess_rank, visible_symbols
 from planish.symbolic import hint
 
 _NAMES = "then", "else"
@@ -53,7 +53,7 @@ def if_(node: OnnxNode, predicate: Value) -> list[Item]:
             ops.require(holds[side], str(failure.error).replace("{", "{{").replace("}", "}}"))
         except _RanksDiffer:
             side = 0 if hint(condition) else 1
-            if ops.size_array(predicate) is None or not ops.guess(holds[side], f"it runs its {_NAMES[side]} branch"):
+            if ops.size_array(predicate) is None or not guess_rank(holds[side], f"it runs its {_NAMES[side]} branch"):
                 ops.static_values(predicate, "the rank of a result of If")
         provenance.forget_from(recorded)
         return _only(branches, side)
