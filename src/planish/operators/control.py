@@ -19,6 +19,7 @@ from planish.operators.build import (
     size_array,
 )
 from planish.operators.pointwise import Cast, Elementwise, cast, maximum
+from planish.operators.sources import numbers
 from planish.operators.views import Concat, Reshape, Slice, narrow, reshape
 from planish.symbolic import Size, Symbol, symbols_of
 from planish.symbolic import maximum as larger
@@ -149,11 +150,12 @@ def _element(x: Value, at: int, depth: int = _TRACED_DEPTH) -> Value:
         if isinstance(op, Reshape):
             return _element(operands[0], at, depth - 1)
         if isinstance(op, Slice) and not op.symbols():
-            return _element(operands[0], int(op.starts[0] + at * op.steps[0]), depth - 1)
-        for part in operands if isinstance(op, Concat) else ():
-            if at < int(part.size):
-                return _element(part, at, depth - 1)
-            at -= int(part.size)
+            return _element(operands[0], numbers([op.starts[0] + at * op.steps[0]])[0], depth - 1)
+        if isinstance(op, Concat):
+            for part, length in zip(operands, numbers(part.size for part in operands)):
+                if at < length:
+                    return _element(part, at, depth - 1)
+                at -= length
         if isinstance(op, Elementwise | Cast) and x.size != 1:
             return emit(op, *(_element(part, 0 if part.size == 1 else at, depth - 1) for part in operands))
     return reshape(x if x.size == 1 else narrow(reshape(x, (x.size,)), 0, at, 1), ())

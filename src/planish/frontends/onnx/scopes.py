@@ -212,7 +212,7 @@ class Scope:
             return Subgraph(value, self._context.inside(node, attribute.name), self)
         if isinstance(value, Stored):
             if getattr(value, "data_type", 0) in NARROW_INTEGERS:
-                element_type(value.data_type)  # type: ignore[union-attr]
+                element_type(value.data_type)
             return self._context.reading.file.array(value)
         if attribute.type == attribute.STRINGS:
             return [item.decode(errors="replace") for item in value]
