@@ -66,6 +66,8 @@ class _PtxModule(Module):
         operands = [f"ptr {'' if w else 'noalias readonly '}%operand{n}" for n, w in enumerate(shader.writes)]
         parameters = ", ".join(["ptr %gate", "i32 %first_group", *arguments, *operands])
         traits = f'convergent nounwind "nvvm.maxntid"="{shader.threads}"'
+        if any(isinstance(s, Instruction) and s.op == "shared" for s in function.body.statements):
+            traits += ' "nvvm.minctasm"="2"'  # left to guess, ptxas may spill a tile's registers to fit in more blocks
         self.lines += [f"define ptx_kernel void @{shader.name}({parameters}) {traits} {{", "entry:"]
         cells, body = Block(), Block()
         for statement in function.body.statements:
