@@ -89,7 +89,7 @@ class Jitted:
                 tree, leaves = None, {name: value}
             else:
                 tree, leaves = describe(value, name)
-            feeds |= leaves
+            feeds |= {path: float(x) if type(x) is np.float64 else x for path, x in leaves.items()}
             is_sparse = tree is not None and tree.kind == "sparse"
             key.append((name, tree, *(self._types.get(path) or _kind(x, is_sparse) for path, x in leaves.items())))
         found = self._programs.get(tuple(key)) or self._compile(tuple(key), named)
@@ -113,14 +113,14 @@ class Jitted:
             return self._programs[key]
 
 
-def _kind(leaf: Any, is_sparse: bool) -> Hashable:
+def _kind(leaf: Any, is_sparse: bool) -> Any:
     if is_python_number(leaf) or not hasattr(leaf, "__array__"):
         return type(leaf)
     array = np.asarray(leaf)
     return array.dtype, None if is_sparse else array.shape
 
 
-def _static_key(name: str, value: Any) -> Hashable:
+def _static_key(name: str, value: Any) -> Any:
     """1, 1.0 and True are equal, and so are the two zeros, but each may trace differently."""
     if isinstance(value, tuple):
         return type(value), *(_static_key(name, item) for item in value)

@@ -75,7 +75,7 @@ def mutated(generator, pieces):
 
 def test_fuzzed_scripts_raise_only_our_errors():
     generator, built = random.Random(4), 0
-    pieces = re.findall(r"\s+|[$-]?\w+|.", " ".join(SPELLINGS)) + ["\0", "\ud800", "1e999", "9" * 30, "$null", "`"]
+    pieces = [*re.findall(r"\s+|[$-]?\w+|.", " ".join(SPELLINGS)), "\0", "\ud800", "1e999", "9" * 30, "$null", "`"]
     for _ in range(3000):
         text = mutated(generator, pieces)
         try:

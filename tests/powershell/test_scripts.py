@@ -63,6 +63,7 @@ def run(text, **keywords):
         ("function F($a, [Parameter(ValueFromPipeline)]$b) { process { $a - $b } }; $x | F $w", W - X),
         ("function P($a, $n) { if ($n -eq 0) { return 1 }; $a * (P $a ($n - 1)) }; P $x 3", X**3),
         ("function Two($a) { $a; $a * 2 }; $p, $q = Two $x; Write-Output ($p + $q)", X * 3),
+        ("function Unused($a) { $a }; $y = $x + 1", X + 1),
         ("function Sin($a) { $a + 1 }; Sin $x", X + 1),
         ("$k = 2\nfunction Inner($a) { $a * $k }\nfunction Outer($x) { Inner $x }", X * 2),
     ],

@@ -71,13 +71,13 @@ class Tree:
             return arrays[self.label] if self.kind == "array" else self.label
         parts = [child.put_together(arrays, sparse) for child in self.children]
         if self.kind == "sparse":
-            return (sparse or _scipy_matrix)(*parts, tuple(self.label))
+            return (sparse or _scipy_matrix)(*parts, shape=tuple(self.label))
         if self.kind in ("tuple", "list"):
             return tuple(parts) if self.kind == "tuple" else parts
         if self.kind == "namedtuple":
             made = self._loaded_class(tuple)
             fits = made is not None and getattr(made, "_fields", None) == self.keys
-            return (made if fits else namedtuple(self.label[1].rpartition(".")[2], self.keys))(*parts)  # type: ignore[misc]
+            return (made if fits else namedtuple(self.label[1].rpartition(".")[2], self.keys))(*parts)
         entries = dict(zip(self.keys, parts))
         made = self._loaded_class(dict)
         # Only a dataclass, such as the results of transformers, is known to take its entries as keywords.
@@ -111,7 +111,7 @@ def describe(value: Any, name: str) -> tuple[Tree, dict[str, Any]]:
         if is_sparse(part):
             kind, label, keys, parts = "sparse", tuple(map(int, part.shape)), SPARSE_PARTS, sparse_parts(part)
         elif isinstance(part, Mapping):
-            kind, keys, parts = "dict", tuple(part), list(part.values())  # type: ignore[assignment]
+            kind, keys, parts = "dict", tuple(part), list(part.values())
         elif isinstance(part, tuple) and hasattr(part, "_fields"):
             kind, keys, parts = "namedtuple", part._fields, list(part)
         elif isinstance(part, tuple | list):
@@ -202,10 +202,10 @@ def sparse_parts(matrix: Any) -> list[Any]:
     return [rows.data[: rows.nnz], indices, rows.indptr.astype(np.int32, copy=False)]
 
 
-def _scipy_matrix(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
+def _scipy_matrix(*parts: Any, shape: tuple[int, int]) -> Any:
     from scipy.sparse import csr_array
 
-    return csr_array((data, indices, indptr), shape)
+    return csr_array(parts, shape)
 
 
 def _spelt(value: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planish.base.errors import ModelError, suggestion
-from planish.frontends.powershell.commands import Command, as_attribute, flag_for, spellings
+from planish.frontends.powershell.commands import Command, Operand, as_attribute, flag_for, spellings
 from planish.frontends.powershell.dag import Tensor, holds_tensor, spell
 from planish.frontends.powershell.script import Script
 
@@ -79,7 +79,8 @@ def bind_command(
     names = {formal.name: spellings(formal.name) for formal in (*command.operands, *command.attributes)}  # type: ignore[attr-defined]
     switches = {attribute.name for attribute in command.attributes if attribute.is_switch}
     named, rest = bind_flags(script, command.name, _with_switch_values(arguments, switches), names, switches)
-    usage, given = f"usage: {command.usage()}", []
+    usage = f"usage: {command.usage()}"
+    given: list[tuple[Operand, Argument | None]] = []
     for formal in command.operands:
         argument = named.pop(formal.name, None) or (rest.pop(0) if rest else None)
         if formal.variadic and argument:

@@ -151,7 +151,7 @@ def _literal(given: Any, operand: Operand, typed: Mapping[str, DType]) -> Value:
     return ops.constant(array, dtype)
 
 
-def _from_schema(schema: onnx.defs.OpSchema) -> Command | None:
+def _from_schema(schema: Any) -> Command | None:
     """None for an op that takes subgraphs or sequences, which a script cannot write."""
     allowed = {c.type_param_str: tuple(c.allowed_type_strs) for c in schema.type_constraints}
     option = onnx.defs.OpSchema.FormalParameterOption

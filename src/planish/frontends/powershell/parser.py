@@ -43,7 +43,8 @@ class _Parser(ExpressionParser):
         return Syntax("body", start, parameters is not None, (parameters or Syntax("parameters", start), statements))
 
     def _parameters(self) -> Syntax:
-        opened, found = self.at - 1, []
+        opened = self.at - 1
+        found: list[Syntax] = []
         while not self.next(r"\)", lines=True):
             if found and not self.next(",", lines=True):
                 self.expect(")", opened)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import product, zip_longest
 from typing import Any
 
 from planish import operators as ops
@@ -44,7 +44,7 @@ def partition_report(
         groups = nodes.partitions(fusion)
     lines += ["", f"{len(nodes.live)} ops -> {len(groups)} kernel launch{'es' * (len(groups) != 1)}"]
     lines.append(" ".join(map(_bracketed, groups)))
-    for group, following in zip(groups, [*groups[1:], []]):
+    for group, following in zip_longest(groups, groups[1:]):
         lines.append(f"{'FUSE ' if len(group) > 1 else 'ALONE'} {' -> '.join(map(nodes.title, group)) or 'a copy'}")
         if group and fusion == "runs":
             lines.append(f"        ends: {nodes.why_run_ends(group[-1], following[0] if following else None)}")

@@ -66,7 +66,7 @@ class _Unroller(Evaluator):
                 hint = nearest(self.request.entry, [node.value for node in functions.values()])
                 raise InputError(f"{self.script.name} has no function '{self.request.entry}'{hint and '; '}{hint}")
             return functions[self.request.entry.lower()]
-        if not functions or not all(map(_is_definition, statements)):
+        if not functions or len(_definitions(tree)) < len(statements):
             return None
         used = {n.value.lower() for f in functions.values() for n in f.walk() if _calls_other(n, f)}
         roots = [node for name, node in functions.items() if name not in used] or list(functions.values())
@@ -81,7 +81,7 @@ class _Unroller(Evaluator):
         for parameter in read_parameters(self, tree):
             if parameter.default:
                 self._declare(parameter, self._given(parameter))
-        for node in filter(_is_definition, tree.children[1].children):
+        for node in _definitions(tree):
             self.run(node, [])
 
     def _as_model(self, body: Syntax) -> Output:
@@ -328,5 +328,24 @@ def _calls_other(node: Syntax, function: Syntax) -> bool:
     return node.kind == "command" and node.value.lower() != function.value.lower()
 
 
-def _is_definition(node: Syntax) -> bool:
-    return node.kind == "function" or (node.kind == "assign" and all(n.kind != "command" for n in node.walk()))
+def _definitions(tree: Syntax) -> list[Syntax]:
+    """The statements of a script that define a function or a constant."""
+    parameters, statements = (part.children for part in tree.children)
+    known = {
+        *constants.AUTOMATIC,
+        *(p.value.lower() for p in parameters if any(c.kind == "default" for c in p.children)),
+    }
+    found = []
+    for node in statements:
+        if node.kind == "assign":
+            targets, used = ({n.value.lower() for n in side.walk() if n.kind == "variable"} for side in node.children)
+            if (
+                used <= known
+                and all(n.kind != "command" for n in node.walk())
+                and (node.value == "=" or targets <= known)
+            ):
+                known |= targets
+                found.append(node)
+        elif node.kind == "function":
+            found.append(node)
+    return found

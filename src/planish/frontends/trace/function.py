@@ -104,7 +104,8 @@ class TracedFunction(Frontend):
 
     def _parameters(self, weights: Mapping[str, Any]) -> dict[str, Tree]:
         """Every parameter in order: from its example, or else its weight, or else its default."""
-        trees, rest = {}, dict(self._trees)
+        trees: dict[str, Tree] = {}
+        rest = dict(self._trees)
         for name, parameter in self.signature.parameters.items():
             inner = {path.removeprefix(f"{name}."): x for path, x in weights.items() if path.startswith(f"{name}.")}
             if parameter.kind is _Parameter.VAR_POSITIONAL:

@@ -34,7 +34,8 @@ def _select(x: Value, key: Any) -> Value:
     spare = x.rank - sum(map(_axes_taken, parts))
     if spare < 0 or sum(part is ... for part in parts) > 1:
         raise ModelError(f"too many indices for {x.type}")
-    axis, chosen = 0, {}
+    axis = 0
+    chosen: dict[int, Value] = {}
     for part in parts:
         if part is None:
             x = ops.unsqueeze(x, axis)

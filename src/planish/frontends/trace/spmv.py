@@ -102,7 +102,8 @@ class KnownMatrix(Matrix):
 
 def _rows_by_length(lengths: Array) -> list[Array]:
     """From the longest down, rows join a bucket for as long as that is cheaper than starting another."""
-    groups, rest = [], np.arange(len(lengths))
+    groups: list[Array] = []
+    rest = np.arange(len(lengths))
     while True:
         longest = int(lengths[rest].max(initial=0))
         if longest * len(rest) <= 1.5 * lengths[rest].sum() + FREE_PADDING:

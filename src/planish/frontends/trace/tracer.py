@@ -198,12 +198,11 @@ class Tracer:
 
 def _on_sizes(name: str, function: Callable[[Size, Size], Size], *, reflected: bool = False) -> Callable[..., Any]:
     def apply(self: "Length", other: Any) -> Any:
-        size = other.expression if isinstance(other, Length) else other
         if not isinstance(other, Length | int | np.integer):
             if name in ("equal", "not_equal") and not isinstance(other, Tracer | float | np.ndarray | np.generic):
                 return NotImplemented
             return _operator(name, reflected=reflected)(self, other)
-        size = size if isinstance(other, Length) else int(size)
+        size = other.expression if isinstance(other, Length) else int(other)
         a, b = (size, self.expression) if reflected else (self.expression, size)
         if function in (operator.floordiv, operator.mod) and (b == 0 or not ops.is_known_nonnegative(b)):
             return _operator(name, reflected=reflected)(self, other)
@@ -240,7 +239,7 @@ class Length(Tracer):
     def __hash__(self) -> int:
         return hash(self.expression)
 
-    def __neg__(self) -> Any:  # type: ignore[override]
+    def __neg__(self) -> Any:
         return length(-self.expression)
 
     def _unknown(self, wanted: str, hint: str = "") -> NoReturn:
