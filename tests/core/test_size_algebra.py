@@ -115,3 +115,14 @@ def test_splitting_and_joining_an_index_leaves_no_division():
 def test_a_size_has_no_truth_value():
     with pytest.raises(TypeError, match="not known until run time"):
         bool(N + 1)
+
+
+def test_a_size_that_shrinks_again_and_again_does_not_nest():
+    cropped = sliced = capped = N
+    for step in range(500):
+        cropped = symbolic.maximum(cropped - 2, 0)
+        sliced -= symbolic.minimum(sliced, 1)
+        capped = symbolic.minimum(capped, 1000 - step)
+    assert cropped == symbolic.maximum(N - 1000, 0)
+    assert sliced == N - symbolic.minimum(N, 500)
+    assert capped == symbolic.minimum(N, 501)

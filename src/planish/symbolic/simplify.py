@@ -145,15 +145,41 @@ def _ordered(a: Size, b: Size) -> list[Size]:
 
 
 def minimum(*sizes: Size) -> Size:
-    return reduce(
-        lambda a, b: a if proves_at_most(a, b) else b if proves_at_most(b, a) else Min(*_ordered(a, b)), sizes
-    )
+    return reduce(_least, sizes)
 
 
 def maximum(*sizes: Size) -> Size:
-    return reduce(
-        lambda a, b: a if proves_at_most(b, a) else b if proves_at_most(a, b) else Max(*_ordered(a, b)), sizes
-    )
+    return reduce(_greatest, sizes)
+
+
+# The rules below keep the size of a tensor that shrinks at every layer from nesting once for each.
+
+
+def _least(a: Size, b: Size) -> Size:
+    if proves_at_most(a, b):
+        return a
+    if proves_at_most(b, a):
+        return b
+    for size, limit in ((a, b), (b, a)):
+        for atom in atoms_of(size) if isinstance(limit, int) else ():
+            if isinstance(atom, Min) and isinstance(atom.right, int):
+                if isinstance(shift := size - atom, int):
+                    return _least(atom.left + shift, min(atom.right + shift, limit))
+                if size + atom == atom.left and proves_nonnegative(limit):  # what is left after cutting k
+                    return _least(atom.left, atom.right + limit) - atom
+    return Min(*_ordered(a, b))
+
+
+def _greatest(a: Size, b: Size) -> Size:
+    if proves_at_most(b, a):
+        return a
+    if proves_at_most(a, b):
+        return b
+    for size, limit in ((a, b), (b, a)):
+        for atom in atoms_of(size) if isinstance(limit, int) else ():
+            if isinstance(atom, Max) and isinstance(atom.right, int) and isinstance(shift := size - atom, int):
+                return _greatest(atom.left + shift, max(atom.right + shift, limit))
+    return Max(*_ordered(a, b))
 
 
 def clamp(size: Size, low: Size, high: Size) -> Size:
