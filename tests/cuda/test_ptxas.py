@@ -88,6 +88,34 @@ def test_explain_prints_one_module_and_needs_no_gpu(cli, tmp_path):
     assert assemble(result.out, "sm_80", tmp_path).count("Compiling entry function") >= 2
 
 
+def resnet50(x):
+    def conv(x, features, taps=1, stride=1):
+        w = weights(features, x.shape[1], taps, taps)
+        return ops.conv(x, w, weights(features), pads=[(taps // 2, taps // 2)] * 2, strides=[stride] * 2)
+
+    def relu(x):
+        return ops.maximum(x, 0)
+
+    x = max_pool(relu(conv(x, 64, 7, 2)))
+    for stage, blocks in enumerate([3, 4, 6, 3]):
+        for block in range(blocks):
+            width, stride = 64 << stage, 2 if stage and not block else 1
+            inner = relu(conv(relu(conv(x, width)), width, 3, stride))
+            x = relu(conv(inner, 4 * width) + (x if block else conv(x, 4 * width, 1, stride)))
+    return ops.matmul(ops.mean(x, [2, 3]), weights(2048, 1000)) + weights(1000)
+
+
+def max_pool(x):
+    padded = ops.pad(x, (0, 0, 1, 1), (0, 0, 1, 1), -np.inf)
+    windows = ops.reindex(padded, (*x.shape[:2], 56, 56, 3, 3), lambda n, c, h, w, i, j: (n, c, 2 * h + i, 2 * w + j))
+    return ops.reduce("max", windows, [4, 5])
+
+
+@pytest.mark.slow
+def test_every_kernel_of_resnet50(tmp_path):
+    assert_assembles(planish.compile(Built(resnet50, ["f32[N,3,224,224]"]), target="cuda"), tmp_path)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_every_kernel_of_a_real_model(name, tmp_path):
