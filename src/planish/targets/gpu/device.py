@@ -33,7 +33,9 @@ class Device:
     """How many neighbouring threads should touch neighbouring memory. Only speed depends on it."""
     tile_registers: tuple[int, int] = (16, 4)
     """The rows and columns of sums that each thread of a contraction keeps."""
-    tile_depth: int = 8
+    tile_depth: int = 16
+    unrolled: int = 2
+    """Terms of a tile in one iteration of the innermost loop."""
     apply: Callable[..., Reg] = apply_function
     """(builder, name, *operands): emits one of the loop IR's scalar functions."""
     special: tuple[SpecialSchedule, ...] = ()

@@ -1,8 +1,8 @@
 """The product of two tiles in workgroup memory, summed in registers: the heart of contractions and attention."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from planish.base.dtypes import DType
 from planish.ir import scalars
@@ -15,7 +15,7 @@ from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.gpu.kernel import KernelBuilder, Point
 
-Reader = Callable[[int, Size], Reg]
+Reader = Callable[[Size, Size], Reg]
 """Gives an operand at a depth, and at a row or a column."""
 
 
@@ -46,12 +46,11 @@ def tile_reader(k: KernelBuilder, tile: Tile, start: Size = 0) -> Reader:
 def direct_reader(k: KernelBuilder, element: Scalar, at: Point, depth: Side, width: Side) -> Reader:
     """For an operand that no two threads share. Past the width it repeats the last element, whose sums are dropped."""
 
-    @cache
     def place(side: Side, offset: Size) -> Point:
         position = side.start + offset
         return k.locate(position if side.room(offset) == 0 else minimum(position, volume(side.axes) - 1), side.axes)
 
-    def read(deep: int, wide: Size) -> Reg:
+    def read(deep: Size, wide: Size) -> Reg:
         value = k.evaluate(element, at | place(depth, deep) | place(width, wide))
         return value if depth.room(deep) == 0 else k.b.select(k.b.holds(depth.room(deep)), value, 0)
 
@@ -99,16 +98,17 @@ class Sums:
         self.values: list[list[Variable]] = [[k.b.variable(0, dtype) for _ in self.columns] for _ in self.rows]
 
     def add_product(self, left: Reader, right: Reader, depth: int) -> None:
-        """Unrolled, so that an address which all threads share is a constant: GPUs then broadcast one load."""
-        b, sums = self.k.b, [[value.get() for value in row] for row in self.values]
-        for deep in range(depth):
-            ys = [right(deep, column) for column in self.columns]
-            for row, totals in zip(self.rows, sums):
-                x = left(deep, row)
-                totals[:] = [b.fma(x, y, t) if self.dtype.is_float else x * y + t for y, t in zip(ys, totals)]
-        for variables, totals in zip(self.values, sums):
-            for variable, total in zip(variables, totals):
-                variable.set(total)
+        b, unrolled = self.k.b, math.gcd(depth, self.k.device.unrolled)
+        with b.loop(depth // unrolled) as step:
+            sums = [[value.get() for value in row] for row in self.values]
+            for deep in (step * unrolled + n for n in range(unrolled)):
+                ys = [right(deep, column) for column in self.columns]
+                for row, totals in zip(self.rows, sums):
+                    x = left(deep, row)
+                    totals[:] = [b.fma(x, y, t) if self.dtype.is_float else x * y + t for y, t in zip(ys, totals)]
+            for variables, totals in zip(self.values, sums):
+                for variable, total in zip(variables, totals):
+                    variable.set(total)
 
     def results(self, rows: Side, columns: Side) -> Iterator[tuple[Point, Reg]]:
         """Each result that lies inside both sides, with its place. This uses the sums up.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from planish.base.dtypes import BOOL, F16, F32, DType
+from planish.base.dtypes import BOOL, F16, F32, I64, U32, U64, DType
 from planish.ir.kernel import Reg
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^"}
@@ -135,7 +135,7 @@ def _on_pairs(op: str, dtype: DType, a: str, b: str = "") -> str:
 
 
 def _cast(code: str, source: DType, dtype: DType) -> str:
-    if F16 in (source, dtype) or (source.bits == 64 and dtype is F32):
+    if F16 in (source, dtype) or (source in (U32, I64, U64) and dtype is F32):
         return f"{dtype}_of_{source}({code})"
     if dtype.bits == 64:
         if source is F32 or source.bits == 64:

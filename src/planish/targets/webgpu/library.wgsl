@@ -64,12 +64,15 @@ fn div_i64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
     return select(quotient, neg64(quotient), is_negative64(a ^ b));
 }
 
+// Some drivers round twice above 2^31.
+fn f32_of_u32(a: u32) -> f32 { return select(f32(i32(a)), f32(i32((a >> 1u) | (a & 1u))) * 2.0, a >= 0x80000000u); }
+
 fn f32_of_u64(a: vec2<u32>) -> f32 {
-    if a.y == 0u { return f32(a.x); }
+    if a.y == 0u { return f32_of_u32(a.x); }
     let spare = countLeadingZeros(a.y);
     let top = shl64(a, vec2(spare, 0u));
     // The bits that are dropped still break a tie.
-    return f32(top.y | u32(top.x != 0u)) * bitcast<f32>((159u - spare) << 23u);
+    return f32_of_u32(top.y | u32(top.x != 0u)) * bitcast<f32>((159u - spare) << 23u);
 }
 
 fn f32_of_i64(a: vec2<u32>) -> f32 {
