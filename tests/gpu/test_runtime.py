@@ -57,7 +57,7 @@ def test_a_solve_is_traced_down_to_its_commands_and_profiled(gpu):
             assert launch["condition"] and launch["geometry"]["dispatch"] == "indirect"
             assert launch["ms"] > 0 and launch["calls"] == program(b).iterations
     assert {(t["kind"], t["what"]) for t in profile["transfers"]} >= {("upload", "b"), ("read-back", "x")}
-    assert "@workgroup_size" in program.report.code(launch["kernel"])
+    assert "@workgroup_size" in program.report.code(launch["id"])
 
 
 def test_no_adapter_says_how_to_get_one(double, monkeypatch):

@@ -1,5 +1,6 @@
 """Gives each fused group its kernels."""
 
+from collections import Counter
 from collections.abc import Hashable
 
 from planish.base.errors import UnsupportedError
@@ -35,6 +36,9 @@ class Scheduler:
 
 def _schedule_group(plan: Plan, group: Group) -> None:
     stages = group.stages
+    for tensor, readers in Counter(tensor for stage in stages for tensor in stage.reads()).items():
+        if readers > 1 and tensor.constant is not None:  # so that no stage reorders it under another
+            plan.orders[tensor] = tensor.dimensions
     can_fuse = len(stages) > 1 and all(isinstance(stage.core, loops.Reduction | None) for stage in stages)
     fused = schedule_rows(plan, group) if can_fuse else 0
     for _ in plan.when(1 - fused):

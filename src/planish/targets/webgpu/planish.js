@@ -8,6 +8,7 @@ export { PlanishError };
 export const ARRAY_TYPES = {
   bool: Uint8Array, i8: Int8Array, u8: Uint8Array, i16: Int16Array, u16: Uint16Array, i32: Int32Array, u32: Uint32Array,
   i64: BigInt64Array, u64: BigUint64Array, f16: Uint16Array, bf16: Uint16Array, f32: Float32Array,
+  f64: Float64Array,
 };
 
 const HEADER_WORDS = 3;
@@ -180,7 +181,8 @@ class Program {
         return Number.isInteger(shape[axis]) && shape[axis] >= 0 && shape[axis] === (symbols.get(size) ?? size);
       };
       if (shape.length !== wanted.length || !wanted.every(fits)) {
-        throw new PlanishError(`the input '${name}' must be ${dtype}[${wanted}], but its shape is [${feeds[name].shape ?? "not given"}]`);
+        const given = feeds[name].shape ? `is [${shape}]` : "is not given";
+        throw new PlanishError(`the input '${name}' must be ${dtype}[${wanted}], but its shape ${given}`);
       }
     }
     return symbols;
@@ -189,15 +191,19 @@ class Program {
   #place(walk, { name, dtype, shape }, { data, buffer, offset = 0 }) {
     const [bytes, Type] = [bytesOf(dtype, shape.map(walk.size)), ARRAY_TYPES[dtype]];
     if (buffer) {
-      if (!(buffer.usage & GPUBufferUsage.STORAGE) || buffer.size < roundUp(offset + bytes, 4) || offset % Type.BYTES_PER_ELEMENT) {
+      const fits = offset % Type.BYTES_PER_ELEMENT === 0 && buffer.size >= roundUp(offset + bytes, 4);
+      if (!fits || !(buffer.usage & GPUBufferUsage.STORAGE)) {
         throw new PlanishError(`the input '${name}' needs a STORAGE buffer with ${bytes} aligned bytes from its offset`);
       }
       return [buffer, offset];
     }
     if (Array.isArray(data) && !dtype.endsWith("f16")) {
-      const given = data;
-      data = Type.from(given, (x) => (Type.BYTES_PER_ELEMENT === 8 && Number.isInteger(x) ? BigInt(x) : x));
-      if (dtype !== "f32" && given.some((x, n) => x != data[n])) throw new PlanishError(`the input '${name}' must be ${dtype}`);
+      const [given, isFloat] = [data, dtype.startsWith("f")];
+      const isWhole = isFloat || given.every((x) => typeof x !== "number" || Number.isInteger(x));
+      data = isWhole && Type.from(given, !isFloat && dtype.endsWith("64") ? BigInt : Number);
+      if (!isWhole || (!isFloat && given.some((x, n) => x != data[n]))) {
+        throw new PlanishError(`the input '${name}' must be ${dtype}`);
+      }
     }
     if (!(data instanceof Type) || data.byteLength !== bytes) {
       throw new PlanishError(`the input '${name}' needs a ${Type.name} of ${bytes / Type.BYTES_PER_ELEMENT} elements`);
