@@ -185,3 +185,10 @@ def test_shifting_bytes_keeps_every_sum(name, dtype, monkeypatch):
 
     monkeypatch.setattr(cpu_target, "sign_rule", lambda _: sign_rule(processor_named(name)))
     assert "shift bytes for dot product" in choices(check(model, f"{dtype}[2,8,12]"))
+
+
+def test_weights_that_are_broadcast_along_the_batch_are_still_packed():
+    def model(x):
+        return ops.matmul(x, ops.broadcast_to(weights(24, 40), (x.shape[0], 24, 40)))
+
+    assert "share operand across batch" in choices(check(model, "f32[M,3,24]", sizes=ROWS[:4]))

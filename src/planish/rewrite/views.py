@@ -2,6 +2,7 @@
 
 from planish import operators as ops
 from planish.ir.graph import Value
+from planish.operators.contractions import Contract
 from planish.operators.pointwise import Elementwise, common_shape
 from planish.operators.views import Reshape, Transpose
 from planish.rewrite.engine import rule
@@ -31,3 +32,15 @@ def broadcast_implicitly(y: Value, *operands: Value) -> Value | None:
         return None
     found = ops.emit(op, *narrow)
     return found if common_shape(*(x.shape for x in narrow)) == y.shape else ops.broadcast_to(found, y.shape)
+
+
+@rule("contract")
+def share_operand_across_batch(y: Value, left: Value, right: Value) -> Value | None:
+    """x @ broadcast(w)  ->  x @ w, where only the batch is broadcast: constant weights can then be packed"""
+    op = y.op(Contract)
+    if op is None or not op.is_matmul:
+        return None
+    for side, wide in enumerate((left, right)):
+        if wide.operands("broadcast") and (narrow := ops.with_rank(wide.source, y.rank)).shape[-2:] == wide.shape[-2:]:
+            return ops.broadcast_to(ops.emit(op, *((left, narrow) if side else (narrow, right))), y.shape)
+    return None

@@ -24,6 +24,7 @@ def has_constant_right(core: Contraction) -> bool:
         isinstance(right, scalars.Load)
         and right.tag.constant is not None
         and all(i == 0 or isinstance(i, Axis) for i in right.sizes)
+        and right.symbols == {*core.batch, *core.columns, *core.inner_axes}
         and len(right.symbols) == sum(i != 0 for i in right.sizes)
         and tuple(i.extent if isinstance(i, Axis) else 1 for i in right.sizes) == right.tag.type.shape
     )
