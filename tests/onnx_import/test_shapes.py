@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.onnx_peer import agree, fed, given
+from support.onnx_peer import agree, fed, given, one_node
 from support.onnx_text import launch_count, matches_peer, normal, parse
 
 import planish
@@ -96,3 +96,11 @@ def test_nonzero_feeds_a_gather_and_a_scatter():
 
 def test_tile_with_symbolic_sizes():
     agree("Tile", fed("B", 3), given(np.array([2, 3])), sizes=({"B": 2}, {"B": 0}))
+
+
+def test_sizes_with_a_placeholder_for_a_name_may_differ():
+    assert planish.compile(one_node("Neg", fed("-1", "-1")))(normal(2, 3)).shape == (2, 3)
+
+
+def test_a_backward_slice_that_starts_before_the_axis_takes_its_first_element():
+    agree("Slice", fed("T"), [-2], [-6], [0], [-2], sizes=({"T": 1}, {"T": 7}, {"T": 0}))
