@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all fuzz lint dist
+.PHONY: demo test test-all test-aarch64 fuzz lint dist
 
 demo: $(VENV)/.installed
 	$(BIN)/planish demo
@@ -13,6 +13,10 @@ test: $(VENV)/.installed-dev
 
 test-all: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
+
+# The tests of the CPU's kernels, cross-compiled and run under QEMU.
+test-aarch64: $(VENV)/.installed-dev
+	PYTHONPATH=tests $(BIN)/pytest -n auto --dist worksteal -p support.emulated tests/cpu
 
 GRAPHS ?= 20000
 fuzz: $(VENV)/.installed-dev

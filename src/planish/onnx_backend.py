@@ -11,7 +11,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from planish.api import compile
 from planish.base.errors import InputError, UnsupportedError
 from planish.program import Program
-from planish.session import _obstacle
+from planish.session import obstacle
 
 _KEYWORDS = inspect.signature(compile).parameters.keys()
 
@@ -30,7 +30,7 @@ class PlanishBackend(Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         kind = device.partition(":")[0].upper()
-        return kind == "CPU" or (kind == "CUDA" and _obstacle("CUDAExecutionProvider") is None)
+        return kind == "CPU" or (kind == "CUDA" and obstacle("CUDAExecutionProvider") is None)
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from functools import cache
 from typing import Any
 
 from planish.base.dtypes import Array
@@ -106,7 +107,7 @@ class ModelMetadata:
 
 
 def get_available_providers() -> list[str]:
-    return [provider for provider in _TARGETS if _obstacle(provider) is None]
+    return [provider for provider in _TARGETS if obstacle(provider) is None]
 
 
 class InferenceSession:
@@ -223,7 +224,9 @@ class InferenceSession:
         """A failed run is never tried again on another provider, so there is nothing to turn off."""
 
 
-def _obstacle(provider: str) -> str | None:
+@cache
+def obstacle(provider: str) -> str | None:
+    """Why this provider cannot run here, if it cannot."""
     if provider == _CPU:
         return None
     if provider not in _TARGETS:
@@ -241,9 +244,9 @@ def _first_usable(providers: Sequence[Any] | None) -> str:
     """As in onnxruntime, an entry is a name or a pair of a name and options, and the CPU is the last resort."""
     for entry in [providers] if isinstance(providers, str) else providers or ():
         provider = entry if isinstance(entry, str) else entry[0]
-        if (obstacle := _obstacle(provider)) is None:
+        if (reason := obstacle(provider)) is None:
             return provider
-        warnings.warn(f"Planish skips {provider}: {obstacle}", stacklevel=4)
+        warnings.warn(f"Planish skips {provider}: {reason}", stacklevel=4)
     return _CPU
 
 

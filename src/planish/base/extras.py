@@ -30,6 +30,4 @@ def import_optional(name: str) -> Any:
         if package not in _EXTRA_OF:
             raise
         extra = _EXTRA_OF[package]
-        raise MissingExtraError(
-            f"{package} is not installed: install Planish with its '{extra}' extra, as in pip install '.[{extra}]'"
-        ) from None
+        raise MissingExtraError(f"{package} is not installed: pip install 'planish[{extra}]'") from None
