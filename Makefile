@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-aarch64 fuzz lint dist
+.PHONY: demo test test-all test-aarch64 fuzz gpu-check lint dist
 
 demo: $(VENV)/.installed
 	$(BIN)/planish demo
@@ -21,6 +21,11 @@ test-aarch64: $(VENV)/.installed-dev
 GRAPHS ?= 20000
 fuzz: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/python -m fuzz --count $(GRAPHS)
+
+# For a machine with an NVIDIA GPU: the tests on real hardware, then latency beside PyTorch.
+gpu-check: $(VENV)/.installed-dev
+	PLANISH_TEST_GPU=1 $(BIN)/pytest tests/cuda tests/gpu
+	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -11,8 +11,21 @@ from planish.targets.cpu.processor import processor_named
 from support.c_programs import CProgram
 
 
+def pytest_generate_tests(metafunc):
+    """Tests of particular instructions also run on a processor without dot products."""
+    names = ["cortex-a76", *["cortex-a53"] * ("real_cpu" in metafunc.fixturenames)]
+    metafunc.parametrize("_on_aarch64", names, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """The other values of the fixtures `cpu` and `real_cpu` stand for x86 processors."""
+    items[:] = [
+        item for item in items if all(item.callspec.params.get(f, "native") == "native" for f in ("cpu", "real_cpu"))
+    ]
+
+
 @pytest.fixture(autouse=True)
-def _on_aarch64(monkeypatch, tmp_path_factory):
+def _on_aarch64(request, monkeypatch, tmp_path_factory):
     built = {}
 
     def call(executable, feeds, seed):
@@ -27,6 +40,5 @@ def _on_aarch64(monkeypatch, tmp_path_factory):
         results = zip(executable.signature.outputs, executable.host.outputs, built[executable].outputs(done))
         return {name: array.view(DTYPES[output.dtype].numpy) for name, output, array in results}
 
-    # Where a test asks for this processor it gets one with dot products, and for any other, one without.
-    monkeypatch.setattr(cpu, "processor_named", lambda name, _: processor_named("cortex-a53" if name else "cortex-a76"))
+    monkeypatch.setattr(cpu, "processor_named", lambda *_: processor_named(request.param))
     monkeypatch.setattr(NativeExecutable, "call", call)
