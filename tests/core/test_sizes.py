@@ -54,3 +54,33 @@ def test_a_backward_slice_from_before_the_start_is_empty_unless_it_is_clamped():
     program = planish.compile(Built(function, ["i64[T]"]))
     for length, python, onnx in ((0, [], []), (2, [], [0]), (4, [1, 0], [1, 0])):
         assert [y.tolist() for y in program(np.arange(length))] == [python, onnx]
+
+
+def test_every_slice_of_a_symbolic_axis_is_pythons():
+    bounds = (None, -(2**63), -4, -1, 0, 1, 3, 2**31, 2**63 - 1)
+    slices = [(start, stop, step) for start in bounds for stop in bounds for step in (1, 2, -1, -3)]
+    program = planish.compile(
+        Built(lambda x: [ops.slice_axis(x, 0, *s) for s in slices], ["i64[T]"]), target="reference"
+    )
+    for length in range(7):
+        x = np.arange(length)
+        assert [y.tolist() for y in program(x)] == [x[slice(*s)].tolist() for s in slices]
+
+
+def test_sizes_of_slices_add_up_and_match_without_a_check():
+    def function(x):
+        head, tail, front = (ops.slice_axis(x, 0, *bounds) for bounds in ((None, 1), (1, None), (None, -1)))
+        assert tail.shape == front.shape and ops.concat([head, tail], 0).shape == x.shape
+        return tail - front
+
+    check(function, "f32[T]", sizes=[{"T": n} for n in (0, 1, 2, 19)])
+
+
+def test_a_size_that_uses_itself_twice_at_every_level_still_compiles():
+    def function(x):
+        for _ in range(30):
+            x = ops.concat([ops.slice_axis(x, 0, 1, None, 2), ops.slice_axis(x, 0, None, -1, 2)], 0)
+            x = ops.cumulate("max", x, 0)
+        return x
+
+    assert len(str(planish.compile(Built(function, ["i32[T]"]), target="reference").outputs)) < 2000

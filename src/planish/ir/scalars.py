@@ -23,6 +23,7 @@ from planish.symbolic import (
     substitute,
     symbols_of,
 )
+from planish.symbolic.polynomial import abbreviated
 
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 
@@ -73,7 +74,14 @@ class Scalar:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return self.text([*map(repr, self.args)])
+        texts: dict[Scalar, str] = {}
+
+        def visit(part: Scalar) -> str:
+            if part not in texts:
+                texts[part] = part.text([abbreviated(visit(argument), argument.digest) for argument in part.args])
+            return texts[part]
+
+        return visit(self)
 
 
 class Literal(Scalar):

@@ -323,7 +323,9 @@ def slice_axis(
         if is_known_nonnegative(bound):
             return bound if is_known_nonnegative(high - bound) else minimum(bound, high)
         if is_known_nonnegative(-1 - bound):
-            return bound + extent if is_known_nonnegative(bound + extent - low) else maximum(bound + extent, low)
+            if is_known_nonnegative(bound + extent - low):
+                return bound + extent
+            return extent - minimum(-bound, extent - low)  # in this form x[:-1] and x[1:] have the same size
         bound = clamp(bound, -extent - 1, extent)
         return clamp(bound + is_less(bound, 0) * extent, low, high)
 
@@ -331,6 +333,10 @@ def slice_axis(
     if clamp_start and backward != 0 and not (isinstance(start, int) and start >= -1):
         first = maximum(first, minimum(extent - 1, 0))
     span = select(backward, first - last, last - first)
+    if backward == 0 and isinstance(start, int) and 0 < start < _ENDLESS:
+        first = start  # past the end nothing is read, so the index needs no clamp
+        if last != extent or step != 1:
+            span = (extent + stop if isinstance(stop, int) and -_ENDLESS < stop < 0 else last) - start
     length = ceil_div(span if is_known_nonnegative(span) else maximum(span, 0), stride)
     origin = (0,) * x.rank
     return window(

@@ -11,6 +11,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
 DEFAULT_HINT = 128
+_LONGEST_TEXT = 400
 
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 
@@ -141,7 +142,8 @@ class Symbol(Atom):
 class Binary(Atom):
     """Build these through `simplify`: the constructors take operands that are already in normal form."""
 
-    __slots__ = ()
+    __slots__ = ("_text",)
+    _text: str
     template: ClassVar[str]
 
     def __new__(cls, left: Size, right: Size) -> Self:
@@ -156,8 +158,11 @@ class Binary(Atom):
         return self.fields[1]
 
     def __repr__(self) -> str:
-        infix = self.template.startswith("(")
-        return self.template.format(*(f"({f})" if infix and type(f) is Expr else f for f in self.fields))
+        if not hasattr(self, "_text"):
+            infix = self.template.startswith("(")
+            text = self.template.format(*(f"({f})" if infix and type(f) is Expr else f for f in self.fields))
+            self._text = abbreviated(text, self.digest)
+        return self._text
 
 
 class FloorDiv(Binary):
@@ -205,6 +210,11 @@ class Opaque(Atom):
 
     def __repr__(self) -> str:
         return repr(self.payload)
+
+
+def abbreviated(text: str, digest: int) -> str:
+    """A name in place of a very long text. Written out, shared parts could double it at every level."""
+    return text if len(text) <= _LONGEST_TEXT else f"long_{digest & 0xFFFFFFFF:08x}"
 
 
 def _rank(atom: Atom) -> tuple[str, int]:
