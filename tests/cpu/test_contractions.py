@@ -192,3 +192,14 @@ def test_weights_that_are_broadcast_along_the_batch_are_still_packed():
         return ops.matmul(x, ops.broadcast_to(weights(24, 40), (x.shape[0], 24, 40)))
 
     assert "share operand across batch" in choices(check(model, "f32[M,3,24]", sizes=ROWS[:4]))
+
+
+@pytest.mark.parametrize(("last", "is_mask"), [(0, False), (-np.inf, True)])
+def test_a_constant_mask_that_hides_nothing_is_dropped(last, is_mask):
+    mask = np.zeros((40, 40), np.float32)
+    mask[-1, -1] = last
+
+    def model(x):
+        return ops.matmul(ops.softmax(ops.matmul(x, ops.transpose(x)) + ops.constant(mask)), x)
+
+    assert ("masked keys skipped" in choices(check(model, "f32[40,8]"))) == is_mask

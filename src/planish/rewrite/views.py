@@ -1,7 +1,11 @@
 """Chains of views, as one. No view is ever run, so this only keeps patterns visible and indices short."""
 
+from typing import TypeGuard
+
 from planish import operators as ops
+from planish.base.dtypes import Array
 from planish.ir.graph import Value
+from planish.operators.build import FOLDED_VIEW_ELEMENTS
 from planish.operators.contractions import Contract
 from planish.operators.pointwise import Elementwise, common_shape
 from planish.operators.views import Reshape, Transpose
@@ -32,6 +36,23 @@ def broadcast_implicitly(y: Value, *operands: Value) -> Value | None:
         return None
     found = ops.emit(op, *narrow)
     return found if common_shape(*(x.shape for x in narrow)) == y.shape else ops.broadcast_to(found, y.shape)
+
+
+@rule("add", "mul", "select", reported=False)
+def shrink_uniform_constant(y: Value, *operands: Value) -> Value | None:
+    """f(x, a large constant of one value)  ->  f(x, that value), as for a mask that hides nothing"""
+    op, shrunk = (
+        y.op(Elementwise),
+        [ops.constant(a.flat[0]) if _is_large_and_uniform(a := x.constant) else x for x in operands],
+    )
+    return ops.broadcast_to(ops.emit(op, *shrunk), y.shape) if op and shrunk != list(operands) else None
+
+
+def _is_large_and_uniform(array: Array | None) -> TypeGuard[Array]:
+    if array is None or array.size <= FOLDED_VIEW_ELEMENTS:
+        return False
+    bits = array.view(f"u{array.itemsize}")  # so that the two zeros differ
+    return bool((bits.flat[:16] == bits.flat[0]).all() and (bits == bits.flat[0]).all())
 
 
 @rule("contract")

@@ -230,7 +230,7 @@ class TiledAttention:
         b.store(k.pointer(self.totals), panel * width, b.fma(read(k.pointer(self.totals), panel), fading, total))
 
         output = b.address(k.pointer(self.output), panel * self.features * width, F32)
-        with b.when(b.size(first) > 0), b.loop(self.features) as feature:
+        with b.when(b.any(fading.differs(1)) & (b.size(first) > 0)), b.loop(self.features) as feature:
             b.store(output, feature * width, read(output, feature) * fading)
         with b.unless_empty(self.features):
             replace(self.tile, stride=_SLAB).call(
