@@ -27,7 +27,23 @@ def test_a_list_built_in_a_loop(join):
         }}>
         y = ConcatFromSequence<{join}>(list)""",
     )
-    matches_peer(model, (4, normal(2, 3)), (1, normal(1, 3)))
+    program = matches_peer(model, (4, normal(2, 3)), (1, normal(1, 3)))
+    assert sum(bool(launch["condition"]) for launch in program.report.to_dict()["launches"]) <= 2  # no copy of the list
+
+
+def test_a_loop_that_reads_the_list_that_it_extends():
+    model = parse(
+        "(int64 n, float[2] x) => (float[?] y, float[?,2] items)",
+        """first = SequenceConstruct(x, x) empty = SequenceEmpty()
+        log, list, items = Loop(n, "", empty, first)
+            <body = b (int64 i, bool c, seq(float[2]) l, seq(float[2]) s) => (d, m, t, u) {
+                d = Identity(c) u = SequenceAt(s, i) v = SequenceAt(s, last) e = Add(u, v)
+                t = SequenceInsert(s, e) m = SequenceInsert(l, v)
+            }>
+        a = ConcatFromSequence<axis = 0>(list) b = ConcatFromSequence<axis = 0>(log) y = Concat<axis = 0>(a, b)""",
+        last=-1,
+    )
+    matches_peer(model, (5, normal(2)), (1, normal(2)))
 
 
 @pytest.mark.parametrize("axis", [0, 1])

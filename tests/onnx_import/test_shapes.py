@@ -104,3 +104,9 @@ def test_sizes_with_a_placeholder_for_a_name_may_differ():
 
 def test_a_backward_slice_that_starts_before_the_axis_takes_its_first_element():
     agree("Slice", fed("T"), [-2], [-6], [0], [-2], sizes=({"T": 1}, {"T": 7}, {"T": 0}))
+
+
+def test_padding_to_a_multiple_is_size_arithmetic():
+    body = "s = Shape(x) m = Neg(s) r = Mod(m, eight) p = Concat<axis = 0>(zero, r) y = Pad(x, p)"
+    model = parse("(float[T] x) => (float[?] y)", body, eight=[8], zero=[0])
+    assert launch_count(matches_peer(model, (normal(5),), (normal(16),))) == 1

@@ -7,9 +7,10 @@ import onnx
 from planish import operators as ops
 from planish.base.dtypes import BOOL
 from planish.base.errors import ModelError
-from planish.frontends.onnx.containers import Form, Item, Listed, as_sequence, as_tensor
+from planish.frontends.onnx.containers import Form, Item, Listed, Packed, as_sequence, as_tensor
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.frontends.onnx.scopes import Subgraph
+from planish.frontends.onnx.structure import names_read
 from planish.ir.graph import Value
 from planish.operators.control import visible_symbols
 from planish.symbolic import Size, Symbol, symbols_of
@@ -21,10 +22,13 @@ class _ReadAgain(Exception):
     """The body showed that what it carries is less regular than was assumed."""
 
 
-def _repeat(limit: Size | None, start: Sequence[Item], body: Body, *, conditional: bool = False) -> list[Item]:
+def _repeat(
+    limit: Size | None, start: Sequence[Item], body: Body, *, conditional: bool = False, listed: int = 0
+) -> list[Item]:
     """As `ops.loop`, for any items. The body gives the next state and then the tensors to stack, and so does this.
 
     A tensor whose shape cannot be shown to stay the same is collected in a sequence, and checked at the end.
+    The first `listed` of those tensors are wanted as sequences, and not stacked.
     """
     visible, provenance = visible_symbols(), ops.current().provenance
     recorded, carried = len(provenance.operations), len(start)
@@ -60,9 +64,14 @@ def _repeat(limit: Size | None, start: Sequence[Item], body: Body, *, conditiona
             continue
         remaining = iter(last)
         results = [form.put_together(remaining) for form in forms]
-        for number, sequence in sorted(zip(collected, results[carried:]), key=lambda pair: pair[0]):
-            stacked.insert(number, as_sequence(sequence).joined(0, stacked=True))
-        return [*results[:carried], *stacked]
+        lists, rows = dict(zip(collected, map(as_sequence, results[carried:]))), iter(stacked)
+        del results[carried:]
+        for number in range(len(lists) + len(stacked)):
+            if number in lists:
+                results.append(lists[number] if number < listed else lists[number].joined(0, stacked=True))
+            else:
+                results.append(Packed.of_rows(next(rows)) if number < listed else next(rows))
+        return results
 
 
 def _parts(forms: Sequence[Form], items: Sequence[Item]) -> list[Value]:
@@ -72,19 +81,42 @@ def _parts(forms: Sequence[Form], items: Sequence[Item]) -> list[Value]:
 @converter("Loop", containers=True)
 def loop(node: OnnxNode, count: Item | None = None, condition: Item | None = None, *start: Item) -> list[Item]:
     body: Subgraph = node["body"]
-    if len(body.proto.input) < 2 or not body.proto.output:
-        raise ModelError("its body must take the iteration and the condition, and give the condition")
+    if len(body.proto.input) < 2 + len(start) or len(body.proto.output) < 1 + len(start):
+        raise ModelError("its body must take the iteration and the condition, and give the condition, before its state")
     limit = None if count is None else ops.read_size(as_tensor(count), at_least_zero=True)
     going = ops.constant(True, BOOL) if condition is None else as_tensor(condition)
+
+    # A list that only grows is written in place, as the stacked outputs are, and not copied in every iteration.
+    grown = [i for i, x in enumerate(start) if isinstance(x, Listed) and not x.items and _only_appends(body.proto, i)]
+    kept = [i for i in range(len(start)) if i not in grown]
+    stops = [] if limit is not None and _is_true(going) and _never_stops(body) else [going]
 
     def step(iteration: Symbol, state: list[Item]) -> list[Item]:
         firsts = ops.sizes(iteration), ops.constant(True, BOOL)
         ranks = (len(declared.type.tensor_type.shape.dim) for declared in body.proto.input)
-        return body(*map(ops.with_rank, firsts, ranks), *state)
+        carried = dict(zip(kept, state[len(stops) :]))
+        goes_on, *results = body(*map(ops.with_rank, firsts, ranks), *(carried.get(i, x) for i, x in enumerate(start)))
+        appended = [as_sequence(results[i]).at(0) for i in grown]
+        return [*[goes_on] * len(stops), *(results[i] for i in kept), *appended, *results[len(start) :]]
 
-    if limit is not None and _is_true(going) and _never_stops(body):
-        return _repeat(limit, start, lambda iteration, state: step(iteration, state)[1:])
-    return _repeat(limit, [going, *start], lambda iteration, state: step(iteration, state[1:]), conditional=True)[1:]
+    state = [*stops, *(start[i] for i in kept)]
+    results = _repeat(limit, state, step, conditional=bool(stops), listed=len(grown))[len(stops) :]
+    last = dict(zip(kept + grown, results))
+    return [*(last[i] for i in range(len(start))), *results[len(start) :]]
+
+
+def _only_appends(body: onnx.GraphProto, number: int) -> bool:
+    """Whether all that the body does with a carried sequence is to add one tensor at its end."""
+    before, after = body.input[2 + number].name, body.output[1 + number].name
+    uses = [*(name for node in body.node for name in names_read(node)), *(value.name for value in body.output)]
+    appends = any(
+        node.op_type == "SequenceInsert"
+        and node.input[:1] == [before]
+        and not any(node.input[2:])
+        and node.output == [after]
+        for node in body.node
+    )
+    return appends and uses.count(before) == uses.count(after) == 1
 
 
 def _is_true(x: Item | None) -> bool:
