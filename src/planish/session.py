@@ -11,8 +11,7 @@ from typing import Any
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, PlanishError, suggestion
 from planish.ir.declared import Declared
-from planish.program import Program, from_bytes, load
-from planish.runtime.package import MAGIC
+from planish.program import Program, load
 
 _CPU = "CPUExecutionProvider"
 _TARGETS = {"CUDAExecutionProvider": "cuda", "WebGpuExecutionProvider": "webgpu", _CPU: "cpu"}
@@ -133,18 +132,16 @@ class InferenceSession:
     def _open(self, providers: Sequence[Any] | None) -> None:
         model, threads = self._model, getattr(self._options, "intra_op_num_threads", 0) or None
         self._overriding: dict[frozenset[str], Program] = {}
-        if isinstance(model, bytes) and model.startswith(MAGIC):
-            self.program = from_bytes(model, threads)
-        elif isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
+        provider = _first_usable(providers)
+        # Only its name marks a file as machine code: callers treat the bytes of a model as mere data.
+        if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
             self.program = load(model, threads=threads)
+            if providers and provider != (built_for := self.get_providers()[0]):
+                warnings.warn(f"Planish skips {provider}: the file was built for {built_for}", stacklevel=3)
         else:
             from planish.api import compile
 
-            target = _TARGETS[_first_usable(providers)]
-            self.program = compile(model, target=target, threads=threads, inputs=self._fixed_sizes())
-            return
-        if (provider := _first_usable(providers)) != self.get_providers()[0] and providers:
-            warnings.warn(f"Planish skips {provider}: the file was built for {self.get_providers()[0]}", stacklevel=3)
+            self.program = compile(model, target=_TARGETS[provider], threads=threads, inputs=self._fixed_sizes())
 
     def _fixed_sizes(self) -> dict[str, Declared] | None:
         sizes = getattr(self._options, "_sizes", None)

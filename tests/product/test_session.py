@@ -34,12 +34,18 @@ def description(session):
 def test_it_answers_as_onnxruntime_does(model, tmp_path):
     theirs = needs.module("onnxruntime").InferenceSession(model, providers=["CPUExecutionProvider"])
     planish.compile(model).save(path := tmp_path / "two.planish")
-    for source in (model, path, path.read_bytes()):
+    for source in (model, path):
         ours = planish.InferenceSession(source, providers=["CPUExecutionProvider"])
         assert description(ours) == description(theirs)
         assert ours.get_providers() == theirs.get_providers()
         for names in (None, [], ["picked"], ["picked", "y"]):
             np.testing.assert_equal(ours.run(names, FEEDS), theirs.run(names, FEEDS))
+
+
+def test_bytes_are_never_taken_for_machine_code(model, tmp_path):
+    planish.compile(model).save(path := tmp_path / "two.planish")
+    with pytest.raises(planish.PlanishError, match="not an ONNX model"):
+        planish.InferenceSession(path.read_bytes())
 
 
 def test_an_initializer_that_is_an_input_can_be_fed(model):

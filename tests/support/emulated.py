@@ -40,5 +40,8 @@ def _on_aarch64(request, monkeypatch, tmp_path_factory):
         results = zip(executable.signature.outputs, executable.host.outputs, built[executable].outputs(done))
         return {name: array.view(DTYPES[output.dtype].numpy) for name, output, array in results}
 
-    monkeypatch.setattr(cpu, "processor_named", lambda *_: processor_named(request.param))
+    def processor(name, triple):
+        return processor_named(request.param if name in (None, "native") else name, triple)
+
+    monkeypatch.setattr(cpu, "processor_named", processor)
     monkeypatch.setattr(NativeExecutable, "call", call)

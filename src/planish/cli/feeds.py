@@ -1,5 +1,6 @@
 """The arrays that a command runs a model on."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +21,7 @@ FeedFiles = Annotated[
     ),
 ]
 _MADE_UP_SIZE = 128
+_MOST_SETTINGS = 3
 
 
 def feeds_for(inputs: Mapping[str, "Declared"], files: list[str] | None) -> dict[str, Any]:
@@ -57,7 +59,7 @@ def _read(file: str, inputs: Mapping[str, "Declared"]) -> dict[str, Any]:
 
 
 def seeded_feeds(inputs: Mapping[str, "Declared"]) -> dict[str, Array]:
-    """A batch is 1, and other open sizes are 128. Integers and flags are 1, which suits indices, masks and counts."""
+    """A batch is 1, and other open sizes are 128."""
     random, feeds = np.random.default_rng(0), {}
     sizes: dict[str, int] = {}
     for name, type in inputs.items():
@@ -67,6 +69,10 @@ def seeded_feeds(inputs: Mapping[str, "Declared"]) -> dict[str, Array]:
         for axis, size in enumerate(type.shape):
             usual = 1 if axis == 0 and (len(type.shape) > 1 or "batch" in str(size).lower()) else _MADE_UP_SIZE
             shape.append(usual if size is None else sizes.setdefault(size, usual) if isinstance(size, str) else size)
-        values = random.standard_normal(shape) if type.dtype.is_float else np.ones(shape)
+        if type.dtype.is_float and (len(shape) > 1 or math.prod(shape) > _MOST_SETTINGS):
+            values = random.standard_normal(shape)
+        else:  # 1 suits an index, a mask, a count, and a setting such as a speed
+            is_length = type.dtype.is_integer and len(shape) == 1 and "length" in name.lower()
+            values = np.full(shape, _MADE_UP_SIZE if is_length else 1)
         feeds[name] = values.astype(type.dtype.numpy)
     return feeds
