@@ -126,7 +126,8 @@ export default async function () {
   const result = device.createBuffer({ size: 16, usage: MAP_READ | COPY_DST });
   const code = `@group(0) @binding(0) var<storage, read_write> x: array<f32>;
     @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) { x[i] = f32(i + 1); }`;
-  const pipeline = device.createComputePipeline({ layout: "auto", compute: { module: device.createShaderModule({ code }) } });
+  const module = device.createShaderModule({ code });
+  const pipeline = device.createComputePipeline({ layout: "auto", compute: { module } });
   const entries = [{ binding: 0, resource: { buffer: mine } }];
 
   const encoder = device.createCommandEncoder();
@@ -158,7 +159,8 @@ export default async function () {
   ];
   const mixed = [...new Float32Array(result.getMappedRange())];
 
-  const frame = document.body.appendChild(Object.assign(document.createElement("iframe"), { src: "reader/index.html" }));
+  const frame = document.body.appendChild(document.createElement("iframe"));
+  frame.src = "reader/index.html";
   const until = async (test) => { while (!test()) await new Promise((done) => setTimeout(done, 20)); };
   const shown = () => frame.contentDocument.querySelector("#result")?.textContent ?? "Loading";
   await until(() => !shown().startsWith("Loading"));

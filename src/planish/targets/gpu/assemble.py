@@ -93,7 +93,9 @@ class Assembler:
             elif isinstance(size, Binary):
                 found = self._row(_OPERATORS[type(size)], self.size(size.left), self.size(size.right))
             else:
-                factors = [[*monomial, *[c] * (c != 1 or not monomial)] for monomial, c in terms_of(size)]
+                factors: list[list[Size]] = [
+                    [*monomial, *[c] * (c != 1 or not monomial)] for monomial, c in terms_of(size)
+                ]
                 terms = [reduce(lambda a, b: self._row("*", a, b), map(self.size, term)) for term in factors]
                 found = reduce(lambda a, b: self._row("+", a, b), terms)
             self._size_rows[size] = found

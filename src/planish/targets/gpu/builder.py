@@ -109,7 +109,9 @@ class GpuBuilder(Builder):
                 return self.symbols[part]
             if isinstance(part, Binary):
                 return self._binary(part, visit(part.left), visit(part.right))
-            factors = [sorted(map(visit, (c, *monomial)), key=_outermost_first) for monomial, c in terms_of(part)]
+            factors = [
+                sorted([visit(c), *map(visit, monomial)], key=_outermost_first) for monomial, c in terms_of(part)
+            ]
             return reduce(operator.add, sorted((reduce(operator.mul, term) for term in factors), key=_outermost_first))
 
         return visit(size)

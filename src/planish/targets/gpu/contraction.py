@@ -1,10 +1,11 @@
 """Matrix products, einsums and convolutions, as one tiled product whose operands are computed as they are staged."""
 
+import math
 from dataclasses import replace
 
 from planish.ir import loops, scalars
 from planish.ir.loops import Stage, Tensor
-from planish.ir.types import Axis, Index, axis, flatten, typical, volume
+from planish.ir.types import Axis, Index, axis, flatten, volume
 from planish.kernels.axes import flatten_stage
 from planish.symbolic import Size, ceil_div, is_less, symbols_of
 from planish.targets.gpu.device import Device
@@ -60,12 +61,12 @@ def _tiling(device: Device, rows: Size, columns: Size, element_bytes: int) -> tu
     across = device.wave
     if isinstance(columns, int):
         across = min(across, power_of_two(columns))
-        spread = ceil_div(columns, across)
-        fitted = ceil_div(spread, ceil_div(spread, wide))  # as many tiles, with the least padding
+        spread = math.ceil(columns / across)
+        fitted = math.ceil(spread / math.ceil(spread / wide))  # as many tiles, with the least padding
         tall, wide = tall * min(2, wide // fitted) if across == device.wave else tall, fitted
     down = device.wave // across
     if isinstance(rows, int):
-        tall = ceil_div(ceil_div(rows, down), ceil_div(rows, down * tall))
+        tall = math.ceil(math.ceil(rows / down) / math.ceil(rows / (down * tall)))
     return (down, across), (tall, wide)
 
 

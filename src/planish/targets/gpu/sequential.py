@@ -125,7 +125,7 @@ def _merge(
                     {core.along: b.name(found, 0, wanted - 1)} if isinstance(core.along, Axis) and wanted != 0 else {}
                 )
                 if wanted != 0:
-                    k.finish_element(stage, at | place, b.cast(candidate, I64))  # type: ignore[operator]
+                    k.finish_element(stage, at | place, b.cast(candidate, I64))
 
 
 def schedule_scatter(plan: Plan, stage: Stage) -> None:

@@ -104,7 +104,7 @@ class WgpuQueue:
     def _ran(self, batch: list[Dispatch]) -> list[bool]:
         """A launch that its gate switched off takes a little time, but is no call."""
         gated = next((dispatch.indirect[0] for dispatch in batch if dispatch.indirect), None)
-        words = self.read([((gated, 0), gated.size)])[0].view(np.int32) if gated else []
+        words = self.read([((gated, 0), gated.size)])[0].view(np.int32) if gated else np.zeros(0, np.int32)
         return [not d.first_group and (d.indirect is None or words[d.indirect[1] // 4] > 0) for d in batch]
 
     def _write_uniforms(self, batch: list[Dispatch]) -> None:
@@ -122,9 +122,10 @@ class WgpuQueue:
 
     def _encode(self, compute: Any, number: int, dispatch: Dispatch) -> None:
         pipeline, layout = self._pipeline(dispatch.kernel)
-        key = dispatch.kernel, *(buffer for buffer, _ in dispatch.operands)
+        operands = [buffer for buffer, _ in dispatch.operands]
+        key = dispatch.kernel, *operands
         if key not in self._bind_groups:
-            buffers = dict(zip(self.graph.kernels[dispatch.kernel].bindings, key[1:]))
+            buffers = dict(zip(self.graph.kernels[dispatch.kernel].bindings, operands))
             entries = [
                 {"binding": n, "resource": {"buffer": b, "offset": 0, "size": b.size}} for n, b in buffers.items()
             ]
