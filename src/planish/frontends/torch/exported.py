@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree
@@ -39,6 +40,23 @@ def with_fixed(tree: Tree, values: Mapping[str, Any]) -> Tree:
     return Tree(tree.kind, tree.label, tree.keys, tuple(with_fixed(x, values) for x in tree.children), tree.made_by)
 
 
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    if mode := detect_fake_mode([node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]):
+        # torch.export.load records sizes such as 2*s0 where PyTorch's own passes then expect only symbols.
+        known = mode.shape_env.var_to_range if mode.shape_env else {}
+        for size in [size for size in known if not size.is_Symbol]:
+            del known[size]
+    try:
+        with quietly():
+            return program.run_decompositions(decompositions(ahead_of_autograd=True))
+    except Exception as error:  # PyTorch raises many unrelated classes
+        raise UnsupportedError(f"PyTorch cannot decompose it: {first_line(error)}") from error
+
+
 class Exported:
     """An exported program in the ops that have converters, with its weights as they are now."""
 
@@ -49,8 +67,7 @@ class Exported:
         nodes = program.graph.find_nodes(op="placeholder")
         kinds = [spec.kind for spec in program.graph_signature.input_specs]
         self.examples = [node.meta.get("val") for node, kind in zip(nodes, kinds) if kind is InputKind.USER_INPUT]
-        with quietly():
-            self.program = program.run_decompositions(decompositions(ahead_of_autograd=True))
+        self.program = _decomposed(program)
         check_supported(self.program.graph_module)
         for spec in self.program.graph_signature.output_specs:
             if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
@@ -91,7 +108,10 @@ class Exported:
                 if limits is not None and limits.upper < _UNBOUNDED:
                     require(int(limits.upper) - size, f"{place} is at most {limits.upper}")
         arguments = self.nested(inputs)
-        arguments.setdefault("tensors", list(inputs))
+        for name, value in list(arguments.items()):  # guards write args[0] for the argument args_0
+            stem, _, number = name.rpartition("_")
+            if number.isdigit() and isinstance(starred := arguments.setdefault(stem, {}), dict):
+                starred[int(number)] = value
         for text in self.guards:
             require(evaluate_guard(text, arguments) - 1, text)
 

@@ -14,7 +14,15 @@ from planish.base.errors import InputError, ModelError, NeedsValuesError, Planis
 from planish.frontends.convention import Convention, Tree, describe, describe_result
 from planish.frontends.request import Frontend, Request
 from planish.frontends.torch.aten.recurrent import WholeRecurrentLayers
-from planish.frontends.torch.exported import Exported, add_outputs, blamed_on, quietly, refuse_complex, with_fixed
+from planish.frontends.torch.exported import (
+    Exported,
+    add_outputs,
+    blamed_on,
+    first_line,
+    quietly,
+    refuse_complex,
+    with_fixed,
+)
 from planish.frontends.torch.importer import Importer
 from planish.frontends.torch.tensors import TORCH_TYPES, element_type
 from planish.frontends.trace.function import named_arguments, signature_of, with_types
@@ -154,8 +162,7 @@ class ModuleModel(Frontend):
                 for asked, traced in zip(type.shape or (), example.shape)
             )
             return _Trace(exported, *flat.results(), is_general)
-        reason = str(failures[0]).strip().partition("\n")[0]
-        raise ModelError(f"torch.export cannot trace it: {reason}") from failures[0]
+        raise ModelError(f"torch.export cannot trace it: {first_line(failures[0])}") from failures[0]
 
 
 def _attempts(types: Sequence[Declared]) -> Iterator[tuple[tuple[torch.Tensor, ...], list[Any]]]:

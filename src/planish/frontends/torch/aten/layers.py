@@ -78,6 +78,45 @@ def flash_attention(
     return [attention(call, query, key, value, attn_mask, dropout, is_causal, scale=scale, enable_gqa=True), None]
 
 
+def _heads_attend(call: Call, parts: list[Value], heads: int, mask: Any, mask_type: int | None) -> list[Value]:
+    """The mixed values and the weights. Masks of type 1 are by sample and key; what is not 0 in one is hidden."""
+    split = (ops.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)) for x in parts)
+    query, key, value = (ops.transpose(x, (0, 2, 1, 3)) for x in split)
+    scores = ops.matmul(query, ops.move_axis(key, -1, -2)) * ops.elementwise("rsqrt", call.wide(query.shape[-1]))
+    if mask:
+        hidden = ops.cast(ops.unsqueeze(mask, (1, 2)) if mask_type == 1 else mask, BOOL)
+        scores = ops.where(hidden, -math.inf, scores)
+    weights = ops.softmax(scores)
+    return [ops.reshape(ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3)), parts[0].shape), weights]
+
+
+@converter("_native_multi_head_attention")
+def multi_head_attention(call: Call, query: Value, key: Value, value: Value, width: int, heads: int, *rest: Any) -> Any:
+    """This and the next are the fast paths of torch.nn, which torch.compile sees."""
+    weight, bias, out_weight, out_bias, mask, gives_weights, averages, mask_type = rest
+    pieces = zip((query, key, value), *(ops.split(each, 0, [width] * 3) for each in (weight, bias)))
+    mixed, weights = _heads_attend(call, [linear(call, *piece) for piece in pieces], heads, mask, mask_type)
+    weights = ops.mean(weights, 1) if averages else weights
+    return [linear(call, ops.cast(mixed, query.dtype), out_weight, out_bias), weights if gives_weights else None]
+
+
+@converter("_transformer_encoder_layer_fwd")
+def encoder_layer(call: Call, x: Value, width: int, heads: int, *rest: Any) -> Value:
+    projections, (uses_gelu, normalises_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+
+    def attend(y: Value) -> Value:
+        return multi_head_attention(call, y, y, y, width, heads, *projections, rest[15], False, False, rest[16])[0]
+
+    def feed_forward(y: Value) -> Value:
+        y = linear(call, y, *dense[:2])
+        return linear(call, ops.cast(ops.gelu(y) if uses_gelu else ops.maximum(y, 0), x.dtype), *dense[2:])
+
+    for branch, (scale, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
+        y = call.wide(x) + branch(ops.layer_norm(x, scale, bias, epsilon=epsilon) if normalises_first else x)
+        x = ops.cast(y if normalises_first else ops.layer_norm(y, scale, bias, epsilon=epsilon), x.dtype)
+    return x
+
+
 def _statistics(x: Value, axes: range, epsilon: float) -> list[Value]:
     mean = ops.mean(ops.widen(x), axes, keepdims=True)
     centred = ops.widen(x) - mean
