@@ -112,6 +112,11 @@ def test_splitting_and_joining_an_index_leaves_no_division():
     assert unflatten(flatten(loop_index("i", shape), shape), shape) == loop_index("i", shape)
 
 
+def test_what_is_left_after_a_cut_is_known_not_to_be_negative():
+    length = symbolic.maximum(symbolic.minimum(N, 1000) - 2, 0)
+    assert proves_nonnegative(length - symbolic.minimum(length, 2))
+
+
 def test_a_size_has_no_truth_value():
     with pytest.raises(TypeError, match="not known until run time"):
         bool(N + 1)

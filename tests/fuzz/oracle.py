@@ -149,7 +149,7 @@ def _disturb(rng, is_peer, value, array, operands):
     scale = _magnitudes(array)
     if op.kind is Kind.CONTRACTION:
         # In Winograd's method, the largest element of a tile sets the error of all.
-        typical = [np.sqrt(np.mean(_magnitudes(x) ** 2)) for x in operands]
+        typical = [np.sqrt(np.sum(_magnitudes(x) ** 2) / max(x.size, 1)) for x in operands]
         scale = scale + typical[0] * typical[1] * 2 + (3 * scale.max() if op.name == "conv" else scale.mean())
     elif op.kind is not Kind.POINTWISE and function == "add":
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))

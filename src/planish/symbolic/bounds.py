@@ -75,8 +75,8 @@ def _proves(size: Size, depth: int) -> bool:
     low, high = interval(size)
     if low >= 0 or high < 0 or depth == 0:
         return low >= 0
-    # Compound atoms go first, since their bounds bring in the symbols that may cancel.
-    candidates = sorted(atoms_of(size), key=lambda atom: (isinstance(atom, Symbol), -len(atom.symbols)))
+    # Compound atoms go first, outermost first, since their bounds bring in the parts that may cancel.
+    candidates = sorted(atoms_of(size), key=lambda atom: (isinstance(atom, Symbol), -len(atom.symbols), -atom.leaves))
     for atom in candidates:
         slope, rest = split_on(size, atom)
         slope_low, slope_high = interval(slope)

@@ -89,7 +89,8 @@ Size: TypeAlias = int | Expr
 class Atom(Expr):
     """A factor that the polynomial arithmetic does not look into."""
 
-    __slots__ = ("fields", "rank")
+    __slots__ = ("fields", "leaves", "rank")
+    leaves: int  # how many numbers and symbols it has when written out
     fields: tuple[Any, ...]
     rank: tuple[str, int]
 
@@ -103,6 +104,7 @@ class Atom(Expr):
             found.symbols = frozenset([found]) if symbols is None else symbols  # type: ignore[list-item]
             parts = (getattr(f, "digest", f if isinstance(f, int) else 0) for f in fields)
             found.digest = hash((zlib.crc32(label.encode(errors="replace")), *parts))
+            found.leaves = sum(map(_leaves, fields)) if issubclass(cls, Binary) else 1
             found.rank = (label, found.digest)
             found = _interned.setdefault(key, found)
         return found
@@ -215,6 +217,10 @@ class Opaque(Atom):
 def abbreviated(text: str, digest: int) -> str:
     """A name in place of a very long text. Written out, shared parts could double it at every level."""
     return text if len(text) <= _LONGEST_TEXT else f"long_{digest & 0xFFFFFFFF:08x}"
+
+
+def _leaves(size: Size) -> int:
+    return sum(sum(atom.leaves for atom in monomial) or 1 for monomial, _ in terms_of(size)) or 1
 
 
 def _rank(atom: Atom) -> tuple[str, int]:
