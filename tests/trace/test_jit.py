@@ -152,6 +152,7 @@ def assign(x):
         (lambda x: np.fft.fft(x), "fft cannot be traced"),
         (assign, r"\.at\[index\]\.set"),
         (lambda x: x + np.ones(4), r"add: cannot broadcast"),
+        (lambda x: x.sum(0.5), "an axis is an integer"),
         (lambda x: x[0.5], "an index is"),
         (lambda x: x[0, 3], "out of range"),
         (lambda x: x.astype("i8") + 300, "does not fit in i8"),

@@ -36,7 +36,7 @@ EXPRESSIONS = [
     x.argmax(), x.argmin(1, keepdims=True), i.cumsum(), x.cumprod(2), np.argsort(i, 0, stable=True)
     x.reshape(-1, 5), x.reshape(x.shape[::-1]), x.T, x.mT, x.transpose(1, 0, 2), np.moveaxis(x, 0, -1), x.ravel()
     np.expand_dims(m, (0, -1)).squeeze(3), np.broadcast_to(v, (2, 5)), *np.broadcast_arrays(m, v), np.flip(x, 1)
-    np.concatenate([m, x[0]], -1), np.stack([v, v * 2], 1), np.vstack([m, v]), np.hstack([v, m[0]])
+    np.concatenate([m, x[0]], -1), np.stack([v, v * 2], ONE), np.vstack([m, v]), np.hstack([v, m[0]])
     *np.split(m, 2), *np.split(x, [1, -1], 2), *np.array_split(v, 3), np.roll(x, (1, -7), (0, 2)), np.roll(m, 3)
     np.tile(m, (2, 1, 3)), np.repeat(m, 2, 0), np.repeat(v, [1, 0, 2, 1, 3]), np.diff(x, 2, 1), np.diag(v, -2)
     np.pad(m, 1), np.pad(m, ((0, 2), (1, 0)), constant_values=3), np.pad(m, (2, 3), "reflect"), np.pad(v, 7, "wrap")
@@ -56,7 +56,7 @@ SYMBOLIC = {"x": "f32[A,B,C]", "m": "f32[B,C]", "v": "f32[C]", "i": "i32[B,C]", 
 
 
 def evaluate(expression, library, arrays):
-    return eval(f"[{expression}]", {"np": library, **arrays})
+    return eval(f"[{expression}]", {"np": library, "ONE": np.int64(1), **arrays})
 
 
 def check(expressions, library=ops, **keywords):

@@ -145,5 +145,7 @@ def sizes(shape: Any) -> list[Size]:
 def axes(axis: Any) -> Any:
     """One axis, several or None, as Python integers."""
     if axis is None or isinstance(axis, list | tuple | range):
-        return axis if axis is None else [operator.index(one) for one in axis]
+        return axis if axis is None else [axes(one) for one in axis]
+    if not isinstance(axis, int | np.integer | Tracer):
+        raise ModelError(f"an axis is an integer, not {axis!r}")
     return operator.index(axis)

@@ -1,13 +1,11 @@
 """The state of a trace, and the source operations that calls become."""
 
 import linecache
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +14,7 @@ from planish.base.dtypes import F32, Array, DType
 from planish.base.errors import ModelError, PlanishError
 from planish.ir.graph import Value
 
-_LIBRARIES = (f"{Path(__file__).parents[2]}{os.sep}", f"{Path(np.__file__).parent}{os.sep}")
+_LIBRARIES = ("planish", "numpy", "scipy", "contextlib")
 
 
 class TraceError(ModelError):
@@ -108,8 +106,6 @@ def operation(kind: str, *, has_body: bool = False) -> Iterator[str | None]:
 def caller() -> tuple[str, int]:
     """The innermost line of the user's own code."""
     frame = sys._getframe(1)
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(_LIBRARIES) or frame.f_globals.get("__name__") == "contextlib"
-    ):
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno

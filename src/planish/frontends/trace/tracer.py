@@ -187,7 +187,7 @@ class Tracer:
         self._unknown("a Python number")
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._unknown("a NumPy array", "; index a constant as planish.ops.asarray(table)[i]")
+        self._unknown("a NumPy array", "; write ops.asarray(table)[i] for table[i], and sparse.spmv(A, x) for A @ x")
 
     def _unknown(self, wanted: str, hint: str = "") -> NoReturn:
         raise TraceError(
