@@ -32,7 +32,7 @@ class Schema:
         attributes = schema.attributes
         self.defaults = {name: a.default_value for name, a in attributes.items() if a.default_value.type}
         self.has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
-        self._attribute_types = {name: a.type.value for name, a in attributes.items()}
+        self._attribute_types = {name: int(a.type) for name, a in attributes.items()}  # type: ignore[call-overload]
         self._required = [name for name, a in attributes.items() if a.required]
         self._counts = (schema.min_input, schema.max_input), (0, schema.max_output)
         # Later opsets only added element types, and exporters have not always waited for them.
