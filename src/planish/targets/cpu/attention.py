@@ -26,7 +26,7 @@ from planish.targets.cpu.nests import emit_stage
 Scorer = Callable[[Size, Reg], Reg]  # the scores of one key of a block, given its products
 
 _MOST_QUERIES = 128
-_KEYS_TOGETHER = 2
+_KEYS_TOGETHER = 3
 _PRODUCT = scalars.result(F32, "product")
 _NEGLIGIBLE = 200  # below the largest score: its weight is exactly 0
 _SLAB = 16  # values are staged a cache line of features at a time, so that reading along the keys is sequential
@@ -51,7 +51,7 @@ class TiledAttention:
         core = self.core = self.stage.core
         self.tile = Microkernel.choose(k.cpu, Dot(F32, F32, F32), 2 * k.cpu.lanes(F32))
         width = self.width = self.tile.columns
-        self.keys_at_once = k.cpu.first_cache // 4 // (4 * width)
+        self.keys_at_once = k.cpu.first_cache // 2 // (4 * width)
         self.depth, self.features, self.keys = core.depth.extent, core.features.extent, core.keys.extent
         panels, most = ceil_div(core.queries.extent, width), max(1, _MOST_QUERIES // width)
         tile = ceil_div(panels, ceil_div(panels, clamp(volume(core.batch) * panels // (4 * THREADS - 3), 1, most)))

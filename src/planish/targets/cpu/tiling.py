@@ -14,7 +14,7 @@ from planish.targets.cpu.strategy import chunks_of
 
 # Measured on Zen 3, where halving or doubling any of these changed whole models by less than 3%.
 _CHUNK_BYTES = 256  # of one row of results
-_DIRECT_ROWS = 128, 192  # the fewest that make up for streaming the weights from afar, and the most
+_DIRECT_ROWS = 96, 192  # the fewest that make up for streaming the weights from afar, and the most
 _WINOGRAD_ROWS = 48, 96  # the same, in tiles
 _ROWS_OF_A_THREAD = 48
 _TASKS_OF_A_THREAD = 8
