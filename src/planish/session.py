@@ -12,6 +12,7 @@ from planish.base.dtypes import Array
 from planish.base.errors import InputError, PlanishError, suggestion
 from planish.ir.declared import Declared
 from planish.program import Program, load
+from planish.saving import SavedCode
 
 _CPU = "CPUExecutionProvider"
 _TARGETS = {"CUDAExecutionProvider": "cuda", "WebGpuExecutionProvider": "webgpu", _CPU: "cpu"}
@@ -131,7 +132,7 @@ class InferenceSession:
 
     def _open(self, providers: Sequence[Any] | None) -> None:
         model, threads = self._model, getattr(self._options, "intra_op_num_threads", 0) or None
-        self._overriding: dict[frozenset[str], Program] = {}
+        self._lenient: dict[tuple[frozenset[str], frozenset[str]], Program] = {}
         provider = _first_usable(providers)
         # Only its name marks a file as machine code: callers treat the bytes of a model as mere data.
         if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
@@ -162,7 +163,7 @@ class InferenceSession:
         try:
             results = self.program.run(input_feed)
         except InputError:
-            if (program := self._taking_initializers(input_feed)) is None:
+            if not isinstance(input_feed, Mapping) or (program := self._lenient_program(input_feed)) is None:
                 raise
             results = program.run(input_feed)
         if not output_names:
@@ -175,19 +176,23 @@ class InferenceSession:
             name = str(error.args[0])
             raise InputError(f"there is no output '{name}'{suggestion(name, results)}") from None
 
-    def _taking_initializers(self, feeds: object) -> Program | None:
-        """An input that has an initializer is compiled in as a weight. Feeding it needs another program."""
-        overridable = self.program._metadata.get("overridable", {})
-        names = frozenset(feeds.keys() & overridable.keys()) if isinstance(feeds, Mapping) else frozenset()
-        if names and names not in self._overriding:
-            from planish.recipe import Recipe
+    def _lenient_program(self, feeds: Mapping[str, Any]) -> Program | None:
+        """Another program, for feeds that onnxruntime takes and the first one does not.
 
-            recipe = self.program._recipe
-            if not isinstance(recipe, Recipe):
-                raise InputError(f"'{min(names)}' was compiled into this file as a weight, and cannot be fed")
-            types = {name: _declared(*overridable[name]) for name in sorted(names)}
-            self._overriding[names] = Program(recipe.specialised({}, types))
-        return self._overriding.get(names)
+        Those are a value for an initializer, which was compiled in as a weight, and sizes that share a name but differ.
+        """
+        overridable, inputs = self.program._metadata.get("overridable", {}), self.program.inputs
+        fed, clashing = frozenset(feeds.keys() & overridable.keys()), _clashing_names(inputs, feeds)
+        if (fed or clashing) and (fed, clashing) not in self._lenient:
+            if isinstance(recipe := self.program._recipe, SavedCode):
+                return None
+            types = {
+                name: Declared(type.dtype, tuple(None if size in clashing else size for size in type.shape))
+                for name, type in (dict(inputs) | {name: _declared(*overridable[name]) for name in sorted(fed)}).items()
+                if type.shape is not None
+            }
+            self._lenient[fed, clashing] = Program(recipe.specialised({}, types))
+        return self._lenient.get((fed, clashing))
 
     def get_inputs(self) -> list[NodeArg]:
         return [_argument(name, type) for name, type in self.program.inputs.items()]
@@ -245,6 +250,16 @@ def _first_usable(providers: Sequence[Any] | None) -> str:
             return provider
         warnings.warn(f"Planish skips {provider}: {reason}", stacklevel=4)
     return _CPU
+
+
+def _clashing_names(inputs: Mapping[str, Declared], feeds: Mapping[str, Any]) -> frozenset[str]:
+    seen: dict[str, set[int]] = {}
+    for name, type in inputs.items():
+        shape = getattr(feeds.get(name), "shape", ())
+        for label, size in zip(type.shape or (), shape if len(shape) == len(type.shape or ()) else ()):
+            if isinstance(label, str):
+                seen.setdefault(label, set()).add(size)
+    return frozenset(label for label, sizes in seen.items() if len(sizes) > 1)
 
 
 def _declared(element: int, shape: list[Any]) -> Declared:

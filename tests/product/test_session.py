@@ -54,6 +54,15 @@ def test_an_initializer_that_is_an_input_can_be_fed(model):
     np.testing.assert_allclose(session.run(["y"], FEEDS)[0], FEEDS["x"] + np.arange(16), rtol=1e-6)
 
 
+def test_sizes_that_share_a_name_may_differ_as_in_onnxruntime():
+    session = planish.InferenceSession(
+        parsed("g (float[T] a, float[T] b) => (float[U] y) { y = Concat<axis=0>(a, b) }")
+    )
+    for a, b in [(2, 2), (1, 3), (4, 2)]:
+        (joined,) = session.run(None, {"a": np.zeros(a, np.float32), "b": np.ones(b, np.float32)})
+        assert joined.tolist() == [0] * a + [1] * b
+
+
 def test_bad_names(model):
     session = planish.InferenceSession(model)
     with pytest.raises(planish.PlanishError, match="no output 'pick'; did you mean 'picked'"):
