@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, terms_of
+from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, hint, terms_of
 
 Formula = Any
 """A number, the name of a symbol, or an operator followed by its operands."""
 
+_MOST_LEAVES = 2000  # shared parts can double a size at every level; a larger one counts at its typical value
 _NAMES = {FloorDiv: "//", Mod: "%", Min: "min", Max: "max"}
 _OPERATORS: dict[str, Callable[[list[int]], int]] = {
     "+": sum,
@@ -28,6 +29,8 @@ def formula(size: Size) -> Formula:
     if isinstance(size, Symbol):
         return size.name
     if isinstance(size, FloorDiv | Mod | Min | Max):
+        if size.leaves > _MOST_LEAVES:
+            return hint(size)
         return _NAMES[type(size)], formula(size.left), formula(size.right)
     return "+", *(("*", scale, *map(formula, monomial)) for monomial, scale in terms_of(size))
 

@@ -8,11 +8,10 @@ from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.scalars import Scalar
 from planish.kernels.builder import Variable
-from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div
 from planish.targets.cuda.instructions import BLOCK_ROWS, BLOCK_WORDS, WARP, MatrixInstruction, Places
 from planish.targets.gpu.kernel import KernelBuilder, Point
-from planish.targets.gpu.tiles import Side
+from planish.targets.gpu.tiles import Side, follows_width
 
 _INSTRUCTIONS_DEEP = 2  # between two barriers
 
@@ -34,7 +33,7 @@ class Operand:
     def fill(self, element: Scalar, at: Point, depth: Side, rows: Side) -> None:
         """Evaluates a flat expression, prologue and all, once for each element. Past either end it is 0."""
         k, b, total, packed = self.k, self.k.b, self.rows * self.words, self.instruction.packed
-        follows_depth = _stride(element, depth) <= _stride(element, rows)
+        follows_depth = not follows_width(element, depth, rows)
         with b.loop(ceil_div(total, k.threads)) as step, b.when(b.holds(total - 1 - step * k.threads - k.thread)):
             number = step * k.threads + k.thread
             fast = self.words if follows_depth else self.rows
@@ -68,11 +67,6 @@ class Operand:
         address = b.address(own, (row + k.thread % BLOCK_ROWS) * self.pitch + word, U32)
         words = b.effect("ldmatrix", address, result=(U32, len(blocks)))
         return [b.part(words, number, 1) for number in range(len(blocks))]
-
-
-def _stride(element: Scalar, side: Side) -> float:
-    steps = [typical_stride(load.sizes[0], a) for load in scalars.loads_in(element)[:1] for a in side.axes[-1:]]
-    return min(filter(None, steps), default=float("inf"))
 
 
 class WarpSums:
