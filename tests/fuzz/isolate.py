@@ -7,6 +7,7 @@ import signal
 from fuzz.compare import ENGINES, Verdict, compare
 
 _CPU_SECONDS = 60  # for one case
+_WALL_SECONDS = 1800  # a deadlock takes no CPU time
 _CASES_PER_CHILD = 200  # linked code is never unloaded
 
 
@@ -15,7 +16,10 @@ def _serve(pipe):
     while True:
         case, engines, guard = pipe.recv()
         signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
-        pipe.send(compare(case, engines, guard=guard, starting=pipe.send))
+        signal.alarm(_WALL_SECONDS)
+        verdict = compare(case, engines, guard=guard, starting=pipe.send)
+        signal.alarm(0)
+        pipe.send(verdict)
 
 
 class Isolated:

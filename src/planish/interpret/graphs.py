@@ -130,9 +130,8 @@ def iterate(
         bind_sizes(op.binds, op.body.inputs, state, symbols)
     if op.conditional and isinstance(op.trips, Symbol):
         symbols[op.trips] = len(items)
+    stacked: Sequence[Value | Tensor] = op.body.outputs[op.carried :]
     return state + [
-        np.array([row[i] for row in items], item.type.dtype.numpy).reshape(
-            len(items), *shape_at(item.type.shape, symbols)
-        )
-        for i, item in enumerate(op.body.outputs[op.carried :])
+        np.array([row[i] for row in items], type.dtype.numpy).reshape(len(items), *shape_at(type.shape, symbols))
+        for i, type in enumerate(item.type for item in stacked)
     ]

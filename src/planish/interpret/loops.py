@@ -76,7 +76,9 @@ class _Points:
     def chosen(self, which: Array) -> _Points:
         """The points at these positions."""
         axes = {axis: values[which] for axis, values in self.axes.items()}
-        results = {e: values[which] for e, values in self.known.items() if isinstance(e, scalars.Result)}
+        results: dict[Scalar, Array] = {
+            e: values[which] for e, values in self.known.items() if isinstance(e, scalars.Result)
+        }
         return _Points(self.memory, self.symbols, self.provenance, len(which), axes, results)
 
     def times(self, axes: Sequence[Axis]) -> _Points:

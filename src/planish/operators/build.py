@@ -16,6 +16,7 @@ from planish.operators.sources import Constant, Iota, Sizes
 from planish.symbolic import Expr, Size, proves_nonnegative, symbols_of, terms_of
 
 FOLDED_ELEMENTS = 1 << 16  # a fold may make a constant this large, or as large as its operands together
+JOINED_ELEMENTS = 1 << 26  # but no larger than this by joining them, or a chain of doublings would fill memory
 FOLDED_VIEW_ELEMENTS = 256  # broadcasting and padding cost nothing at run time, so only shape-sized ones fold
 SYMBOLIC_ELEMENTS = 64
 
@@ -112,7 +113,8 @@ def fold(op: Op, inputs: list[Value], type: TensorType) -> Value | None:
     try:
         if len(arrays) == len(inputs):
             limit = FOLDED_VIEW_ELEMENTS if op.kind is Kind.VIEW else FOLDED_ELEMENTS
-            if op.kind is Kind.COMPOSITE or size > max(limit, sum(array.size for array in arrays)):
+            counts = [array.size for array in arrays]
+            if op.kind is Kind.COMPOSITE or size > max(limit, *counts, min(sum(counts), JOINED_ELEMENTS)):
                 return None
             with np.errstate(all="ignore"):
                 return constant(op.evaluate(*arrays), type.dtype)

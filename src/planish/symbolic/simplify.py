@@ -164,7 +164,7 @@ def _least(a: Size, b: Size) -> Size:
         for atom in atoms_of(size) if isinstance(limit, int) else ():
             if isinstance(atom, Min) and isinstance(atom.right, int):
                 if isinstance(shift := size - atom, int):
-                    return _least(atom.left + shift, min(atom.right + shift, limit))
+                    return _least(atom.left + shift, _least(atom.right + shift, limit))
                 if size + atom == atom.left and proves_nonnegative(limit):  # what is left after cutting k
                     return _least(atom.left, atom.right + limit) - atom
     return Min(*_ordered(a, b))
@@ -178,7 +178,7 @@ def _greatest(a: Size, b: Size) -> Size:
     for size, limit in ((a, b), (b, a)):
         for atom in atoms_of(size) if isinstance(limit, int) else ():
             if isinstance(atom, Max) and isinstance(atom.right, int) and isinstance(shift := size - atom, int):
-                return _greatest(atom.left + shift, max(atom.right + shift, limit))
+                return _greatest(atom.left + shift, _greatest(atom.right + shift, limit))
     return Max(*_ordered(a, b))
 
 
