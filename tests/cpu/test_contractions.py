@@ -203,3 +203,17 @@ def test_a_constant_mask_that_hides_nothing_is_dropped(last, is_mask):
         return ops.matmul(ops.softmax(ops.matmul(x, ops.transpose(x)) + ops.constant(mask)), x)
 
     assert ("masked keys skipped" in choices(check(model, "f32[40,8]"))) == is_mask
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_bad_index_in_a_prologue_stops_the_launch(threads):
+    def model(ids):
+        return ops.matmul(ops.gather(weights(5000, 64), [ids]), weights(64, 2000))
+
+    program = planish.compile(Built(model, ["i64[100]"]), threads=threads)
+    assert launches(program) == ["matmul"]
+    for _ in range(5):
+        np.full(1 << 14, -1 << 50).sum()  # leaves wild offsets in the memory that the kernel is about to get
+        with pytest.raises(planish.PlanishError, match="index 5000 is out of range"):
+            program(np.full(100, 5000))
+    assert program(np.arange(100)).shape == (100, 2000)

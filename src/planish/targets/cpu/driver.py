@@ -159,6 +159,7 @@ class _Driver:
             shared.set(b.call(routine, frame.pointer(Cell.POOL), *job, returns=I64))
         with b.when(shared.get().equals(0)), b.loop(b.name(tasks)) as task:
             b.call(b.cast(kernel, POINTER), frame.address, arguments, task, task - 1, b.cast(scratch, POINTER))
+            b.leave_if(frame[Cell.FAILED_CHECK].differs(0))  # the next task may count on what this one left undone
 
         def record_time() -> None:
             times, first = _Frame(b, frame.pointer(Cell.TIMES)), self.word(record + int(Record.NUMBER)) * 2

@@ -10,6 +10,7 @@ from functools import partial
 from planish.base.dtypes import I32, I64, U8
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.kernels.builder import Builder
+from planish.runtime.abi import Cell
 from planish.targets.cpu.processor import Processor
 
 _SPINS = 1 << 14  # about half a millisecond: longer than the gaps between launches, and short for an idle core
@@ -67,7 +68,8 @@ class _Pool:
             claims = b.op("rem", thread + turn, workers) * _RANGE + int(_At.RANGES)
             with b.forever():
                 task = self.atomic("add", claims, 1)
-                b.leave_if(task >= self.get(claims + 1))
+                failed = b.load(b.cast(frame, POINTER), int(Cell.FAILED_CHECK), I64, changing=True)
+                b.leave_if((task >= self.get(claims + 1)) | failed.differs(0))
                 b.call(*(b.cast(x, POINTER) for x in (kernel, frame, arguments)), task, previous.get(), own)
                 previous.set(task)
 

@@ -14,6 +14,7 @@ from planish.targets.cpu.processor import Processor
 
 _STREAMED_BYTES_PER_CYCLE = 4  # from memory, by one core: about 12 GB/s on Zen 3 and Ice Lake
 _TRANSFORM_CYCLES = 2.5  # for each vector that a Winograd transform reads or writes
+_MOST_EXTRA_BYTES = 8 << 20  # that transforming one layer's weights may add to a program
 _TYPICAL_ROWS = 1024  # along a window whose length is not known
 
 
@@ -66,7 +67,9 @@ def choose_algorithm(core: Contraction, cpu: Processor, precision: str) -> Algor
         return Algorithm(direct, "precision is strict")
     if core.accumulator is not F32 or not has_constant_right(core) or len(core.windows) > 2:
         return Algorithm(direct, "Winograd needs constant f32 weights, and one or two spatial axes")
-    cycles = {option: _cycles(core, option, cpu) for option in combinations(*map(_filterings, core.windows))}
+    most = _weights(core, direct) + _MOST_EXTRA_BYTES // F32.bytes
+    options = (option for option in combinations(*map(_filterings, core.windows)) if _weights(core, option) <= most)
+    cycles = {option: _cycles(core, option, cpu) for option in options}
     best = min(cycles, key=cycles.__getitem__)
     if cycles[best] > 0.9 * cycles[direct]:
         return Algorithm(direct, "no Winograd form is estimated to be faster")
@@ -81,6 +84,11 @@ def _filterings(window: Window) -> list[Filtering]:
     return [Filtering(), *whole, *[Filtering(4, 4)] * (taps > 4)]
 
 
+def _weights(core: Contraction, filterings: tuple[Filtering, ...]) -> int:
+    slices = prod(f.points * typical(chunks_of(window, f)) for window, f in zip(core.windows, filterings))
+    return slices * typical(volume(core.depth + core.columns))
+
+
 def _cycles(core: Contraction, filterings: tuple[Filtering, ...], cpu: Processor) -> float:
     lanes, depth, columns = cpu.lanes(F32), typical(volume(core.depth)), typical(volume(core.columns))
     windowed = {window.row for window in core.windows}
@@ -93,7 +101,7 @@ def _cycles(core: Contraction, filterings: tuple[Filtering, ...], cpu: Processor
         phases = window.dilation if filtering.points > 1 else 1
         tiles *= ceil(rows / (filtering.outputs * phases)) * phases
     points = prod(filtering.points for filtering in filterings)
-    weights = points * prod(typical(chunks_of(w, f)) for w, f in zip(core.windows, filterings)) * depth * columns
+    weights = _weights(core, filterings)
     multiplying = tiles * (weights / lanes / 2 + points * columns / lanes * 4)
     streaming = 4 * weights / _STREAMED_BYTES_PER_CYCLE
     transformed = sum(filtering.points > 1 for filtering in filterings)
