@@ -63,7 +63,7 @@ def map_graph(
 def improve(
     model: Any, proposer: Proposer | str | list[str] | None = None, *, attempts: int = 3, **options: Any
 ) -> list[Outcome]:
-    """Asks a proposer about each task, and stores what is accepted for later compilations. `options` are `compile`'s."""
+    """Asks a proposer about each task, and stores what is accepted for later use. `options` are `compile`'s."""
     with register_proposer(SearchProposer() if proposer is None else proposer, attempts=attempts) as registration:
         registration.asks_again = True
         compile(model, **(options | {"target": "cgra"})).report  # noqa: B018 (it refuses sizes that are still open)

@@ -15,7 +15,8 @@ from planish.operators.expressions import FALSE, TRUE, cast, compute
 
 Range = tuple[Scalar, Scalar, Scalar]  # start, stop and step
 # The kinds of reduction of affine.parallel, in the order of their numbers.
-_REDUCTIONS = "addf addi assign maximumf maxs maxu minimumf mins minu mulf muli ori andi maxnumf minnumf".split()
+_REDUCTIONS: tuple[str, ...] = ("addf", "addi", "assign", "maximumf", "maxs", "maxu", "minimumf", "mins", "minu")
+_REDUCTIONS += ("mulf", "muli", "ori", "andi", "maxnumf", "minnumf")
 
 
 def _variables(e: Emitter, values: Sequence[Any]) -> tuple[Scalar, ...]:

@@ -1,6 +1,7 @@
 """The memref dialect, the few tensor ops that mirror it, and affine loads and stores."""
 
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
@@ -114,7 +115,7 @@ def collapse_shape(e: Emitter, op: Any, source: Memref) -> Memref:
     shape, strides = [], []
     for group in map(integers, attribute(op, "reassociation").data):
         moving = [d for d in group if integer(source.shape[d]) != 1] or group[-1:]
-        for outer, inner in zip(moving, moving[1:]):
+        for outer, inner in pairwise(moving):
             if source.strides[outer] is not compute("mul", source.strides[inner], source.shape[inner]):
                 raise UnsupportedError("only dimensions that are contiguous in row-major order can be collapsed")
         shape.append(_product(source.shape[d] for d in group))

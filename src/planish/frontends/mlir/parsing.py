@@ -164,7 +164,8 @@ def read_module(source: Any, name: str) -> Module:
             raise ModelError(module.locate(parser.pos if parser else 0, f"cannot be parsed: {error}")) from None
     for op in module.root.walk(region_first=True):
         try:
-            op.verify(verify_nested_ops=False)
+            if op.name != "scf.reduce":  # it would insist on xDSL's own class for its parent
+                op.verify(verify_nested_ops=False)
         except DiagnosticException as error:
             reason = str(error).strip().split("\n\n")[0]
             raise ModelError(module.locate(module.position(op), f"{op.name} is malformed: {reason}")) from None

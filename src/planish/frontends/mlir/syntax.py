@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xdsl.dialects import builtin
+from xdsl.dialects import affine, builtin
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.ir.affine import AffineExpr, AffineMap
+from xdsl.irdl import traits_def
 from xdsl.parser import Parser
 from xdsl.traits import IsTerminator
 
@@ -17,16 +18,10 @@ _INDEX = builtin.IndexType()
 _PARENS, _SQUARE, _BARE = Parser.Delimiter.PAREN, Parser.Delimiter.SQUARE, Parser.Delimiter.NONE
 
 
-class _Traits(frozenset[Any]):
-    """No trait is verified; the reader checks what it relies on."""
-
-    @property
-    def traits(self) -> frozenset[Any]:
-        return self
-
-
 class _Lenient(Operation):
-    traits: Any = _Traits()
+    """The reader checks what it relies on."""
+
+    traits = traits_def()
 
     def verify(self, verify_nested_ops: bool = True) -> None:
         pass
@@ -35,18 +30,21 @@ class _Lenient(Operation):
 def _syntax(*names: str) -> Callable[[Callable[[Parser], Fields]], Callable[[Parser], Fields]]:
     def register(read: Callable[[Parser], Fields]) -> Callable[[Parser], Fields]:
         def parse(cls: Any, parser: Parser) -> Operation:
-            return cls.create(**read(parser))
+            op = cls.create(**read(parser))
+            for block in (block for region in op.regions for block in region.blocks):
+                if block.last_op is None or not block.last_op.has_trait(IsTerminator):
+                    block.add_op(affine.YieldOp.get())  # the syntax leaves out a terminator with no operands
+            return op
 
         for name in names:
-            traits = _Traits([IsTerminator()] if name == "scf.reduce" else [])
-            SYNTAX[name] = type(name, (_Lenient,), {"name": name, "parse": classmethod(parse), "traits": traits})
+            SYNTAX[name] = type(name, (_Lenient,), {"name": name, "parse": classmethod(parse)})
         return read
 
     return register
 
 
 def _operands(p: Parser, delimiter: Any = _PARENS) -> list[SSAValue]:
-    return p.parse_optional_comma_separated_list(delimiter, p.parse_operand) or []
+    return p.parse_optional_comma_separated_list(delimiter, lambda: p.parse_operand(_INDEX)) or []
 
 
 def _typed_operands(p: Parser) -> list[SSAValue]:
@@ -149,7 +147,7 @@ def _parallel_bounds(p: Parser, keyword: str, operands: list[SSAValue]) -> tuple
             return inner
         if (number := p.parse_optional_integer()) is not None:
             return AffineExpr.constant(number)
-        operands.append(p.parse_operand())
+        operands.append(p.parse_operand(_INDEX))
         return AffineExpr.dimension(len(operands) - 1 - first)
 
     def term() -> AffineExpr:
@@ -195,37 +193,31 @@ def _scf_parallel(p: Parser) -> Fields:
     for keyword in ("to", "step"):
         p.parse_keyword(keyword)
         operands += _operands(p)
-    operands += _operands(p) if p.parse_optional_keyword("init") else []
-    return {"operands": operands, "result_types": _result_types(p), "regions": [p.parse_region(counters)]}
+    start, has_initial = p.pos, p.parse_optional_keyword("init")
+    initial = p.parse_comma_separated_list(_PARENS, p.parse_unresolved_operand) if has_initial else []
+    results = _result_types(p)
+    operands += p.resolve_operands(initial, results, start)
+    return {"operands": operands, "result_types": results, "regions": [p.parse_region(counters)]}
 
 
-@_syntax("scf.reduce")
-def _scf_reduce(p: Parser) -> Fields:
-    operands = _typed_operands(p) if p._current_token.text == "(" else []
-    return {"operands": operands, "regions": p.parse_comma_separated_list(_BARE, p.parse_region) if operands else []}
+@_syntax("arith.remf")
+def _binary(p: Parser) -> Fields:
+    start, names = p.pos, p.parse_comma_separated_list(_BARE, p.parse_unresolved_operand)
+    p.parse_punctuation(":")
+    type = p.parse_type()
+    return {"operands": p.resolve_operands(names, [type] * 2, start), "result_types": [type]}
 
 
-def _conversion(p: Parser, operands: list[SSAValue]) -> Any:
-    """: type to type"""
+@_syntax("memref.cast", "arith.index_castui", "memref.copy")
+def _conversion(p: Parser) -> Fields:
+    """%a : type to type, or for a copy %a, %b : type to type"""
+    start, names = p.pos, p.parse_comma_separated_list(_BARE, p.parse_unresolved_operand)
     p.parse_optional_attr_dict()
     p.parse_punctuation(":")
-    if p.parse_type() != operands[0].type:
-        p.raise_error(f"the operand is {operands[0].type}")
+    types = [p.parse_type()]
     p.parse_keyword("to")
-    return p.parse_type()
-
-
-@_syntax("memref.copy")
-def _copy(p: Parser) -> Fields:
-    operands = p.parse_comma_separated_list(_BARE, p.parse_operand)
-    _conversion(p, operands)
-    return {"operands": operands}
-
-
-@_syntax("memref.cast", "arith.index_castui")
-def _cast(p: Parser) -> Fields:
-    operands = [p.parse_operand()]
-    return {"operands": operands, "result_types": [_conversion(p, operands)]}
+    types.append(p.parse_type())
+    return {"operands": p.resolve_operands(names, types[: len(names)], start), "result_types": types[len(names) :]}
 
 
 @_syntax("memref.global")

@@ -45,7 +45,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Phi:
-    """`initial` every `period` iterations (with 0, only in the first); else what `variable` was at the end of the last."""
+    """`initial` every `period` iterations (with 0, only in the first); else the last value of `variable`."""
 
     initial: Scalar
     variable: Scalar

@@ -88,9 +88,9 @@ class CommandProposer:
         return None if done.stdout.strip() in (b"", b"null") else done.stdout
 
 
-_INSTRUCTIONS = f"""You place loop kernels on a coarse-grained reconfigurable array. You get a task, with its program and
-the kernels that run it now, and the array. Answer with one JSON object, {{"kernels": [...]}}, in the format of the
-task's kernels, that leaves memory exactly as the program does and takes fewer cycles; or with null.
+_INSTRUCTIONS = f"""You place loop kernels on a coarse-grained reconfigurable array. You get a task, with its program
+and the kernels that run it now, and the array. Answer with one JSON object, {{"kernels": [...]}}, in the format of
+the task's kernels, that leaves memory exactly as the program does and takes fewer cycles; or with null.
 An operation runs for iteration i on its tile in cycle time + i * ii. No two operations of a tile may have equal
 time modulo ii. A result can be used one cycle later on the same tile or a neighbour; each further hop takes a cycle.
 Routing is done for you. Operands are names of operations, name@1 for the previous iteration, constants such as #5, and

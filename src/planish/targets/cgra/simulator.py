@@ -53,7 +53,7 @@ class _Machine:
 
     def run(self) -> int:
         config, cycles = self.config, 0
-        for self.launch in product(*map(range, config.loops[: config.launches])):  # noqa: B020
+        for self.launch in product(*map(range, config.loops[: config.launches])):
             self.registers.clear()
             for each in config.preloads:
                 offset = each.held.offset + sum(map(mul, each.held.strides, self.launch))

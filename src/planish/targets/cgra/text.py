@@ -39,9 +39,8 @@ def assembly(config: Configuration) -> str:
 
 def _kernel_lines(config: Configuration) -> list[str]:
     loops = [f"{'launch ' * (d < config.launches)}i{d} < {extent}" for d, extent in enumerate(config.loops)]
-    lines = [
-        f"kernel ii={config.ii} {'until it returns' if config.returns else 'for ' + ', '.join(loops) if loops else 'once'}:"
-    ]
+    repeats = "until it returns" if config.returns else f"for {', '.join(loops)}" if loops else "once"
+    lines = [f"kernel ii={config.ii} {repeats}:"]
     counters = [f"i{d}" for d in range(config.launches)]
     for p in config.preloads:
         lines.append(

@@ -92,7 +92,7 @@ class TileArray(Frontend):
         return self._declare(name, type, self.outputs, *[self.inputs] * updated)
 
     def loop(self, extent: int, *, launch: bool = False) -> Size:
-        """The counter of a new innermost loop. Each step of a `launch` loop drains the array and reloads what it holds."""
+        """The counter of a new innermost loop. Each step of a `launch` loop drains and reloads the array."""
         graph = self.kernel.graph
         if extent < 1 or (launch and graph.launches < len(graph.loops)) or graph.nodes:
             raise InputError("loops need a positive extent; launch loops come first, and all loops before any op")

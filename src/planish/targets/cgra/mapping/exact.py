@@ -5,6 +5,7 @@ Budgets count conflicts, so that a busy machine gives the same result.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import combinations, count
 
 import numpy as np
@@ -15,6 +16,8 @@ from planish.targets.cgra.architecture import UNREACHABLE, Architecture, Place
 from planish.targets.cgra.mapping.problem import Edge, Placement, Problem
 
 Windows = dict[int, range]
+_Ring = tuple[int, dict[Place, list[Place]], dict[Place, list[Place]]]
+_FARTHEST = 6  # cycles beyond the least, for a value to travel; it keeps formulas for large arrays small
 _TRUE = 1
 # On nearly full arrays these need a tenth of the conflicts that the defaults do.
 _FIND_SOLUTIONS = {"phase": 0, "stabilizeonly": 1, "inprocessing": 0}
@@ -42,7 +45,7 @@ class Formula:
     def __init__(
         self, problem: Problem, architecture: Architecture, ii: int, windows: Windows, detour: int = 0
     ) -> None:
-        """A value that passes through other tiles gets `detour` spare cycles, which makes links easy to find."""
+        """With a `detour`, a value that passes through other tiles gets these spare cycles, and may not go far."""
         self.problem, self.architecture, self.ii, self.windows = problem, architecture, ii, windows
         self.solver, self.fresh = Cadical195(), count(_TRUE + 1).__next__
         self.solver.configure(_FIND_SOLUTIONS)
@@ -53,6 +56,7 @@ class Formula:
             for p in architecture.tiles
             for q in architecture.tiles
         }
+        self.detour, self.rings = detour, cache(self._rings)
         self.routed: set[int] = set()
         self.link_in_use: dict[tuple[Place, Place, int], int] = {}
         self.tiles = {n: {p: self.fresh() for p in architecture.able(problem.units[n])} for n in windows}
@@ -104,16 +108,29 @@ class Formula:
                 if later == -_TRUE:
                     break
 
-    def _travels(self, edge: Edge) -> None:
-        source, target, distance = edge
+    def _rings(self, sources: tuple[Place, ...], targets: tuple[Place, ...]) -> list[_Ring]:
+        """For each delay that may occur between two such tiles: the tiles that are nearer than that to each."""
         delay = self.delays
-        for cycles in sorted({delay[p, q] for p in self.tiles[source] for q in self.tiles[target]} - {1}):
+        levels = sorted({delay[p, q] for p in sources for q in targets})
+        rings: list[_Ring] = []
+        for cycles in levels[levels[0] == 1 :]:
+            is_ruled_out = bool(self.detour) and cycles > levels[0] + _FARTHEST
+            onward = {p: [q for q in targets if delay[p, q] < cycles] for p in sources}
+            back = {q: [p for p in sources if delay[p, q] < cycles] for q in targets}
+            rings.append((UNREACHABLE if is_ruled_out else cycles, onward, back))
+            if is_ruled_out:
+                break
+        return rings
+
+    def _travels(self, edge: Edge) -> None:
+        sources, targets = self.tiles[edge.source], self.tiles[edge.target]
+        for cycles, onward, back in self.rings(tuple(sources), tuple(targets)):
             far = self.fresh()
-            self._follows(source, target, min(cycles, UNREACHABLE) - distance * self.ii, far)
-            for p, there in self.tiles[source].items():
-                self.add([far, -there, *(x for q, x in self.tiles[target].items() if delay[p, q] < cycles)])
-            for q, there in self.tiles[target].items():
-                self.add([far, -there, *(x for p, x in self.tiles[source].items() if delay[p, q] < cycles)])
+            self._follows(edge.source, edge.target, cycles - edge.distance * self.ii, far)
+            for near, own, others in ((onward, sources, targets), (back, targets, sources)):
+                for place, there in own.items():
+                    if len(near[place]) < len(others):
+                        self.add([far, -there, *[others[other] for other in near[place]]])
 
     def limit_waiting(self, gaps: Array, cycles: int) -> None:
         """Values that wait long need registers and their ports, of which this formula knows nothing."""

@@ -44,7 +44,7 @@ class Problem:
         return [*(Order(*edge, 1) for edge in self.edges), *self.orders]
 
     def gaps(self, ii: int) -> Array:
-        """The fewest cycles by which node j must follow node i, or -inf. The diagonal is positive if `ii` is too low."""
+        """The fewest cycles by which node j must follow node i, or -inf. Too low an `ii` shows on the diagonal."""
         gaps = np.full((len(self.units),) * 2, -np.inf)
         for source, target, distance, latency in self.constraints:
             gaps[source, target] = max(gaps[source, target], latency - distance * ii)

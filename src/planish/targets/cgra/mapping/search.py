@@ -14,6 +14,8 @@ from planish.targets.cgra.mapping.routing import Routes, route
 CONFLICTS = 10_000  # for one formula
 _GREEDY_TRIES = 4
 _REPAIRS = 8  # placements that the solver may offer after one that cannot be routed
+_SMALL = 24  # nodes, few enough to ask for the links of all at once
+_COSTLY = 1024  # nodes times tiles
 _FIRST_CORNER = 4
 
 
@@ -98,17 +100,23 @@ class _Search:
 
     def _exact(self, array: Architecture, ii: int) -> bool:
         gaps = self.problem.gaps(ii)
-        for slack, waiting, detour in ((2, 2 * ii + 1, 1), (ii + 4, 2 * ii + 4, 1), (ii + 3, 3 * ii + 4, 0)):
+        shapes = [(2, 2 * ii + 1, 1), (ii + 4, 2 * ii + 4, 1), (ii + 3, 3 * ii + 4, 0)]
+        # A conflict costs more on a large array, so there a mapping in hand is improved only if that is easy.
+        is_costly = self.placement is not None and len(array.tiles) * len(gaps) > _COSTLY and len(array.tiles) > 16
+        conflicts, repairs = (self.conflicts // 8, 1) if is_costly else (self.conflicts, _REPAIRS)
+        for slack, waiting, detour in shapes[1:2] if is_costly else shapes:
             formula = Formula(self.problem, array, ii, windows_within(gaps, slack), detour)
             formula.limit_waiting(gaps, waiting)
-            for _ in range(1 + _REPAIRS):
-                if not formula.solve(self.conflicts):
+            for _ in range(1 + repairs):
+                if not formula.solve(conflicts):
                     break
                 placement = formula.placement()
                 routes = self._try(array, ii, placement, "exact")
                 if not routes.shortage:
                     return True
-                unrouted = [n for n in routes.crowding if n not in formula.routed]
+                is_small = routes.crowding and len(placement) <= _SMALL
+                crowding = range(len(placement)) if is_small else routes.crowding
+                unrouted = [n for n in crowding if n not in formula.routed]
                 for n in unrouted:
                     formula.add_links(n)
                 if not unrouted:
