@@ -5,6 +5,7 @@ Nodes are visited from the outputs back, so every read of a value is known when 
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from planish.base.origins import Origins
 from planish.ir import scalars
@@ -42,6 +43,7 @@ class _Read:
     depth: int
 
 
+@lru_cache(maxsize=1 << 12)
 def _estimate(size: Size) -> int:
     """No symbol counts as 1, or broadcasting along it would seem free."""
     return max(1, evaluate(size, lambda atom: max(atom.hint, 2) if isinstance(atom, Symbol) else 0))

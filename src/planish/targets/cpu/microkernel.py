@@ -147,6 +147,7 @@ def _build(tile: Microkernel) -> Function:
         unroll = dot.unroll * (
             2 if dot.accumulator is F32 and tile.lanes == 8 and height >= max(tile.rows - 1, 3) else 1
         )
+        unroll = 1 if height < 3 and tile.panels == 1 else unroll  # latency sets their pace, so keep them small
         start = b.name(first.get())
         sums = [
             [b.variable(0, dot.accumulator, tile.lanes) for _ in range(tile.vectors * tile.panels)]
@@ -166,8 +167,9 @@ def _build(tile: Microkernel) -> Function:
                     prefetch(unroll)
                 for offset in range(unroll):
                     advance(i * unroll + offset)
-            with b.loop(steps % unroll) as i:
-                advance(steps // unroll * unroll + i)
+            if unroll > 1:
+                with b.loop(steps % unroll) as i:
+                    advance(steps // unroll * unroll + i)
         row_stride = b.name(out_stride)
         places = [
             (s, (start + r) * row_stride + v * tile.lanes) for r, row in enumerate(sums) for v, s in enumerate(row)

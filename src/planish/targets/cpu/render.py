@@ -1,6 +1,8 @@
 """Kernel IR as LLVM text."""
 
+import struct
 from collections.abc import Sequence
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -14,6 +16,7 @@ _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
 _ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
 
 
+@cache
 def element_type(dtype: DType) -> str:
     """16-bit floats travel as integers, so that LLVM does no arithmetic on them."""
     return {BOOL: "i1", F32: "float", F64: "double", POINTER: "ptr"}.get(dtype) or f"i{dtype.bits}"
@@ -36,7 +39,7 @@ def _number(value: float, dtype: DType) -> str:
     if dtype in (F16, BF16):
         return str(np.array(value, dtype.numpy).view(np.int16))
     if dtype.is_float:
-        return f"0x{np.array(value, dtype.numpy).astype(np.float64).view(np.uint64):016X}"
+        return "0x" + struct.pack(">d", dtype.numpy.type(value)).hex()
     return (
         ("true" if value else "false")
         if dtype is BOOL
