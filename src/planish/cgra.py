@@ -66,5 +66,6 @@ def improve(
     """Asks a proposer about each task, and stores what is accepted for later use. `options` are `compile`'s."""
     with register_proposer(SearchProposer() if proposer is None else proposer, attempts=attempts) as registration:
         registration.asks_again = True
-        compile(model, **(options | {"target": "cgra"})).report  # noqa: B018 (it refuses sizes that are still open)
+        options["target"] = "cgra"
+        compile(model, **options).report  # noqa: B018 (it refuses sizes that are still open)
         return registration.outcomes

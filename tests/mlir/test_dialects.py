@@ -148,6 +148,28 @@ _PROGRAMS = {
           affine.yield %x : i32
         }
         memref.store %product, %V[%c0] : $V""",
+    "inner": """
+        %c0 = arith.constant 0 : index
+        %c1 = arith.constant 1 : index
+        %c4 = arith.constant 4 : index
+        %cell = memref.alloca() : memref<i32>
+        scf.for %i = %c0 to %c4 step %c1 {
+          %x = memref.load %V[%i] : $V
+          %y = memref.load %A[%i, %i] : $A
+          linalg.fill ins(%y : i32) outs(%cell : memref<i32>)
+          %n = arith.addi %i, %c1 : index
+          %row = memref.subview %B[%i, 0] [1, %n] [1, 1] : $B to memref<?xi32, strided<[1], offset: ?>>
+          linalg.dot ins(%row, %row : memref<?xi32, strided<[1], offset: ?>>, memref<?xi32, strided<[1], offset: ?>>)
+              outs(%cell : memref<i32>)
+          %z = memref.load %cell[] : memref<i32>
+          %r = scf.index_switch %i -> i32
+          case 1 { scf.yield %x : i32 }
+          default {
+            %s = arith.subi %z, %x : i32
+            scf.yield %s : i32
+          }
+          memref.store %r, %V[%i] : $V
+        }""",
     "tiled": """
         affine.for %t = 0 to 6 step 4 {
           affine.for %j = affine_map<(t) -> (t)>(%t) to min affine_map<(t) -> (t + 4, 6)>(%t) {

@@ -11,7 +11,8 @@ from planish.ir.routines import Variable, integer
 from planish.ir.scalars import Literal, Scalar, literal
 from planish.operators.pointwise import convert, evaluate_function
 
-TRUE, FALSE = literal(True, BOOL), literal(False, BOOL)
+TRUE: Scalar = literal(True, BOOL)
+FALSE: Scalar = literal(False, BOOL)
 
 
 class Variables:

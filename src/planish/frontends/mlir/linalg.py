@@ -80,8 +80,8 @@ def _structured(
             raise ModelError(f"the body must yield {outputs} values")
         for target, at, value in zip(targets, places[first:], results):
             e.store(target, at, value)
-        used = variables_used(e.statements)
-        e.statements[:] = [s for s in e.statements if not (isinstance(s, Read) and s.variable not in used)]
+        unused = set(elements).difference(variables_used(e.statements), operands)
+        e.statements[:] = [s for s in e.statements if not (isinstance(s, Read) and s.variable in unused)]
 
     e.each(extents, element)
     return targets

@@ -22,8 +22,11 @@ class MlirModel(TaskFrontend):
 
     def _arguments(self, request: Request) -> dict[str, Declared]:
         function = self.module.entry(request.entry)
-        arguments = enumerate(function.regions[0].blocks[0].args)
-        return {self.module.name_of(x, f"arg{n}"): self.module.declared(function, x.type) for n, x in arguments}
+        arguments = function.regions[0].blocks[0].args
+        names = [self.module.name_of(x, f"arg{n}") for n, x in enumerate(arguments)]
+        if len(set(names)) < len(names):  # a module that was built in memory has only hints for names
+            names = [f"arg{n}" for n in range(len(names))]
+        return {name: self.module.declared(function, x.type) for name, x in zip(names, arguments)}
 
     def declared(self, request: Request) -> tuple[dict[str, Declared], dict[str, Declared | None]]:
         types = self._arguments(request) | dict(request.types)

@@ -91,7 +91,7 @@ class Reader(Emitter):
                 )
                 kind = UnsupportedError if isinstance(error, UnsupportedError) else ModelError
                 self.located = kind(self.module.locate(self.module.position(op), message))
-            raise self.located from error.__cause__  # type: ignore[misc]
+            raise self.located from error.__cause__
         self.scope.pop()
         self.values.update(zip(op.results, results))
         if len(self.statements) == written and len(self.pending) == waiting + 1 and not is_task:

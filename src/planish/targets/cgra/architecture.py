@@ -113,7 +113,7 @@ class Architecture:
     def from_dict(cls, data: dict[str, Any], name: str = "the array") -> Architecture:
         tiles = {tuple(t["tile"]): Tile(frozenset(t["units"]), t["registers"]) for t in data["tiles"]}
         links = {(tuple(link["from"]), tuple(link["to"])): link["latency"] for link in data["links"]}
-        return cls(name, data["columns"], data["rows"], data["max_ii"], tiles, links)  # type: ignore[arg-type]
+        return cls(name, data["columns"], data["rows"], data["max_ii"], tiles, links)
 
 
 TOPOLOGIES = ("mesh", "king_mesh", "ring")

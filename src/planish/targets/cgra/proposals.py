@@ -86,7 +86,8 @@ class Improver:
     def ask(self, proposer: Proposer, attempts: int) -> Outcome:
         """Until one answer is accepted, or the proposer gives None."""
         cycles = self.best.summary["cycles"]
-        outcome, rejections = Outcome(self.best.task.name, cycles, cycles), []
+        outcome = Outcome(self.best.task.name, cycles, cycles)
+        rejections: list[dict[str, Any]] = []
         for _ in range(attempts if self.may_store else 0):
             answer = proposer(Question(self.best, rejections), self.best.architecture.to_dict())
             if answer is None:

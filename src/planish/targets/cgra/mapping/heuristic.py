@@ -38,7 +38,7 @@ def place_greedily(problem: Problem, architecture: Architecture, ii: int, gaps: 
         pull = sum(1 if is_source else -1 for *_, is_source in known)
         best: tuple[float, Place, int] | None = None
         for place in able[n]:
-            low, high, hops = earliest[n], latest[n], 0
+            low, high, hops = earliest[n], latest[n], 0.0
             for there, time, shift, is_source in known:
                 delay = architecture.delay(there, place) if is_source else architecture.delay(place, there)
                 low, high = (
