@@ -25,7 +25,7 @@ def main() -> None:
         page = Path(folder, "profile.html")
         page.write_text(profile.to_html(), "utf-8")
         browser.open(page)
-        browser.press("/", *"layer.0/attention/self/Softmax", "Enter")
+        browser.press("/", *"layer.0/attention/self/Softmax launched", "Enter")
         browser.click("#details button.launch")
         browser.click("#search")
         browser.evaluate("search.value = ''; search.blur(); tree.layOut()")

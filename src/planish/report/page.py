@@ -5,6 +5,7 @@ import hashlib
 import html
 import json
 from importlib.resources import files
+from pathlib import PurePath
 from typing import Any
 
 from planish.report.text import printable
@@ -21,12 +22,13 @@ def framed(document: str) -> str:
 def page(report: dict[str, Any], packed: dict[str, bytes]) -> str:
     code = {name: base64.b64encode(listing).decode() for name, listing in packed.items()}
     assets = files("planish.report") / "inspector"
-    script = "\n".join((assets / name).read_text("utf-8") for name in _SCRIPTS)
+    script = "\n".join((assets / file).read_text("utf-8") for file in _SCRIPTS)
     # With no "<" in it, no name can end the element that holds the data.
     data = json.dumps({"report": report, "code": code}, separators=(",", ":")).replace("<", "\\u003c")
+    name = report["tree"]["name"]
     template = (assets / "page.html").read_text("utf-8")
     return template.format(
-        title=html.escape(printable(report["tree"]["name"])),
+        title=html.escape(printable(name if name.startswith("hf://") else PurePath(name).name or name)),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=(assets / "style.css").read_text("utf-8"),
         data=data,

@@ -14,13 +14,14 @@ const tree = {
         const text = `${operation.path.slice(1).join("/")} ${operation.kind} ${operation.fate}`.toLowerCase();
         return words.every((word) => text.includes(word));
       });
-      found.sort((a, b) => (b.launches.length > 0) - (a.launches.length > 0));
+      found.sort((a, b) => b.ms - a.ms || (b.launches.length > 0) - (a.launches.length > 0));
       this.rows = found.map((item) => ({ item, depth: 0, label: item.name }));
     } else {
       const pending = [{ item: report.tree, depth: 0 }];
       while (pending.length) {
         const { item, depth } = pending.pop();
-        this.rows.push({ item, depth, label: (item.type === "operation" && item.name.split("/").pop()) || item.name });
+        const isPath = item.type === "operation" || item === report.tree;
+        this.rows.push({ item, depth, label: (isPath && item.name.split("/").pop()) || item.name });
         if (!this.open.has(item)) continue;
         for (const member of item.members.filter(shown).reverse()) pending.push({ item: member, depth: depth + 1 });
       }
@@ -59,7 +60,7 @@ const tree = {
       "div",
       attributes,
       element("span", { class: "twisty", "aria-hidden": true }, isScope ? (isOpen ? "▾" : "▸") : ""),
-      element("span", { class: "name" }, label, !isScope && !label.startsWith(item.kind) && faint(` ${item.kind}`)),
+      element("span", { class: "name" }, element("bdi", {}, label, !isScope && !label.includes(item.kind) && faint(` ${item.kind}`))),
       element("span", { class: "amount", title: timed ? "Time" : "Launches" }, amount),
       element("span", { class: "bar" }, element("span", { style: `width:${100 * (share || 0)}%` })),
     );
