@@ -66,7 +66,7 @@ class _BrainFloat(DType):
         object.__setattr__(self, "name", "bf16")
 
     @cached_property
-    def numpy(self) -> np.dtype[Any]:  # type: ignore[override]
+    def numpy(self) -> np.dtype[Any]:
         import ml_dtypes
 
         return np.dtype(ml_dtypes.bfloat16)

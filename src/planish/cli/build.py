@@ -19,7 +19,10 @@ _TARGET_OF = {"planish": None, "c": "cpu", "web": "webgpu", "config": "cgra"}
 def command(
     model: Model,
     output: Annotated[
-        Path, typer.Option("-o", "--output", metavar="OUT", help="The file to write; for c and web, a folder.")
+        Path,
+        typer.Option(
+            "-o", "--output", metavar="OUT", help="The .planish file to write; for the other formats, a folder."
+        ),
     ],
     format: Annotated[
         str,

@@ -71,7 +71,10 @@ class Package:
             )
         if len(data) < length:
             raise ModelError(f"{name}: the file is truncated: it has {len(data):,} of its {length:,} bytes")
-        if len(data) > length or xxhash.xxh3_128_digest(data[:-_CHECKSUM_BYTES]) != data[-_CHECKSUM_BYTES:].tobytes():
+        if (
+            len(data) > length
+            or xxhash.xxh3_128_digest(data.data[:-_CHECKSUM_BYTES]) != data[-_CHECKSUM_BYTES:].tobytes()
+        ):
             raise ModelError(f"{name}: the file is corrupt: its checksum does not match")
         description = json.loads(data[text_start:-_CHECKSUM_BYTES].tobytes())
         return cls(description, [data[first : first + size] for first, size in description.pop("blobs")])
@@ -82,7 +85,7 @@ def digest(parts: Iterable[bytes | Array]) -> str:
     state = xxhash.xxh3_128()
     for part in parts:
         for start in range(0, len(part), _CHUNK):
-            state.update(part[start : start + _CHUNK])
+            state.update((part if isinstance(part, bytes) else part.data)[start : start + _CHUNK])
             if isinstance(part, np.ndarray):
                 release(part)
     return state.hexdigest()
