@@ -66,6 +66,11 @@ class Jitted:
         """The program for arguments like these. Those that `inputs` types may be left out."""
         return self._program_for(args, kwargs)[0]
 
+    @property
+    def declared_inputs(self) -> dict[str, Any]:
+        """Private: the whole arguments that `inputs` types."""
+        return {name: type for name, type in self._inputs.items() if "." not in name}
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """As a method. The object's arrays are weights, so each object keeps programs of its own."""
         if instance is None:
@@ -96,7 +101,7 @@ class Jitted:
         return *found, feeds
 
     def _compile(self, key: Hashable, named: dict[str, Any]) -> tuple[Program, Tree]:
-        examples = {name: type for name, type in self._inputs.items() if "." not in name}
+        examples = self.declared_inputs
         for name, value in named.items():
             if name in self._static:
                 examples[name] = Fixed(value)

@@ -176,3 +176,9 @@ def test_a_value_cannot_leave_its_trace():
         kept[0] + 1
     with pytest.raises(planish.PlanishError, match="used outside"):
         planish.jit(lambda x: x + kept[0])(X)
+
+
+def test_compiling_a_jitted_function_keeps_its_declared_inputs():
+    program = planish.compile(planish.jit(lambda x: x * 2, inputs={"x": "f32[T]"}))
+    for size in (1, 5):
+        np.testing.assert_array_equal(program(np.ones(size, np.float32)), np.full(size, 2))
