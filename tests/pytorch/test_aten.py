@@ -63,6 +63,7 @@ EXPRESSIONS = {
         lambda x: (x.var(2), x.std((1, 2), correction=0), torch.var_mean(x), x.norm(dim=2), F.normalize(x, 1.5, 2)),
         lambda x: (x.argmax(), x.argmin(2, True), (x > 2).any(2), (x > -2).all(), x.logsumexp(2), x.cumsum(2)),
         lambda x: (x.topk(2, 2)[:], x.sort(2, descending=True)[:], x.argsort(), torch.cdist(x[0], x[1], 1)),
+        lambda x: F.pdist(x[0, :, 0]),
     ],
     "products": [
         lambda x: (

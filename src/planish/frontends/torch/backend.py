@@ -76,15 +76,28 @@ def _dimension(size: Any) -> int | str:
 
 def _compile(module: fx.GraphModule, options: Mapping[str, Any]) -> Callable[..., Any]:
     captured = _Captured(module)
+    on_gpu = options.get("target", "cuda") == "cuda" and _is_on_gpu(captured)
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        program = planish.compile(captured, **options)
+        program = planish.compile(captured, **{"target": "cuda" if on_gpu else "cpu", **options})
 
     def run(*arguments: Any) -> list[Any]:
         given = dict(zip(captured.examples, arguments))
-        results = program(*(given[name] for name in captured.types))
+        feeds = {name: given[name] for name in captured.types}
+        results = _run_on_gpu(program, feeds, captured) if on_gpu else program(*feeds.values())
         return [_like(result, example) for result, example in zip(results, captured.results)]
 
     return make_boxed_func(run)
+
+
+def _is_on_gpu(captured: _Captured) -> bool:
+    return any(getattr(x, "is_cuda", False) for x in (*captured.examples.values(), *captured.results))
+
+
+def _run_on_gpu(program: Any, feeds: Mapping[str, Any], captured: _Captured) -> list[Any]:
+    """Tensors pass both ways through DLPack, with no copy unless one is not contiguous."""
+    dense = {name: x.detach().contiguous() if isinstance(x, torch.Tensor) else x for name, x in feeds.items()}
+    outputs = program.run(dense, on_device=True)
+    return [None if x is None else torch.from_dlpack(outputs[f"output_{i}"]) for i, x in enumerate(captured.results)]
 
 
 def _like(result: Any, example: Any) -> Any:
