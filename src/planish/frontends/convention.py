@@ -221,6 +221,10 @@ def _from_torch(tensor: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(tensor, torch.Tensor):
         return tensor
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise InputError(
+            "an input requires a gradient, but Planish is for inference only: use torch.no_grad(), or detach() it"
+        )
     tensor = tensor.detach().cpu()
     if tensor.dtype is torch.bfloat16:
         import ml_dtypes

@@ -63,7 +63,7 @@ class Exported:
     def __init__(self, program: ExportedProgram) -> None:
         self.guards: list[str] = list(program._guards_code)
         self.ranges, self.arguments = program.range_constraints, program.call_spec.in_spec
-        self.argument_names = program.module_call_graph[0].signature.forward_arg_names  # type: ignore[union-attr]
+        self.argument_names = program.module_call_graph[0].signature.forward_arg_names
         nodes = program.graph.find_nodes(op="placeholder")
         kinds = [spec.kind for spec in program.graph_signature.input_specs]
         self.examples = [node.meta.get("val") for node, kind in zip(nodes, kinds) if kind is InputKind.USER_INPUT]
@@ -174,7 +174,7 @@ class ExportedModel(Frontend):
     def __init__(self, program: ExportedProgram) -> None:
         with blamed_on(self.name):
             self._exported = exported = Exported(program)
-            results = [getattr(x, "meta", {}).get("val") for x in program.graph.output_node().args[0]]  # type: ignore
+            results = [getattr(x, "meta", {}).get("val") for x in program.graph.output_node().args[0]]
             refuse_complex(results)
             self._trees: dict[str, Tree] = {}
             self._places: dict[str, int] = {}

@@ -81,7 +81,7 @@ class Importer:
     def run(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
         values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in module.graph.nodes:
-            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)  # type: ignore[misc]
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "get_attr":
                 found = operator.attrgetter(node.target)(module)
                 values[node] = ops.constant(snapshot(found)) if isinstance(found, torch.Tensor) else found

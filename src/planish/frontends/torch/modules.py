@@ -108,7 +108,8 @@ class ModuleModel(Frontend):
                     f"{self.name} needs an example or a type for '{name}', as in inputs={{'{name}': 'f32[1,T]'}}"
                 )
         order = {name: place for place, name in enumerate(parameters)}
-        trees, types = {}, {}
+        trees: dict[str, Tree] = {}
+        types: dict[str, Declared] = {}
         for name in sorted(given, key=lambda name: order.get(name.partition(".")[0], len(order))):
             tree, leaves = describe(given[name], name)
             found = {path: type for path, leaf in leaves.items() if (type := _declared(leaf))}

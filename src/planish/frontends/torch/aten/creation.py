@@ -48,7 +48,7 @@ def drawn(call: Call, like: Any) -> Value:
 
 @converter("randint.default randint.low")
 def random_integers(call: Call, *arguments: Any) -> Value:
-    low, high, shape = (0, *arguments)[-3:]
+    low, (high, shape) = arguments[0] if len(arguments) == 3 else 0, arguments[-2:]
     bits = ops.cast(ops.elementwise("shr", random.random_bits(shape), 1), I64)
     return ops.elementwise("rem", bits, high - low) + low
 
