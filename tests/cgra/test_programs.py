@@ -65,6 +65,32 @@ def test_a_histogram_updates_one_address_in_successive_iterations():
     check(function("X 10xi32, H 4xi32", body), {"X": np.int32([2, 2, 2, 0, 3, 3, 2, 2, 1, 1])})
 
 
+_SIDE_BY_SIDE = """affine.for %i = 0 to 3 {
+  %first = affine.load %A[%i, 0] : $A
+  %sum = affine.for %j = 0 to 4 iter_args(%total = %first) -> (i32) {
+    %x = affine.load %A[%i, %j] : $A
+    %next = arith.addi %total, %x : i32
+    affine.yield %next : i32
+  }
+  affine.store %sum, %A[%i, 1] : $A
+  affine.for %k = 0 to 2 {
+    affine.for %j = 0 to 3 {
+      %x = affine.load %A[%i, %j + %k] : $A
+      %y = arith.subi %x, %sum : i32
+      affine.store %y, %A[2 - %i, %j] : $A
+    }
+  }
+  affine.store %first, %A[%i, 3] : $A
+}"""
+
+
+def test_loops_side_by_side_share_a_counter_if_the_array_can_divide(array_file):
+    text, units = function("A 3x4xi32", _SIDE_BY_SIDE), ["add", "mul", "logic", "cmp", "sel", "phi", "grant", "return"]
+    assert lowerings(check(text)) == ["counter"]
+    lean = array_file(array={"ctrl_mem_items": 40}, tile={"fu_types": [*units, "mem_indexed"]})
+    assert lowerings(check(text, architecture=lean)) == ["general"]
+
+
 def test_tasks_keep_all_three_orders():
     body = "\n".join(f"linalg.copy ins(%{a} : ${a}) outs(%{b} : ${b})" for a, b in ("AB", "CA", "BC", "AB"))
     program = check(function("A 4xi32, B 4xi32, C 4xi32", body))

@@ -16,13 +16,13 @@ FALSE: Scalar = literal(False, BOOL)
 
 
 class Variables:
-    """Makes variables whose names differ."""
+    """Makes variables whose names differ. A `prefix` keeps them apart from another maker's."""
 
-    def __init__(self) -> None:
-        self._serials = count()
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix, self._serials = prefix, count()
 
     def __call__(self, stem: str, dtype: DType = I64) -> Scalar:
-        return Variable.make(dtype, f"{stem}.{next(self._serials)}")
+        return Variable.make(dtype, f"{self._prefix}{stem}.{next(self._serials)}")
 
 
 def evaluate_part(part: Scalar, operands: list[Array]) -> Array:

@@ -123,7 +123,8 @@ class Run(Op):
             load(x, [0 if x.size == 1 else at]) if x.size != 0 else scalars.literal(0, x.dtype)
             for x, at in zip(node.inputs[1:], places)
         )
-        check = scalars.Checked.make(I64, scalars.RangeCheck(node.origins), (scalars.index_value(0),), (1,))
+        blamed = scalars.RangeCheck(frozenset(sorted(node.origins)[:1]))  # the nest, not the last op inside it
+        check = scalars.Checked.make(I64, blamed, (scalars.index_value(0),), (1,))
         return Routine(self.body, self.written, self.read, places, sources, check)
 
     def element(self, node: Node, index: Index) -> Scalar:

@@ -152,6 +152,8 @@ def read_module(source: Any, name: str) -> Module:
         module = Module(name, root=source)
     else:
         module = Module(name, _decode(source, name))
+        if not module.text.strip():
+            raise ModelError(f"{name}: the file is empty")
         parser = None
         try:
             parser = _Parser(module)

@@ -10,9 +10,11 @@ from planish.base.progress import announce
 from planish.ir.nests import SumOfProducts
 from planish.ir.tasks import Task, TaskGraph
 from planish.targets.cgra.architecture import Architecture, MappingError
+from planish.targets.cgra.chains import NotAffineError
 from planish.targets.cgra.gemm import systolic_gemm
-from planish.targets.cgra.mapped import MappedTask, lowered, map_loop
+from planish.targets.cgra.mapped import MappedTask, map_loop
 from planish.targets.cgra.patterns import match_patterns
+from planish.targets.cgra.predication import as_counted, as_general
 from planish.targets.cgra.proposals import Improver
 from planish.targets.cgra.registry import PROPOSERS, TEMPLATES, Gemm
 from planish.targets.cgra.tile_array import TileArray
@@ -95,14 +97,18 @@ class _Compiler:
 
     def dataflow(self, task: Task) -> MappedTask:
         announce(f"Mapping {task.name}")
-        flat, reason = lowered(task.body)
-        self.decide(
-            task.origins, "general dataflow" if reason else "counter dataflow", reason or "its loops are affine"
-        )
         try:
-            return map_loop(task, flat, self.architecture)
-        except MappingError as error:
-            raise MappingError(f"{self.provenance.model}: the task {task.name} does not fit: {error}") from None
+            mapped = map_loop(task, as_counted(task.body), self.architecture)
+        except (NotAffineError, MappingError) as obstacle:
+            try:
+                mapped = map_loop(task, as_general(task.body), self.architecture)
+            except MappingError as error:
+                cause = obstacle if isinstance(obstacle, MappingError) else error
+                raise MappingError(f"{self.provenance.model}: the task {task.name} does not fit: {cause}") from None
+            self.decide(task.origins, "general dataflow", str(obstacle))
+        else:
+            self.decide(task.origins, "counter dataflow", "its loops are affine")
+        return mapped
 
     def improved(self, mapped: MappedTask) -> MappedTask:
         improver, origins = Improver(mapped), mapped.task.origins

@@ -47,7 +47,8 @@ class Simulated(Executable):
             try:
                 cycles.append(task.run(memory))
             except OutOfRangeError as error:
-                raise InputError(f"{self.provenance.describe(task.task.origins)}: {error}") from None
+                nest = frozenset(sorted(task.task.origins)[:1])
+                raise InputError(f"{self.provenance.describe(nest)}: {error}") from None
         return [np.array(memory[b.name], b.dtype.numpy).reshape(b.shape) for b in self.outputs], cycles
 
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:

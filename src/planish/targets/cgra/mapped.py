@@ -8,14 +8,14 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
-from planish.ir.routines import Body, Buffer, buffers_of
+from planish.ir.routines import Buffer, buffers_of
 from planish.ir.tasks import Task
 from planish.targets.cgra.architecture import Architecture
 from planish.targets.cgra.configuration import Configuration, configure
 from planish.targets.cgra.dataflow import PlacedKernel
 from planish.targets.cgra.legality import check_legal
 from planish.targets.cgra.mapping.search import CONFLICTS, map_problem
-from planish.targets.cgra.predication import FlatLoop, NotAffineError, as_counted, as_general, back_edges
+from planish.targets.cgra.predication import FlatLoop, back_edges
 from planish.targets.cgra.selection import select_ops
 from planish.targets.cgra.simulator import Memory, simulate
 
@@ -77,14 +77,6 @@ class MappedTask:
             "reads": self.touched(stored=False),
             "writes": self.touched(stored=True),
         }
-
-
-def lowered(body: Body) -> tuple[FlatLoop, str | None]:
-    """Counter dataflow; or general dataflow, and why."""
-    try:
-        return as_counted(body), None
-    except NotAffineError as reason:
-        return as_general(body), str(reason)
 
 
 def map_loop(task: Task, flat: FlatLoop, architecture: Architecture, conflicts: int = CONFLICTS) -> MappedTask:

@@ -5,14 +5,12 @@ A variable that outlives an iteration is carried by a phi, and an assignment und
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 
-import numpy as np
-
-from planish.base.dtypes import BOOL, Array
+from planish.base.dtypes import BOOL
 from planish.ir import scalars
-from planish.ir.nests import Loops, depends_only_on, strided
+from planish.ir.nests import Loops, strided
 from planish.ir.routines import (
     Assign,
     Body,
@@ -20,7 +18,6 @@ from planish.ir.routines import (
     For,
     If,
     Read,
-    Statement,
     While,
     Write,
     buffers_written,
@@ -28,9 +25,8 @@ from planish.ir.routines import (
     variables_in,
 )
 from planish.ir.scalars import Scalar, index_value, literal
-from planish.operators.expressions import FALSE, TRUE, Variables, compute, evaluate
-
-MOST_ENUMERATED = 1 << 20  # iterations whose bounds and addresses are worked out one by one
+from planish.operators.expressions import FALSE, TRUE, Variables, compute
+from planish.targets.cgra.chains import as_chain
 
 
 @dataclass(frozen=True)
@@ -62,18 +58,9 @@ class FlatLoop:
     """Without counters: true in the last iteration."""
 
 
-def over_iterations(expression: Scalar, counters: Loops) -> Array | None:
-    """Its value in each iteration, if nothing but the counters decides that."""
-    extents = tuple(counters.values())
-    if not depends_only_on(expression, counters) or prod(extents) > MOST_ENUMERATED:
-        return None
-    grid = dict(zip(counters, np.indices(extents, np.int64, sparse=True)))
-    return np.broadcast_to(evaluate(scalars.walk(expression), grid)[expression], extents).ravel()
-
-
 class _Predicator:
     def __init__(self, body: Body) -> None:
-        self.flat, self.variable = FlatLoop(), Variables()
+        self.flat, self.variable = FlatLoop(), Variables("'")
         self.written = buffers_written(body)
         self.kept = self.flat.final
         """Each variable's value, whichever way control went."""
@@ -223,41 +210,10 @@ def as_general(body: Body) -> FlatLoop:
     return predicator.flat
 
 
-class NotAffineError(Exception):
-    """Says why counters cannot drive a routine."""
-
-
-def _boxed(body: Body, outer: Loops, chain: Loops, branches: bool) -> Body:
-    """Gives each loop its largest count, with a test inside it if that varies, and notes the loops in `chain`."""
-    if sum(has_loop([s]) for s in body) > 1:
-        raise NotAffineError("it runs several loops one after another")
-    found: list[Statement] = []
-    for s in body:
-        if isinstance(s, While):
-            raise NotAffineError("it has a while loop")
-        if isinstance(s, If):
-            if has_loop(s.otherwise):
-                s = If(compute("not", s.condition), s.otherwise, s.body)
-            if has_loop(s.otherwise):
-                raise NotAffineError("both sides of a branch have loops")
-            if not depends_only_on(s.condition, outer) and (has_loop([s]) or not branches):
-                raise NotAffineError("a branch depends on data")
-            s = If(s.condition, *(_boxed(side, outer, chain, branches) for side in (s.body, s.otherwise)))
-        elif isinstance(s, For):
-            counts = np.array([s.trips]) if s.trips is not None else over_iterations(s.count, outer)
-            if counts is None:
-                raise NotAffineError("a loop's bounds depend on data")
-            most = chain[s.counter] = max(int(counts.max()), 1)
-            inside = s.body if counts.min() == most else (If(compute("lt", s.counter, s.count), s.body),)
-            s = replace(s, count=index_value(most), body=_boxed(inside, outer | {s.counter: most}, chain, branches))
-        found.append(s)
-    return tuple(found)
-
-
 def as_counted(body: Body, *, branches: bool = False) -> FlatLoop:
     """With `branches`, those that depend on data are allowed too, if they hold no loop."""
     chain: Loops = {}
-    predicator, boxed = _Predicator(body), _boxed(body, {}, chain, branches)
+    predicator, boxed = _Predicator(body), as_chain(body, {}, chain, branches)
     predicator.ranges = predicator.flat.counters = {counter: extent for counter, extent in chain.items() if extent > 1}
     predicator.kept |= {counter: counter if extent > 1 else index_value(0) for counter, extent in chain.items()}
     predicator.sink(boxed, TRUE, list(chain))

@@ -18,9 +18,10 @@ from planish.ir import scalars
 from planish.ir.routines import Body, For, If, Statement, has_loop, map_body
 from planish.operators.expressions import compute
 from planish.targets.cgra.architecture import MappingError
+from planish.targets.cgra.chains import NotAffineError
 from planish.targets.cgra.mapped import MappedTask, map_loop
 from planish.targets.cgra.opcodes import OPCODES
-from planish.targets.cgra.predication import NotAffineError, as_counted, as_general
+from planish.targets.cgra.predication import as_counted, as_general
 from planish.targets.cgra.proposals import Question
 
 

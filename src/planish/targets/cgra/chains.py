@@ -1,0 +1,83 @@
+"""Brings affine loops into the form that counters can drive: one chain of nested loops, each of a fixed extent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from planish.base.dtypes import I64, Array
+from planish.ir import scalars
+from planish.ir.nests import Loops, depends_only_on
+from planish.ir.routines import Body, For, If, Statement, Variable, While, has_loop, map_body
+from planish.ir.scalars import Scalar, index_value
+from planish.operators.expressions import compute, evaluate
+
+MOST_ENUMERATED = 1 << 20  # iterations whose bounds and addresses are worked out one by one
+
+
+class NotAffineError(Exception):
+    """Says why counters cannot drive a routine."""
+
+
+def over_iterations(expression: Scalar, counters: Loops) -> Array | None:
+    """Its value in each iteration, if nothing but the counters decides that."""
+    extents = tuple(counters.values())
+    if not depends_only_on(expression, counters) or prod(extents) > MOST_ENUMERATED:
+        return None
+    grid = dict(zip(counters, np.indices(extents, np.int64, sparse=True)))
+    return np.broadcast_to(evaluate(scalars.walk(expression), grid)[expression], extents).ravel()
+
+
+def _steps(body: Body) -> int:
+    """How many times an innermost body runs, over all the loops here."""
+    loops = [s for s in body if has_loop([s])]
+    if not all(isinstance(s, For) and s.trips for s in loops):
+        raise NotAffineError("it runs several loops one after another, and not all a fixed number of times")
+    return sum((s.trips or 0) * _steps(s.body) for s in loops if isinstance(s, For)) or 1
+
+
+def _at_step(body: Body, step: Scalar) -> Body:
+    """What happens at one of the `_steps`, with no loop left."""
+    total, start = _steps(body), 0
+    found: list[Statement] = []
+    for s in body:
+        if not isinstance(s, For):
+            found.append(If(compute("eq", step, min(start, total - 1)), (s,)) if total > 1 else s)
+            continue
+        each, local = _steps(s.body), compute("sub", step, start)
+        counter, end = {s.counter: compute("div", local, each)}, start + _steps((s,))
+        inside = map_body(s.body, lambda e, counter=counter: scalars.replace_parts(e, counter))  # type: ignore[misc]
+        is_on = compute("and", compute("le", start, step) if start else True, compute("lt", step, end))
+        found.append(If(is_on, _at_step(inside, compute("rem", local, each))))
+        start = end
+    return tuple(found)
+
+
+def as_chain(body: Body, outer: Loops, chain: Loops, branches: bool) -> Body:
+    """Notes the loops in `chain`. One whose count varies gets its largest, and a test; neighbours become one loop."""
+    if sum(has_loop([s]) for s in body) > 1:
+        step = Variable.make(I64, "'step")
+        body = (For(step, index_value(_steps(body)), _at_step(body, step)),)
+    found: list[Statement] = []
+    for s in body:
+        if isinstance(s, While):
+            raise NotAffineError("it has a while loop")
+        if isinstance(s, If):
+            if has_loop(s.otherwise):
+                s = If(compute("not", s.condition), s.otherwise, s.body)
+            if has_loop(s.otherwise):
+                raise NotAffineError("both sides of a branch have loops")
+            if not depends_only_on(s.condition, outer) and (has_loop([s]) or not branches):
+                raise NotAffineError("a branch depends on data")
+            s = If(s.condition, *(as_chain(side, outer, chain, branches) for side in (s.body, s.otherwise)))
+        elif isinstance(s, For):
+            counts = np.array([s.trips]) if s.trips is not None else over_iterations(s.count, outer)
+            if counts is None:
+                raise NotAffineError("a loop's bounds depend on data")
+            most = chain[s.counter] = max(int(counts.max()), 1)
+            inside = s.body if counts.min() == most else (If(compute("lt", s.counter, s.count), s.body),)
+            s = replace(s, count=index_value(most), body=as_chain(inside, outer | {s.counter: most}, chain, branches))
+        found.append(s)
+    return tuple(found)
