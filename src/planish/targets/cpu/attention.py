@@ -194,7 +194,7 @@ class TiledAttention:
 
     def _add_keys(self, panel: Size, first: Size, count: Size, score: Scorer) -> None:
         k, b, width = self.k, self.b, self.width
-        scores, maths, no_shift = k.pointer(self.scores), Maths(b, F32), (self.feature_rows, 1)
+        scores, maths = k.pointer(self.scores), Maths(b, F32)
 
         def read(pointer: Reg, row: Size) -> Reg:
             return b.load(pointer, row * width, F32, width, changing=True)
@@ -206,7 +206,6 @@ class TiledAttention:
                 b,
                 left=left,
                 rows=(self.key_rows, count),
-                taps=(self.key_rows, 1),
                 steps=self.depth,
                 right=right,
                 out=scores,
@@ -237,7 +236,6 @@ class TiledAttention:
                 b,
                 left=b.address(k.pointer(self.value), first * _SLAB, F32),
                 rows=(self.feature_rows, self.features),
-                taps=no_shift,
                 steps=count,
                 right=scores,
                 out=output,

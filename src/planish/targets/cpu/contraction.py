@@ -110,7 +110,7 @@ def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -
             return b.size(panel * panel_elements + first)
 
         def call(tile: Microkernel, panel: Size, upcoming: Reg) -> None:
-            tile.call(
+            replace(tile, has_taps=taps != 1).call(
                 b,
                 left=b.address(k.pointer(left.grid.tensor), point * left.grid.plane + step * dot.group, dot.left),
                 rows=(left.rows, rows),
