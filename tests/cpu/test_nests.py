@@ -65,3 +65,23 @@ def test_long_sums_do_not_drift(axis, cpu):
     program = check(lambda x: ops.reduce("add", x, axis), MATRIX, sizes=[], cpu=cpu)
     tenths = np.full((3, 2_000_000) if axis else (2_000_000, 3), 0.1, np.float32)
     np.testing.assert_allclose(program(tenths), 200_000, rtol=1e-5)
+
+
+@pytest.mark.parametrize("after", ["sum", "maximum", "shuffle back", "product"])
+def test_axes_that_are_split_and_then_merged(after):
+    """Reading through a pixel shuffle splits both axes of the picture, whose halves then merge with each other."""
+
+    def function(x):
+        picture = ops.reshape(ops.transpose(x, (0, 2, 1, 3, 4)), (6, 10, 8))
+        if after == "shuffle back":
+            return ops.transpose(ops.reshape(picture * 2, (3, 2, 5, 2, 8)), (0, 2, 1, 3, 4))
+        if after == "product":
+            return ops.reduce("add", ops.matmul(picture, weights(8, 16)), (0, 1))
+        return ops.reduce("add" if after == "sum" else "max", picture, (0, 1))
+
+    check(function, "f32[3,5,2,2,8]")
+
+
+def test_a_large_table_is_copied_in_pieces(monkeypatch):
+    monkeypatch.setattr("planish.targets.cpu.weights._BYTES_AT_ONCE", 1000)
+    check(lambda x: x + weights(101, 19), "f32[101,19]")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 from planish.ir import loops, scalars
 from planish.ir.loops import Stage, Tensor
@@ -60,16 +61,20 @@ def find_merge(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[Axis, Axis] |
     return None
 
 
-def simplified_axes(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[tuple[Axis, ...], dict[Symbol, Size]]:
-    """As few axes as will do, with no needless division; and the old axes in terms of them."""
-    mapping: dict[Symbol, Size] = {a: a for a in axes}
+def simplified_axes(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[tuple[Axis, ...], list[dict[Symbol, Size]]]:
+    """As few axes as will do, with no needless division; and the substitutions that lead to them.
+
+    These must be made one after another: a merge runs an axis past its extent, which is right only once the
+    divisions that a split removes are gone.
+    """
+    steps: list[dict[Symbol, Size]] = []
 
     def change(step: dict[Symbol, Size], new: tuple[Axis, ...]) -> None:
-        nonlocal axes, sizes, mapping
+        nonlocal axes, sizes
         at = max(axes.index(a) for a in axes if a in step)
         axes = tuple(a for a in (*axes[:at], *new, *axes[at:]) if a not in step)
         sizes = [recombine(substitute(size, step)) for size in sizes]
-        mapping = {old: substitute(size, step) for old, size in mapping.items()}
+        steps.append(step)
 
     while True:
         if single := [a for a in axes if a.extent == 1]:
@@ -83,13 +88,16 @@ def simplified_axes(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[tuple[Ax
         outer, inner = merge
         joined = axis(f"{outer.name}{inner.name}", outer.extent * inner.extent)
         change({outer: 0, inner: joined}, (joined,))
-    return axes, {old: new for old, new in mapping.items() if old is not new}
+    return axes, steps
 
 
 def simplify(stage: Stage) -> Stage:
     """For a stage with no core, or with a reduction."""
-    stage = substituted(stage, *simplified_axes(stage.axes, stage_sizes(stage)))
+    outer, steps = simplified_axes(stage.axes, stage_sizes(stage))
+    for step in steps:
+        stage = substituted(stage, outer, step)
     if isinstance(stage.core, loops.Reduction):
-        inner, mapping = simplified_axes(stage.core.axes, sizes_in(stage.core.term))
-        stage = replace(stage, core=replace(stage.core, axes=inner, term=stage.core.term.substitute(mapping)))
+        inner, steps = simplified_axes(stage.core.axes, sizes_in(stage.core.term))
+        term = reduce(Scalar.substitute, steps, stage.core.term)
+        stage = replace(stage, core=replace(stage.core, axes=inner, term=term))
     return stage

@@ -50,8 +50,9 @@ def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
     stages = [flatten_stage(stage) for stage in stages]
     windowed = {window.row for window in core.windows}
     sizes = [size for stage in stages for size in stage_sizes(stage)]
-    plain, mapping = simplified_axes(tuple(row for row in core.rows if row not in windowed), sizes)
-    stages = [substituted(stage, stage.axes, mapping) for stage in stages]
+    plain, steps = simplified_axes(tuple(row for row in core.rows if row not in windowed), sizes)
+    for step in steps:
+        stages = [substituted(stage, stage.axes, step) for stage in stages]
     dimensions = [Dimension(Window(row, 0, row, 1, 1), Filtering()) for row in plain]
     dimensions += map(Dimension, core.windows, algorithm.filterings)
     tiling = Tiling(k, _core(stages[0]), dimensions, tile, len(stages))

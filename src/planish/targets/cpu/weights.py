@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,18 @@ from planish.operators.sources import Constant, numbers
 from planish.runtime.abi import ALIGNMENT
 from planish.targets.cpu.kernel import Packed
 
+_BYTES_AT_ONCE = 64 << 20
+
+
+def _copy(source: Array, target: Array) -> None:
+    """Piece by piece, so that a huge table and its file are never both in memory."""
+    if source.nbytes <= _BYTES_AT_ONCE:
+        return np.copyto(target, source)
+    rows = max(1, len(source) * _BYTES_AT_ONCE // source.nbytes)
+    for first in range(0, len(source), rows):
+        target[first : first + rows] = source[first : first + rows]
+        release(source)
+
 
 @dataclass
 class Weights:
@@ -21,7 +34,7 @@ class Weights:
     _writers: list[tuple[int, TensorType, Callable[[Array], None], list[Array]]] = field(default_factory=list)
 
     def place(self, array: Array, type: TensorType) -> int:
-        return self._reserve(Constant(array), type, lambda out: np.copyto(out, array), [array])
+        return self._reserve(Constant(array), type, partial(_copy, array), [array])
 
     def place_packed(self, packed: Packed, real: Mapping[Tensor, Tensor]) -> int:
         arrays = {source: array for source in packed.sources if (array := real[source].constant) is not None}
