@@ -43,7 +43,8 @@ class PlanishBackend(Backend):
         if not cls.supports_device(device):
             raise UnsupportedError(f"there is no device '{device}' here")
         keywords = {name: value for name, value in kwargs.items() if name in _KEYWORDS}
-        return PlanishRep(compile(model, **{"target": device.partition(":")[0].lower()} | keywords))
+        keywords.setdefault("target", device.partition(":")[0].lower())
+        return PlanishRep(compile(model, **keywords))
 
     @classmethod
     def run_node(
