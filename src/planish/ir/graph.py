@@ -116,13 +116,14 @@ OpType = TypeVar("OpType", bound=Op)
 
 
 class Value:
-    __slots__ = ("graph", "name", "node", "type", "users")
+    __slots__ = ("graph", "name", "node", "returned_at", "type", "users")
     __array_ufunc__ = None  # NumPy scalars defer to the operators below
     arithmetic: ClassVar[Callable[..., Value]]  # set by `operators`, which builds on this module
 
     def __init__(self, graph: Graph, type: TensorType, node: Node | None = None, name: str = "") -> None:
         self.graph, self.type, self.node, self.name = graph, type, node, name
         self.users: dict[Node, None] = {}
+        self.returned_at: tuple[int, ...] = ()  # its positions among the graph's outputs
 
     def __repr__(self) -> str:
         return f"%{self.name}: {self.type}"
@@ -149,7 +150,7 @@ class Value:
 
     @property
     def is_output(self) -> bool:
-        return self in self.graph.outputs
+        return bool(self.returned_at)
 
     @property
     def use_count(self) -> int:
@@ -302,6 +303,7 @@ class Graph:
     def add_output(self, name: str, value: Value, origins: Origins = NO_ORIGINS) -> None:
         """`origins` is what asked for the value, should it have to be copied."""
         self.output_origins.append(origins or (value.node.origins if value.node else self.origins))
+        value.returned_at += (len(self.outputs),)
         self.outputs.append(value)
         self.output_names.append(name)
 
@@ -348,8 +350,9 @@ class Graph:
             user.inputs = [new if value is old else value for value in user.inputs]
             new.users[user] = None
         old.users = {}
-        if old.is_output:
-            self.outputs = [new if value is old else value for value in self.outputs]
+        for position in old.returned_at:
+            self.outputs[position] = new
+        old.returned_at, new.returned_at = (), new.returned_at + old.returned_at
         new.name = new.name or old.name
         return self.discard([old.node] if old.node else [])
 

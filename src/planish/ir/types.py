@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from planish.base.dtypes import DType
 from planish.symbolic import Size, Symbol, hint, product, recombine
@@ -22,7 +23,7 @@ class TensorType:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> Size:
         return product(self.shape)
 

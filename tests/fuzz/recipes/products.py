@@ -39,6 +39,7 @@ def gemm(d):
 @recipe(1.5)
 def integer_matmul(d):
     x, dtype = d.cast(d.pick([*_BYTES, I32], (2, 3)), d.rng.choice(_BYTES)), d.rng.choice(_BYTES)
+    need(min(x.shape[-1]))  # onnxruntime leaves the result of empty sums unwritten
     # Weights of seven bits, since onnxruntime's sums of pairs saturate on some processors.
     w = d.fresh(
         dtype, [x.shape[-1], d.size()], 0.7, lambda shape: d.numbers.integers(-63 * (dtype.kind == "i"), 64, shape)

@@ -59,6 +59,17 @@ def slice_(d):
     return d.add("Slice", x, d.sizes(starts), d.sizes(ends), d.constant(axes), d.sizes(list(map(fixed, steps))))
 
 
+@recipe(2)
+def one_row(d):
+    """As when a model keeps its last token, which lets the layers before it compute less."""
+    x = d.pick(ranks=_RANKED)
+    axis = d.axis(x)
+    if min(x.shape[axis]) and d.chance(0.5):
+        return d.add("Gather", x, d.constant(d.one_of(0, -1)), axis=axis)
+    start, end = d.one_of((0, 1), (1, 2), (-1, 2**63 - 1))
+    return d.add("Slice", x, d.constant([start]), d.constant([end]), d.constant([axis]))
+
+
 @recipe(5)
 def concatenate(d):
     x = d.pick(ranks=_RANKED)

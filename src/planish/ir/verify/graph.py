@@ -31,5 +31,6 @@ def _verify(graph: Graph, outer: Set[Symbol]) -> None:
             _verify(region, bound | {region.iteration} if region.iteration is not None else bound)
         defined.update(node.outputs)
     expect(defined.issuperset(graph.outputs), "a graph", "returns a value of another graph")
+    expect(all(n in y.returned_at for n, y in enumerate(graph.outputs)), "a graph", "has an output that is not marked")
     for check in graph.requirements:
         expect_bound(check.symbols, bound, f"the requirement '{check.message}'")
