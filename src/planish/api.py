@@ -1,8 +1,9 @@
 """`planish.compile`."""
 
+import contextlib
 import os
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,19 @@ def compile(
     cache: bool = True,
 ) -> Program:
     """Compiles a model into a `Program`. docs/api.md describes each argument."""
+    if not isinstance(architecture, str | os.PathLike | None):
+        raise InputError(f"architecture is the path of a YAML file, not a {type(architecture).__name__}")
+    threads = int(threads) if isinstance(threads, np.integer) else threads
     options = Options(target, threads, fusion, precision, cpu, os.fspath(architecture) if architecture else None)
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
         raise InputError(f"{os.fspath(model)} is compiled already: open it with planish.load")
     request = make_request(inputs, weights, outputs, entry)
     opened = open_model(model, inputs)
-    if isinstance(opened, Contents) and inputs is not None and len(inputs) != len(request.types):
-        raise InputError("inputs must map names to arrays or to types, as in inputs={'x': 'f32[1,T]'}")
+    if isinstance(opened, Contents):
+        if inputs is not None and not (isinstance(inputs, Sized) and len(inputs) == len(request.types)):
+            raise InputError("inputs must map names to arrays or to types, as in inputs={'x': 'f32[1,T]'}")
+        for name, weight in request.weights.items():
+            _check_numbers(name, weight)
     return Program(Recipe(Model(opened), request, options, cache))
 
 
@@ -51,11 +58,26 @@ def make_request(
 ) -> Request:
     """Nested or unnamed example inputs, which only Python and PyTorch models take, are left to their front ends."""
     named = inputs.items() if isinstance(inputs, Mapping) else ()
-    types = {name: type for name, given in named if (type := _declared(given))}
+    types = {name: declared for name, given in named if (declared := _declared(given))}
+    if not isinstance(weights, Mapping | str | os.PathLike | None):
+        raise InputError(f"weights must map names to arrays, or be a path, not a {type(weights).__name__}")
     arrays = read_arrays(weights) if isinstance(weights, str | os.PathLike) else dict(weights or {})
-    return Request(
-        types, arrays, None if outputs is None else (outputs,) if isinstance(outputs, str) else tuple(outputs), entry
-    )
+    wanted = None
+    if outputs is not None:
+        wanted = tuple(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else (outputs,)
+    for argument, names in (("inputs", types), ("weights", arrays), ("outputs", wanted or ())):
+        for name in (name for name in names if not isinstance(name, str)):
+            raise InputError(f"{argument} takes names as text, not {name!r}")
+    return Request(types, arrays, wanted, entry)
+
+
+def _check_numbers(name: str, weight: Any) -> None:
+    if isinstance(weight, np.ndarray | np.generic):
+        return
+    with contextlib.suppress(ValueError, TypeError, RuntimeError):
+        if np.asarray(weight).dtype.kind in "biuf":
+            return
+    raise InputError(f"the weight '{name}' must be an array or a number, and this {type(weight).__name__} is neither")
 
 
 def _declared(given: Any) -> Declared | None:

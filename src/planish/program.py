@@ -128,6 +128,8 @@ class Program:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one .planish file, which `planish.load` opens. A failure leaves what was at `path` as it was."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"a program is saved to a path, not to a {type(path).__name__}")
         package = self._package()
         try:
             package.write(Path(path))
@@ -190,7 +192,7 @@ class Program:
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Program:
     """Opens a .planish file. It holds machine code, so trust it as you would a shared library."""
-    return Program(open_file(path, threads))
+    return Program(open_file(path, int(threads) if isinstance(threads, np.integer) else threads))
 
 
 def from_bytes(data: bytes, threads: int | None) -> Program:

@@ -132,7 +132,7 @@ class Recipe:
             },
             "request": {
                 "types": {name: type_to_data(type) for name, type in request.types.items()},
-                "weights": {name: _weight_to_data(name, value, package) for name, value in request.weights.items()},
+                "weights": {name: _weight_to_data(value, package) for name, value in request.weights.items()},
                 "outputs": request.outputs,
                 "entry": request.entry,
                 "general_broadcasts": sorted(request.general_broadcasts),
@@ -174,14 +174,12 @@ def _external(contents: Contents, location: str) -> str | None:
         return None
 
 
-def _weight_to_data(name: str, value: Any, package: Package) -> dict[str, Any]:
+def _weight_to_data(value: Any, package: Package) -> dict[str, Any]:
     """An array keeps its type, and anything else takes its input's."""
     array = np.asarray(value)
     if isinstance(value, np.ndarray | np.generic):
         dtype = dtype_of(array.dtype)
         return {"dtype": dtype.name, "shape": array.shape, "data": package.add(array.astype(dtype.numpy, copy=False))}
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"the weight '{name}' must be an array or a number, not a {type(value).__name__}")
     return {"value": array.tolist()}
 
 

@@ -103,3 +103,24 @@ def test_demo(cli):
     assert result.status == 0 and "The results match" in result.out
     assert [row[:2] for row in rows] == [["none", "27"], ["runs", "14"], ["full", "2"]]
     assert float(rows[0][2]) > float(rows[1][2]) > float(rows[2][2])
+
+
+@pytest.mark.parametrize("command", ["run", "explain", "profile", "compare"])
+@pytest.mark.parametrize("model", ["twice.ps1", "f.py:twice"])
+def test_an_untyped_input_takes_the_type_of_its_feed(cli, tmp_path, command, model):
+    (tmp_path / "twice.ps1").write_text("param($x)\n$out = Add $x $x\n")
+    result = cli(command, model, "-i", "in.npz", *["-o", "out.npz"] * (command == "run"))
+    assert result.status == 0 and "--type" not in result.err, result.err
+    if command == "run":
+        np.testing.assert_array_equal(*np.load("out.npz").values(), layer_feeds()["x"] * 2)
+
+
+def test_a_mistake_inside_a_python_function_is_one_line_with_its_place(cli, tmp_path):
+    (tmp_path / "typo.py").write_text("def f(x):\n    return x + bais\n")
+    result = cli("run", "typo.py:f", "--type", "x=f32[2]")
+    assert result.status == 1 and result.err == "error: typo.py:2: NameError: name 'bais' is not defined\n"
+
+
+def test_feeds_too_large_to_make_are_one_message(cli):
+    result = cli("run", "f.py:twice", "--type", f"x=f32[{2**44},4]")
+    assert result.status == 1 and result.err.startswith("error: ")

@@ -112,3 +112,30 @@ def test_a_missing_dependency_names_its_extra(python):
 
 def test_every_public_name_exists():
     assert all(getattr(planish, name) is not None for name in planish.__all__)
+
+
+@pytest.mark.parametrize("cache", [True, False])
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("outputs", 3),
+        ("outputs", [3]),
+        ("inputs", 3),
+        ("inputs", {3: "f32[1]"}),
+        ("architecture", 3),
+        ("weights", [1, 2]),
+        ("weights", {"x": "a"}),
+        ("weights", {"x": [[1], [1, 2]]}),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(name, value, cache):
+    with pytest.raises(planish.PlanishError, match=name.removesuffix("s")):
+        planish.compile(layer(), cache=cache, **{name: value})
+
+
+def test_threads_may_be_a_numpy_integer_and_saving_needs_a_path(tmp_path):
+    program = planish.compile(lookup(), threads=np.int64(2))
+    with pytest.raises(planish.PlanishError, match="path"):
+        program.save(None)
+    program.save(tmp_path / "p.planish")
+    assert planish.load(tmp_path / "p.planish", threads=np.int64(2)).inputs == program.inputs

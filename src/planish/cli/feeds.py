@@ -20,6 +20,7 @@ FeedFiles = Annotated[
         "-i", "--input", metavar="FILE", help="inputs.npz, or NAME=file.npy; repeatable. Default: seeded inputs."
     ),
 ]
+_ARCHIVES = (".npz", ".safetensors")
 _MADE_UP_SIZE = 128
 _MOST_SETTINGS = 3
 
@@ -34,16 +35,26 @@ def feeds_for(inputs: Mapping[str, "Declared"], files: list[str] | None) -> dict
     return feeds
 
 
+def named_feeds(files: list[str]) -> dict[str, Any]:
+    """Those whose names are known before the model's inputs are."""
+    named = [file for file in files if file.endswith(_ARCHIVES) or "=" in file]
+    return {name: array for file in named for name, array in _read(file, {}).items()}
+
+
 def describe(name: str, array: Array) -> str:
+    return f"{name} {describe_type(array)}"
+
+
+def describe_type(array: Array) -> str:
     from planish.base.dtypes import dtype_of
 
-    return f"{name} {dtype_of(array.dtype)}[{','.join(map(str, array.shape))}]"
+    return f"{dtype_of(array.dtype)}[{','.join(map(str, array.shape))}]"
 
 
 def _read(file: str, inputs: Mapping[str, "Declared"]) -> dict[str, Any]:
     from planish.api import read_arrays
 
-    if file.endswith((".npz", ".safetensors")):
+    if file.endswith(_ARCHIVES):
         return read_arrays(file)
     name, equals, path = file.partition("=")
     if not equals:

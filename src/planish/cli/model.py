@@ -3,6 +3,7 @@
 import inspect
 import runpy
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -57,12 +58,31 @@ class Model:
                 raise InputError(f"--type takes NAME=TYPE, as in x=f32[1,128,T], not '{name}'")
         return {name: type for name, _, type in pairs} or None
 
+    def typed_by(self, files: list[str] | None) -> "Model":
+        """Each input of a script or a Python function that has no type takes that of its feed."""
+        is_script = self.name.lower().endswith(".ps1")
+        if not files or not (is_script or self.python_file):
+            return self
+        from planish.api import make_request
+        from planish.cli.feeds import describe_type, named_feeds
+
+        request = make_request(self.inputs, self.weights, self.outputs or None, self.entry)
+        names = feeds = named_feeds(files)
+        if is_script:
+            names = self.parts()[0].untyped_inputs(request)  # type: ignore[attr-defined]
+        untyped = [name for name in names if name in feeds and name not in (*request.types, *request.weights)]
+        return replace(self, types=[*(self.types or ()), *(f"{n}={describe_type(feeds[n])}" for n in untyped)])
+
+    @property
+    def python_file(self) -> str | None:
+        file = self.name.rpartition(":")[0]
+        return file if file.endswith(".py") else None
+
     def source(self) -> Any:
         """What `planish.compile` takes as its model."""
-        file, _, function = self.name.rpartition(":")
         if self.name.endswith(".py"):
             raise InputError(f"{self.name}: name the function to compile, as in {self.name}:forward")
-        return _python_object(file, function) if file.endswith(".py") else self.name
+        return _python_object(self.python_file, self.name.rpartition(":")[2]) if self.python_file else self.name
 
     def program(self, **changes: Any) -> "Program":
         """Compiled, or loaded if it is a .planish file. `changes` replace flags, as in target="reference"."""
@@ -119,7 +139,16 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def gathered(**given: Any) -> None:
-        command(Model(**{parameter.name: given.pop(parameter.name) for parameter in (name, *flags)}), **given)
+        model = Model(**{parameter.name: given.pop(parameter.name) for parameter in (name, *flags)})
+        try:
+            command(model.typed_by(given.get("files")), **given)
+        except PlanishError:
+            raise
+        except Exception as error:
+            lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == model.python_file]
+            if not lines:
+                raise
+            raise ModelError(f"{model.python_file}:{lines[-1]}: {type(error).__name__}: {error}") from None
 
     gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
