@@ -49,7 +49,7 @@ def map_problem(problem: Problem, architecture: Architecture, conflicts: int = C
     while search.ii > bound and side < max(architecture.columns, architecture.rows):
         with suppress(MappingError):
             search.improve(architecture.corner(side))
-        side *= 2
+        side += side // 2
     search.improve(architecture)
     if search.placement is None:
         raise MappingError(f"found no mapping on {architecture.name} with II up to {limit}: too few {search.shortage}")
