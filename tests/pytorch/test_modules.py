@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from support import needs
 from support.torch_peer import Calls, agree, assert_same, normal, torch
 
 import planish
@@ -101,3 +102,12 @@ def test_importing_planish_imports_no_torch():
     subprocess.run(
         [sys.executable, "-c", "import sys, planish; planish.compile; assert 'torch' not in sys.modules"], check=True
     )
+
+
+def test_a_language_model_returns_its_cache_as_tuples():
+    transformers = needs.module("transformers")
+    config = transformers.GPT2Config(vocab_size=50, n_embd=32, n_layer=1, n_head=2)
+    model, ids = transformers.GPT2LMHeadModel(config).eval(), torch.arange(14).reshape(2, 7)
+    got, want = planish.compile(model, inputs={"input_ids": "i64[B,T]"})(ids), model(ids)
+    assert_same(got.logits, want.logits)
+    assert_same(got[1], tuple(want[1]))

@@ -1,6 +1,6 @@
 """Exports a torch.nn.Module for the types of its inputs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,6 +46,7 @@ class _Flat(torch.nn.Module):
             named = {name: tree.put_together(dict(zip(names, tensors))) for name, tree in trees.items()}
             with WholeRecurrentLayers():
                 tree, leaves = describe_result(_call_with(model, named))
+            tree, leaves = describe_result(tree.put_together({name: _opened(x) for name, x in leaves.items()}))
             for name, leaf in leaves.items():
                 if not isinstance(leaf, torch.Tensor | torch.SymInt | int | float):
                     raise UnsupportedError(
@@ -59,6 +60,11 @@ class _Flat(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.call(tensors)
+
+
+def _opened(result: Any) -> Any:
+    """A container of the model's own, such as a cache of keys and values, comes back as a tuple of its items."""
+    return tuple(result) if isinstance(result, Iterable) and not isinstance(result, torch.Tensor) else result
 
 
 def _call_with(model: torch.nn.Module, named: dict[str, Any]) -> Any:
