@@ -111,3 +111,9 @@ def test_a_language_model_returns_its_cache_as_tuples():
     got, want = planish.compile(model, inputs={"input_ids": "i64[B,T]"})(ids), model(ids)
     assert_same(got.logits, want.logits)
     assert_same(got[1], tuple(want[1]))
+
+
+def test_the_tree_of_a_module_with_symbolic_sizes_holds_only_its_own_names():
+    module = nn.Sequential(nn.Conv1d(3, 8, 3), nn.GroupNorm(2, 8)).eval()
+    tree = planish.compile(module, inputs={"input": "f32[B,3,T]"}).report.to_dict()["tree"]
+    assert [scope["name"] for scope in tree["children"]] == ["0", "1"]

@@ -111,6 +111,8 @@ class Importer:
     def _scope(self, node: fx.Node) -> tuple[str, ...]:
         stack = list((node.meta.get("nn_module_stack") or {}).values())
         path = stack[-1][0] if stack else ""
+        if path.startswith("_empty_nn_module_stack"):  # torch's placeholder on the nodes that its passes add
+            return ()
         # torch.compile writes L['self']._modules['layers'][0] for layers.0
         parts = re.findall(r"[^.\[\]'()]+", re.sub(r"^L\['\w+'\]|\._modules", "", path))
         return tuple(parts[1:] if parts[:1] == [self.root] else parts)
