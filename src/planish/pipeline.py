@@ -13,7 +13,7 @@ from planish.lower import lower
 from planish.plan import plan
 from planish.report.collect import collect
 from planish.report.costs import operation_work
-from planish.report.records import LaunchRecord
+from planish.report.records import Command, LaunchRecord
 from planish.rewrite import RULES, expand_composites, rewrite
 from planish.runtime.compiled import Compiled
 from planish.runtime.executable import Executable
@@ -43,7 +43,10 @@ def compile_model(
     observe("import", lambda: format_graph(graph))
     signature, provenance = Signature.of(graph), graph.provenance
     if options.target == "reference":
-        return _with_report(target.Interpreted(graph, signature), provenance, [], options)
+        # The interpreter is one launch of all that is live; without it, every operation would be reported dead.
+        live = provenance.union(node.origins for region in graph.with_regions() for node in region.nodes())
+        whole = [LaunchRecord(Command(0, live), "interpreted", "interpreter", {})] if live else []
+        return _with_report(target.Interpreted(graph, signature), provenance, whole, options)
     provenance.work = operation_work(graph)
 
     announce("Rewriting")

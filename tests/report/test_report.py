@@ -126,3 +126,13 @@ def test_names_cannot_control_the_terminal():
     for text in (str(program.report), str(program.profile(small_onnx.rows()))):
         assert all(line.isprintable() for line in text.split("\n"))
     assert r"a\x1b[2J\nb\u202e" in str(program.report)
+
+
+def test_the_reference_target_calls_only_unused_operations_dead():
+    def f(x):
+        planish.ops.sin(x)
+        return planish.ops.exp(x) + x
+
+    report = planish.compile(f, inputs={"x": "f32[4]"}, target="reference").report
+    assert [operation["fate"] for operation in report.to_dict()["operations"]] == ["dead", "launched", "launched"]
+    assert "1 dead" in str(report) and report.to_html()
