@@ -217,3 +217,14 @@ def test_a_bad_index_in_a_prologue_stops_the_launch(threads):
         with pytest.raises(planish.PlanishError, match="index 5000 is out of range"):
             program(np.full(100, 5000))
     assert program(np.arange(100)).shape == (100, 2000)
+
+
+def test_a_row_without_weights_keeps_the_nans_of_the_values():
+    def model(q, v):
+        probabilities = ops.softmax(ops.matmul(q, ops.transpose(q)) - np.inf)
+        return ops.matmul(ops.where(ops.elementwise("isnan", probabilities), 0, probabilities), v)
+
+    program = check(model, "f32[5,4]", "f32[5,2]")
+    assert launches(program) == ["attention"]
+    values = np.float32([[1, 1]] * 4 + [[1, np.nan]])
+    np.testing.assert_array_equal(program(np.ones((5, 4), np.float32), values), np.float32([[0, np.nan]] * 5))

@@ -263,7 +263,9 @@ class TiledAttention:
         with b.loop(self.features) as feature:
             place = (panel * self.features + feature) * width
             summed = b.load(k.pointer(self.output), place, F32, width, changing=True)
-            b.store(k.pointer(self.output), place, b.select(is_defined, summed * (1 / total), 0))
+            # Weights that are all 0 still let a value that is not finite through.
+            weightless = b.select(total.equals(0), summed, 0)
+            b.store(k.pointer(self.output), place, b.select(is_defined, summed * (1 / total), weightless))
         is_whole = core.queries.extent % width == 0
         column = axis("c", width if is_whole else b.define(minimum(width, self.queries.count - panel * width), 1))
         at = self.head | {core.queries: self.queries.start + panel * width + column}
