@@ -47,7 +47,6 @@ CUDA = Device(
     max_bindings=None,
     binding_bytes=1 << 30,
     has_f64=True,
-    tile_registers=(8, 4),  # with 16 rows, one of Kokoro's products spills on sm_80
     apply=_apply,
     special=(schedule_contraction, schedule_attention),
 )
