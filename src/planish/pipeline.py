@@ -37,7 +37,8 @@ def compile_model(
     target = target_named(options.target)
     announce(f"Reading {frontend.name}")
     if hasattr(target, "compile_source") and (built := target.compile_source(frontend, request, options, observe)):
-        return _with_report(*built, options)
+        executable, provenance, launches = built
+        return _with_report(executable, provenance, launches, options)
 
     graph = verified(frontend.build(request))
     observe("import", lambda: format_graph(graph))

@@ -77,7 +77,8 @@ def _operand_axes(node: Node, axis: int) -> list[int | None] | None:
         return [op.order[axis]]
     if isinstance(op, Reshape):
         shape, before = node.inputs[0].shape, product(y.shape[:axis])
-        return next(([d] for d, n in enumerate(shape) if n == y.shape[axis] and product(shape[:d]) == before), None)
+        same = [d for d, n in enumerate(shape) if n == y.shape[axis] and product(shape[:d]) == before]
+        return [same[0]] if same else None
     if isinstance(op, Contract):
         label = op.result[axis]
         places = [own.index(label) if label in own else None for own in (op.left, op.right)]
