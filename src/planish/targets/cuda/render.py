@@ -24,6 +24,11 @@ from planish.targets.gpu.commands import Shader
 
 _ATOMIC_OPS = {"swap": "xchg", "add": "add", "max": "max"}
 _FULL_WARP, _LAST_LANE = "i32 -1", "i32 31"
+_TILE_PRODUCTS = 32
+_METADATA = """!0 = !{!"branch_weights", i32 1, i32 100000}
+!1 = distinct !{!1, !2}
+!2 = !{!"llvm.loop.unroll.disable"}
+"""
 
 
 def render(kernels: Sequence[tuple[Function, Shader]]) -> str:
@@ -40,8 +45,7 @@ def render(kernels: Sequence[tuple[Function, Shader]]) -> str:
     for function, shader in kernels:
         module.kernel(function, shader)
     declarations = [text for name, text in module.declarations.items() if name not in routines]
-    footer = '!0 = !{!"branch_weights", i32 1, i32 100000}'
-    return "\n".join([*module.lines, *module.tables.values(), *module.shared, *declarations, footer, ""])
+    return "\n".join([*module.lines, *module.tables.values(), *module.shared, *declarations, _METADATA])
 
 
 class _PtxModule(Module):
@@ -89,7 +93,9 @@ class _PtxModule(Module):
         self.exits.append(f"{label}.done")
         self.block(loop.body)
         self.emit(f"br label %{label}.next", f"{label}.next:", f"{counter}.next = add nsw {kind} {counter}, 1")
-        self.emit(f"br label %{label}", f"{self.exits.pop()}:")
+        # A register tile is unrolled already. Unrolled further by ptxas, its loads crowd the sums out of registers.
+        is_tile = sum(isinstance(s, Instruction) and s.op == "fma" for s in loop.body.statements) >= _TILE_PRODUCTS
+        self.emit(f"br label %{label}" + ", !llvm.loop !1" * is_tile, f"{self.exits.pop()}:")
 
     def _thread(self, i: Instruction) -> str:
         return self.call("i32", "llvm.nvvm.read.ptx.sreg.tid.x")
