@@ -62,9 +62,14 @@ def make_request(
     if not isinstance(weights, Mapping | str | os.PathLike | None):
         raise InputError(f"weights must map names to arrays, or be a path, not a {type(weights).__name__}")
     arrays = read_arrays(weights) if isinstance(weights, str | os.PathLike) else dict(weights or {})
+    arrays = {
+        name: weight.detach() if getattr(weight, "requires_grad", False) else weight for name, weight in arrays.items()
+    }
     wanted = None
     if outputs is not None:
         wanted = tuple(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else (outputs,)
+        if not wanted:
+            raise InputError("outputs is empty: name some values, or leave it out for the model's own")
     for argument, names in (("inputs", types), ("weights", arrays), ("outputs", wanted or ())):
         for name in (name for name in names if not isinstance(name, str)):
             raise InputError(f"{argument} takes names as text, not {name!r}")

@@ -139,3 +139,10 @@ def test_threads_may_be_a_numpy_integer_and_saving_needs_a_path(tmp_path):
         program.save(None)
     program.save(tmp_path / "p.planish")
     assert planish.load(tmp_path / "p.planish", threads=np.int64(2)).inputs == program.inputs
+
+
+def test_no_outputs_and_no_path():
+    with pytest.raises(planish.PlanishError, match="outputs is empty"):
+        planish.compile(lookup(), outputs=[])
+    with pytest.raises(planish.PlanishError, match="is not a path"):
+        planish.compile("model\0.onnx")

@@ -45,6 +45,8 @@ def open_model(model: Any, inputs: Any = None) -> Contents | Frontend:
         data = model.text.encode(errors="surrogatepass") if is_text else model.text
         return Contents(model.language, model.name, _array(data), is_text)
     if isinstance(model, str | os.PathLike):
+        if "\0" in str(model):
+            raise InputError(f"{str(model)[:80]!r} is not a path")
         return Contents.of_file(hub.local_path(model), os.fspath(model))
     if isinstance(model, bytes | bytearray | memoryview):
         return Contents("onnx", "the model", _array(model))

@@ -82,6 +82,8 @@ def this_processor() -> Processor:
 def processor_named(name: str | None, triple: str | None = None) -> Processor:
     if name in (None, "native") and triple is None:
         return this_processor()
+    if triple and not triple.startswith(("x86_64", "aarch64", "arm64")):
+        raise InputError(f"the triple {triple} is not for x86_64 or aarch64, as aarch64-linux-gnu is")
     name = name or ("x86-64-v3" if triple and triple.startswith("x86_64") else "cortex-a53")
     if name not in _NAMED:
         raise InputError(f"'{name}' is not a known processor; there are {', '.join(_NAMED)}")
