@@ -14,7 +14,7 @@ from planish.operators.sources import Constant, numbers
 from planish.runtime.abi import ALIGNMENT
 from planish.targets.cpu.kernel import Packed
 
-_BYTES_AT_ONCE = 64 << 20
+_BYTES_AT_ONCE = 2 << 20
 
 
 def _copy(source: Array, target: Array) -> None:
