@@ -1,37 +1,13 @@
 import numpy as np
 import pytest
 from support.graphs import choices, launches, weights
+from support.matrix_cases import CASES
 
 from planish import operators as ops
-from planish.base.dtypes import I32, I64
+from planish.base.dtypes import I32
 
 SIZES = [{"A": a, "B": b} for a, b in [(0, 3), (3, 0), (1, 1), (2, 7), (17, 64), (40, 301), (2, 17001), (2100, 3)]]
 MATRIX = "f32[A,B]"
-
-
-def _indices(x):
-    return [ops.cast(ops.elementwise("tanh", x) * 4, I64)]
-
-
-CASES = {
-    "mixed layouts": lambda x: ops.transpose(x) + ops.reshape(x, x.shape[::-1]),
-    "flip and stride": lambda x: ops.slice_axis(ops.flip(x, [0, 1]), 1, 1, None, 3) + 1,
-    "pad": lambda x: ops.pad(x + 1, (1, 2), (0, 5), 7) * 3,
-    "concat": lambda x: ops.concat([x, x * 2, ops.slice_axis(x, 1, 0, 3)], 1),
-    "sum of rows": lambda x: ops.reduce("add", x * x, 1),
-    "sum of columns": lambda x: ops.reduce("add", x * x, 0),
-    "sum of all": lambda x: ops.reduce("add", x * x),
-    "maxima": lambda x: [ops.reduce("max", x, 1), ops.reduce("min", x, 0)],
-    "softmax of rows": lambda x: ops.softmax(x, 1),
-    "softmax of columns": lambda x: ops.softmax(x, 0),
-    "norm": lambda x: ops.layer_norm(x),
-    "running sum": lambda x: [ops.cumulate("add", x, 0), ops.cumulate("max", x, 1)],
-    "sort": lambda x: [ops.argsort(x, 1), ops.argsort(x, 0, descending=True)],
-    "lookup": lambda x: ops.gather(weights(5, 19), _indices(x)),
-    "scatter": lambda x: ops.scatter(weights(5), _indices(x), x),
-    "scatter of maxima": lambda x: ops.scatter(weights(5), _indices(x), x * x, 0, "max"),
-    "scatter of i64": lambda x: ops.scatter(weights(5, dtype=np.int64), _indices(x), _indices(x * 2)[0], 0, "add"),
-}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -190,6 +190,25 @@ def matmul(a: Value, b: Value, dtype: DType | None = None) -> Value:
     return contract(a, left, b, right, result, dtype)
 
 
+def conv_attributes(
+    x: Value,
+    w: Value,
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[tuple[Size, Size]] | None,
+    groups: int,
+) -> tuple[tuple[int, ...], tuple[int, ...], Sequence[tuple[Size, Size]]]:
+    """The strides, dilations and pads of a convolution, transposed or not: checked, and with their defaults."""
+    rank = x.rank - 2
+    strides, dilations = tuple(strides or (1,) * rank), tuple(dilations or (1,) * rank)
+    pads = pads or ((0, 0),) * rank
+    if rank < 1 or w.rank != x.rank or not len(strides) == len(dilations) == len(pads) == rank:
+        raise ModelError(f"cannot convolve {x.type} with {w.type}: the ranks, strides, dilations and pads disagree")
+    if min(*strides, *dilations, groups) < 1 or 0 in w.shape[2:]:
+        raise ModelError("the taps, strides, dilations and groups of a convolution must be at least 1")
+    return strides, dilations, pads
+
+
 def conv(
     x: Value,
     w: Value,
@@ -203,12 +222,7 @@ def conv(
 ) -> Value:
     """Convolves [batch, in, *space] with [out, in / groups, *taps]; `pads` are zeros before and after each axis."""
     rank = x.rank - 2
-    strides, dilations = tuple(strides or (1,) * rank), tuple(dilations or (1,) * rank)
-    pads = pads or ((0, 0),) * rank
-    if rank < 1 or w.rank != x.rank or not len(strides) == len(dilations) == len(pads) == rank:
-        raise ModelError(f"cannot convolve {x.type} with {w.type}: the ranks, strides, dilations and pads disagree")
-    if min(*strides, *dilations, groups) < 1 or 0 in w.shape[2:]:
-        raise ModelError("the taps, strides, dilations and groups of a convolution must be at least 1")
+    strides, dilations, pads = conv_attributes(x, w, strides, dilations, pads, groups)
     features, channels = w.shape[:2]
     require_equal(x.shape[1], channels * groups, "the input has {} channels, but the weights take {}")
     require(-(features % groups), f"{{}} output channels do not divide into {groups} groups", features)

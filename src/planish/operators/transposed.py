@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from planish import operators as ops
-from planish.base.errors import ModelError
 from planish.ir.graph import Value
+from planish.operators.contractions import conv_attributes
 from planish.symbolic import Size, ceil_div, product
 
 
@@ -62,13 +62,8 @@ def conv_transpose(
     `pads` are cut off the start and the end of each axis. A negative one at the end lengthens the result.
     """
     rank = x.rank - 2
-    steps, gaps = tuple(strides or (1,) * rank), tuple(dilations or (1,) * rank)
-    pads = pads or ((0, 0),) * rank
-    if rank < 1 or w.rank != x.rank or not len(steps) == len(gaps) == len(pads) == rank:
-        raise ModelError(f"cannot spread {x.type} by {w.type}: the ranks, strides, dilations and pads disagree")
+    steps, gaps, pads = conv_attributes(x, w, strides, dilations, pads, groups)
     taps = [ops.static_size(extent, "the size of the kernel") for extent in w.shape[2:]]
-    if min(*steps, *gaps, *taps, groups) < 1:
-        raise ModelError("the taps, strides, dilations and groups of a convolution must be at least 1")
     ops.require_equal(x.shape[1], w.shape[0], "the input has {} channels, but the weights take {}")
     ops.require(-(w.shape[0] % groups), f"{{}} input channels do not divide into {groups} groups", w.shape[0])
     batch, channels, features = x.shape[0], w.shape[0] // groups, w.shape[1]
