@@ -157,6 +157,8 @@ def _disturb(rng, is_peer, value, array, operands):
         scale = scale * 8
     elif not _may_round_otherwise(value, function, is_peer):
         return
+    elif is_peer and function in ("add", "sub"):  # its batch norm scales both sides, and only then subtracts
+        scale = sum(map(_magnitudes, operands))
     elif function == "normal_cdf" or (is_peer and FUNCTIONS.get(function, FUNCTIONS["add"]).cost == 16):
         scale = scale + 1  # their error is absolute
     # Planish rounds 16-bit floats once, from f32. onnxruntime keeps f32 from one op to the next.

@@ -11,6 +11,8 @@ from planish.ir import scalars
 from planish.ir.loops import Group, Tensor
 from planish.ir.scalars import RangeCheck, Scalar
 
+_SAMPLE, _MOST_WHOLE = 4096, 0.005
+
 
 @dataclass
 class Canonical:
@@ -23,10 +25,18 @@ class Canonical:
 
 
 def _summary(constant: Array) -> Array:
-    """For signed bytes, a limit on their magnitude, since 7-bit weights allow faster instructions. Else nothing."""
-    if constant.dtype != np.int8 or not constant.size:
+    """What a choice of algorithm may know of the values: see `byte_limit` and `is_coarse`."""
+    if constant.dtype == np.int8 and constant.size:
+        return np.array([64 if constant.min() >= -64 and constant.max() <= 64 else 128])
+    if constant.size < _SAMPLE:
         return np.empty(0)
-    return np.array([64 if constant.min() >= -64 and constant.max() <= 64 else 128])
+    sample = constant.flat[:_SAMPLE]
+    return np.array([np.mean(sample == np.trunc(sample.astype(np.float64))) > _MOST_WHOLE])
+
+
+def is_coarse(stand_in: Tensor) -> bool:
+    """Whether many of these floats are 0 or whole, as in weights that select, count, or were pruned or quantised."""
+    return stand_in.constant is not None and bool(stand_in.constant.any())
 
 
 def byte_limit(stand_in: Tensor) -> int:

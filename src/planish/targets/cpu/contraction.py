@@ -17,13 +17,14 @@ from planish.kernels.axes import flatten_stage, simplified_axes, stage_sizes, su
 from planish.kernels.winograd import Filtering
 from planish.lower.canonical import byte_limit
 from planish.symbolic import Size, ceil_div, interval, is_less, maximum, minimum, product, round_up, select
-from planish.targets.cpu import transforms
+from planish.targets.cpu import pairs, transforms
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed, derived
 from planish.targets.cpu.microkernel import Microkernel, dot_for
 from planish.targets.cpu.nests import emit_stage
 from planish.targets.cpu.operands import LeftOperand, pack_panels, packed_panels, spread_over
 from planish.targets.cpu.packing import pack
-from planish.targets.cpu.strategy import choose_algorithm, has_constant_right
+from planish.targets.cpu.pair_product import PairedProduct
+from planish.targets.cpu.strategy import choose_algorithm, chunks_of, has_constant_right
 from planish.targets.cpu.tiling import Dimension, Tiling
 from planish.targets.cpu.transforms import Grid
 
@@ -40,12 +41,16 @@ def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
     core, weighted = _core(stages[0]), list(filter(has_constant_right, map(_core, stages)))
     limit = max((byte_limit(each.right.tag) for each in weighted), default=256)
     dot = dot_for(k.cpu, core.left.dtype, core.right.dtype, core.accumulator, limit)
-    tile = Microkernel.choose(k.cpu, dot, typical(volume(core.columns)))
     algorithm = choose_algorithm(core, k.cpu, k.precision)
+    terms = typical(volume(core.depth) * product(map(chunks_of, core.windows, algorithm.filterings)))
+    is_paired = all(pairs.gains_by_pairs(_core(stage), k.cpu, k.precision, terms) for stage in stages)
+    tile = pairs.TILE if is_paired else Microkernel.choose(k.cpu, dot, typical(volume(core.columns)))
     if core.windows:
         k.notes.append((f"convolution: {algorithm}", algorithm.reason))
     reason = f"it fits {k.cpu.registers} vector registers, and wastes the fewest columns"
     k.notes.append((f"register tile of {tile.rows} x {tile.columns}", reason))
+    if is_paired:
+        k.notes.append(("Winograd's inner product", "this processor adds beside its multiplications, at no cost"))
 
     stages = [flatten_stage(stage) for stage in stages]
     windowed = {window.row for window in core.windows}
@@ -55,7 +60,7 @@ def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
         stages = [substituted(stage, stage.axes, step) for stage in stages]
     dimensions = [Dimension(Window(row, 0, row, 1, 1), Filtering()) for row in plain]
     dimensions += map(Dimension, core.windows, algorithm.filterings)
-    tiling = Tiling(k, _core(stages[0]), dimensions, tile, len(stages))
+    tiling = Tiling(k, _core(stages[0]), dimensions, tile, len(stages), is_paired)
     _emit_task(tiling, stages, [pack(each, tile, algorithm.filterings) for each in weighted])
 
     products = volume(stages[0].axes) * (volume(core.inner_axes) + 8) // tile.lanes
@@ -71,7 +76,10 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
     with b.unless_empty(t.depth, t.taps) as has_terms:
         with b.when(k.is_new_tile(t.tasks_per_box)):
             left.prepare()
-        _multiply(t, left, weights, sums)
+        if t.is_paired:
+            PairedProduct(t, left, weights).multiply(sums)
+        else:
+            _multiply(t, left, weights, sums)
     if has_terms.condition.constant is None:
         with b.otherwise(has_terms):
             everything = axis("e", sums.plane)
@@ -86,7 +94,7 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
 
 def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -> None:
     k, b, dot, width = t.k, t.k.b, t.tile.dot, t.tile.columns
-    folded = t.dimensions[-1].chunks if left.folds_taps else 1
+    folded = left.folded_taps
     taps, steps = derived(t.taps // folded), derived(t.padded_depth // dot.group * folded)
     step_elements = width * dot.group
     panel_elements = derived(t.points * taps * steps * step_elements)
@@ -98,7 +106,7 @@ def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -
     taps_at_once = derived(ceil_div(taps, ceil_div(taps, maximum(most // steps, 1))))
     with ExitStack() as stack:
         point = stack.enter_context(b.loop(t.points))
-        used = b.define(taps - _idle_taps(t, point), 1)
+        used = b.define(taps - t.idle_taps(point), 1)
         tap = stack.enter_context(b.loop(ceil_div(used, taps_at_once))) * taps_at_once
         step = stack.enter_context(b.loop(ceil_div(steps, steps_at_once))) * steps_at_once
         tap_count = b.define(minimum(taps_at_once, used - tap), 1)
@@ -124,21 +132,14 @@ def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -
                 upcoming=b.address(right, upcoming, dot.right),
             )
 
-        pairs: Size = 0
+        twins: Size = 0
         if t.is_direct and interval(volume(t.core.rows))[0] <= t.tile.streaming.rows and t.widest_chunk > width:
-            pairs = b.define(select(is_less(t.tile.streaming.rows, rows), 0, panels // 2))
-            with b.loop(pairs) as pair:
-                call(t.tile.streaming, 2 * pair, start_of(2 * pair + 1))
-        with b.loop(b.define(panels - 2 * pairs)) as number:
-            panel = 2 * pairs + number
+            twins = b.define(select(is_less(t.tile.streaming.rows, rows), 0, panels // 2))
+            with b.loop(twins) as twin:
+                call(t.tile.streaming, 2 * twin, start_of(2 * twin + 1))
+        with b.loop(b.define(panels - 2 * twins)) as number:
+            panel = 2 * twins + number
             call(t.tile, panel, b.select(b.size(panel + 1) < panels, start_of(panel + 1), next_block))
-
-
-def _idle_taps(t: Tiling, point: Size) -> Size:
-    """Winograd's last point sees only a chunk's last tap, which is padding in a last chunk that is short."""
-    windowed = [d for d in t.dimensions if d.window.taps != 1]
-    is_short = len(windowed) == 1 and windowed[0].chunks * windowed[0].filtering.taps != windowed[0].window.taps
-    return point // (t.points - 1) if is_short else 0
 
 
 def _emit_epilogue(t: Tiling, stage: Stage, results: Grid) -> None:

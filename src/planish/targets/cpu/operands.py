@@ -43,6 +43,7 @@ class LeftOperand:
         is_thin = isinstance(t.depth, int) and t.depth < _FEW_CHANNELS
         self.folds_taps = is_thin and t.is_direct and bool(windows) and windows[-1].dilation == 1
         """With few channels, the taps along the last axis are neighbours in one longer sum."""
+        self.folded_taps = t.dimensions[-1].chunks if self.folds_taps else 1
         self.rows = k.pointer(k.scratch(I64, product(t.room(Dimension.products))))
         self.taps = k.pointer(k.scratch(I64, t.taps))
         self._row_in_place = self._find_row_in_place()
@@ -104,15 +105,17 @@ class LeftOperand:
             b.store(self.taps, flatten(at, counts), b.size(offset))
 
 
-def packed_panels(t: Tiling, siblings: list[Packed], panel_elements: Size) -> Reg:
-    """The first panel of this task's chunk, among weights that were packed at compile time."""
-    b, width = t.k.b, t.tile.columns
+def sibling_weights(t: Tiling, siblings: list[Packed]) -> Reg:
     weights = t.k.pointer(siblings[0])
     for number, packed in enumerate(siblings[1:], 1):
-        weights = b.select(t.sibling.equals(number), t.k.pointer(packed), weights)
-    batch = flatten(list(t.batch.values()), [a.extent for a in t.core.batch])
-    panel = batch * ceil_div(t.columns, width) + t.chunk.start // width
-    return b.address(weights, panel * panel_elements, t.tile.dot.right)
+        weights = t.k.b.select(t.sibling.equals(number), t.k.pointer(packed), weights)
+    return weights
+
+
+def packed_panels(t: Tiling, siblings: list[Packed], panel_elements: Size) -> Reg:
+    """The first panel of this task's chunk, among weights that were packed at compile time."""
+    panel = t.batch_number * ceil_div(t.columns, t.tile.columns) + t.chunk.start // t.tile.columns
+    return t.k.b.address(sibling_weights(t, siblings), panel * panel_elements, t.tile.dot.right)
 
 
 def pack_panels(t: Tiling, panels: Size, panel_elements: Size) -> Reg:

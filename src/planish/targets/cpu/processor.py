@@ -64,6 +64,11 @@ class Processor:
     def registers(self) -> int:
         return 16 if self.vector_bytes == 32 else 32
 
+    @property
+    def has_idle_adders(self) -> bool:
+        """Whether a vector addition can start beside each multiply-add, with loads to spare. Measured on Zen 4."""
+        return self.name == "znver4" and self.vector_bytes == 64
+
     def lanes(self, dtype: DType) -> int:
         """Narrow types get as many lanes as f32, with which they are mixed."""
         return self.vector_bytes // max(dtype.bytes, 4)

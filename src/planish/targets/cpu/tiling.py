@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from planish.ir.loops import Contraction, Window
-from planish.ir.types import Axis, axis, typical, volume
+from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.kernels.winograd import Filtering
 from planish.symbolic import Size, Symbol, ceil_div, clamp, maximum, minimum, product, round_up
 from planish.targets.cpu.kernel import THREADS, KernelBuilder, derived
@@ -71,9 +71,10 @@ class Tiling:
     """The sizes of a contraction as its microkernel sees them, and this task's part of it."""
 
     def __init__(
-        self, k: KernelBuilder, core: Contraction, dimensions: list[Dimension], tile: Microkernel, siblings: int
+        self, k: KernelBuilder, core: Contraction, dimensions: list[Dimension], tile: Microkernel, siblings: int, is_paired: bool
     ) -> None:
         self.k, self.core, self.dimensions, self.tile = k, core, dimensions, tile
+        self.is_paired = is_paired
         self.columns, self.depth = volume(core.columns), volume(core.depth)
         self.padded_depth = round_up(self.depth, tile.dot.group)
         self.points = prod(d.filtering.points for d in dimensions)
@@ -94,7 +95,9 @@ class Tiling:
         self.batch: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, spans)}
         self.spans, self.sibling, self.chunk = spans[len(ones) : -2], k.b.size(spans[-2].start), spans[-1]
         self.widest_chunk = most * tile.columns
-        self.tasks_per_box = siblings * ceil_div(panels, chunk)
+        self.batch_number = flatten(list(self.batch.values()), extents[: len(ones)])
+        self.tasks_per_sibling = ceil_div(panels, chunk)
+        self.tasks_per_box = siblings * self.tasks_per_sibling
         self.row_counts = self.counts(Dimension.products)
 
     def counts(self, size: Callable[[Dimension, Size], Size]) -> list[Size]:
@@ -104,6 +107,12 @@ class Tiling:
     def room(self, size: Callable[[Dimension, Size], Size]) -> list[Size]:
         """The same for the largest box."""
         return [derived(size(d, span.tile)) for d, span in zip(self.dimensions, self.spans)]
+
+    def idle_taps(self, point: Size) -> Size:
+        """Winograd's last point sees only a chunk's last tap, which is padding in a last chunk that is short."""
+        windowed = [d for d in self.dimensions if d.window.taps != 1]
+        is_short = len(windowed) == 1 and windowed[0].chunks * windowed[0].filtering.taps != windowed[0].window.taps
+        return point // (self.points - 1) if is_short else 0
 
     def _row_tiles(self) -> list[Size]:
         """Boxes as tall as the second cache holds, of about equal size, and enough of them for the threads."""

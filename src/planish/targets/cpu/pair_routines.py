@@ -1,0 +1,155 @@
+"""The routines of Winograd's inner product, which all kernels share.
+
+Balanced rows lie as [tile][segment][row][term], so that a register tile reads them as one stream. Beside them, each
+row has two numbers: the sum of its own products, and what its results are to be multiplied by.
+"""
+
+from planish.base.dtypes import F32, I32, I64, U8
+from planish.ir.kernel import POINTER, Function, Reg
+from planish.kernels.builder import Builder, Variable
+from planish.symbolic import Size
+from planish.targets.cpu.microkernel import CACHE_LINE
+from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, SEGMENT, SIGNS, TILE
+
+BALANCE, MULTIPLY, RESTORE = (f"planish_pairs_{name}" for name in ("balance", "multiply", "restore"))
+
+_ENERGY_RANGE = 2.0**100  # of a row's mean square, either way, within which no square that matters is lost
+_BIAS, _MANTISSA_BITS = 127, 23
+
+
+def build_balance() -> Function:
+    """Gathers one block of some rows, and scales it. Gives 0 if a row is not finite, or too large or small for that."""
+    b = Builder(BALANCE, [POINTER, POINTER, I64, POINTER, I64, POINTER, POINTER, POINTER], I64)
+    left, row_table, row_count, segment_table, segment_count, term_scales, balanced, row_numbers = b.parameters
+    segments, succeeded = b.name(segment_count, 1), b.variable(1, I64)
+    share = 1 / b.cast(b.size(segments * SEGMENT), F32)
+    signs = [sign for each in SIGNS for sign in (each, 0)]
+    signs = b.constant((*signs, *[0] * (SEGMENT - len(signs))), F32, SEGMENT)
+
+    def read(row: Size, segment: Size) -> Reg:
+        origin = b.address(left, b.load(row_table, row, I64), F32)
+        return b.load(origin, b.load(segment_table, segment, I64), F32, SEGMENT)
+
+    with b.loop((b.name(row_count, 1) + TILE.rows - 1) // TILE.rows) as tile:
+        # Rows go side by side, to hide the latency of their sums. The last one fills up its tile.
+        rows = [b.name(b.op("min", b.size(tile * TILE.rows + r), row_count - 1)) for r in range(TILE.rows)]
+        places = [b.address(balanced, (tile * segments * TILE.rows + r) * SEGMENT, F32) for r in range(TILE.rows)]
+        origins = [b.address(left, b.load(row_table, row, I64), F32) for row in rows]
+        squares, products = ([b.variable(0, F32, SEGMENT) for _ in rows] for _ in range(2))
+        with b.loop(segments) as segment:
+            shift, scale = b.load(segment_table, segment, I64), b.load(term_scales, segment * SEGMENT, F32, SEGMENT)
+            for origin, place, square, product in zip(origins, places, squares, products):
+                x = b.load(origin, shift, F32, SEGMENT) * scale
+                b.store(place, segment * TILE.rows * SEGMENT, x)
+                square.set(b.fma(x, x, square.get()))
+                product.set(b.fma(x, b.shuffle(x, x, [lane ^ 1 for lane in range(SEGMENT)]), product.get()))
+        energy = _totals(b, [square.get() for square in squares]) * share
+        is_usual = (energy > 1 / _ENERGY_RANGE) & (energy < _ENERGY_RANGE)
+        with b.when(b.any(~is_usual)), b.loop(TILE.rows) as r:
+            # Rows of zeros are common, and their scale of 0 serves.
+            is_odd = b.pure("extract", I32, 1, b.cast(~is_usual, I32), b.size(r)).differs(0)
+            row = b.name(b.op("min", b.size(tile * TILE.rows + r), row_count - 1))
+            with b.when(is_odd), b.loop(segments) as segment:
+                succeeded.set(b.select(b.any(read(row, segment).differs(0)), 0, succeeded.get()))
+        exponent = ((b.bitcast(energy, I32) >> _MANTISSA_BITS) - (_BIAS - 1)) >> 1
+        down, up = (b.select(is_usual, b.bitcast((_BIAS + e) << _MANTISSA_BITS, F32), 0) for e in (-exponent, exponent))
+        sums = _totals(b, [product.get() * signs for product in products]) * down * down
+        b.store(row_numbers, 2 * tile * TILE.rows, sums)
+        b.store(row_numbers, (2 * tile + 1) * TILE.rows, up)
+        factors = [b.splat(b.part(down, r, 1), SEGMENT) for r in range(TILE.rows)]
+        with b.loop(segments) as segment:
+            for place, factor in zip(places, factors):
+                at = segment * TILE.rows * SEGMENT
+                b.store(place, at, b.load(place, at, F32, SEGMENT, changing=True) * factor)
+    b.finish(succeeded.get())
+    return b.function
+
+
+def _totals(b: Builder, vectors: list[Reg]) -> Reg:
+    """The sum of each vector, in a lane of its own."""
+    count = len(vectors)
+    while len(vectors) > 1 or vectors[0].lanes > count:
+        both = list(zip(vectors[::2], vectors[1::2])) or [(vectors[0], vectors[0])]
+        lanes = range(vectors[0].lanes * min(len(vectors), 2))
+        vectors = [b.shuffle(x, y, lanes[::2]) + b.shuffle(x, y, lanes[1::2]) for x, y in both]
+    return vectors[0]
+
+
+def build_multiply() -> Function:
+    """Multiplies balanced rows by one block of a panel. The arguments at the end are as for any microkernel.
+
+    The rows are passed once for each vector of columns. LLVM then cannot share their loads, and folds each into its
+    instruction; on Zen 4 a broadcast on its own would take an adder's turn.
+    """
+    b = Builder(MULTIPLY, [*[POINTER] * TILE.vectors, POINTER, I64, I64, POINTER, POINTER, POINTER, I64, I64, POINTER])
+    *lefts, row_numbers, row_count, segment_count, header, right, out, out_stride, accumulate, upcoming = b.parameters
+    rows, segments, lanes = b.name(row_count, 1), b.name(segment_count, 1), TILE.lanes
+    segment_bytes = SEGMENT * TILE.columns * F32.bytes
+    tiles = b.define((rows + TILE.rows - 1) // TILE.rows, 1)
+    pace, ahead = b.name((segment_bytes + b.size(tiles) - 1) / tiles), b.variable(upcoming)
+
+    def prefetch() -> None:
+        """The tiles share out the prefetching. With few of them, each has more to ask for."""
+        target, lines = ahead.get(), segment_bytes // CACHE_LINE
+        for line in range(lines // 8):
+            b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
+        with b.when(b.size(tiles) < 8):
+            for line in range(lines // 8, lines // 2):
+                b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
+        ahead.set(b.address(target, pace, U8))
+
+    def multiply(tile: Size, first: Size, height: int) -> None:
+        starts = [b.address(left, (tile * segments * TILE.rows + first) * SEGMENT, F32) for left in lefts]
+        sums = [[b.variable(0, F32, lanes) for _ in lefts] for _ in range(height)]
+        with b.loop(segments) as segment:
+            prefetch()
+            terms = [b.address(start, segment * TILE.rows * SEGMENT, F32) for start in starts]
+            _add_segment(b, sums, terms, b.address(right, segment * SEGMENT * TILE.columns, F32))
+        results = []
+        for r, totals in enumerate(sums):
+            row_sum, row_scale = (b.load(row_numbers, (2 * tile + n) * TILE.rows + first + r, F32) for n in range(2))
+            for v, total in enumerate(totals):
+                column_sum, column_scale = (
+                    b.load(header, n * TILE.columns + v * lanes, F32, lanes) for n in (COLUMN_SUMS, COLUMN_SCALES)
+                )
+                place = (tile * TILE.rows + first + r) * b.name(out_stride) + v * lanes
+                results.append((place, (total.get() - column_sum - row_sum) * row_scale, column_scale))
+        with b.when(accumulate.differs(0)) as adding:
+            for place, value, scale in results:
+                b.store(out, place, b.fma(value, scale, b.load(out, place, F32, lanes, changing=True)))
+        with b.otherwise(adding):
+            for place, value, scale in results:
+                b.store(out, place, b.fma(value, scale, 0))
+
+    with b.loop(rows // TILE.rows) as tile:
+        multiply(tile, 0, TILE.rows)
+    for height in (4, 2, 1):
+        with b.when((row_count & height).differs(0)):
+            multiply(rows // TILE.rows, b.name(row_count & (TILE.rows - 2 * height)), height)
+    return b.function
+
+
+def _add_segment(b: Builder, sums: list[list[Variable]], lefts: list[Reg], right: Reg) -> None:
+    def weights(term: int, v: int) -> Reg:
+        return b.load(right, term * TILE.columns + v * TILE.lanes, F32, TILE.lanes)
+
+    for number, single in enumerate(range(2 * len(SIGNS), SEGMENT)):
+        for r, totals in enumerate(sums):
+            for v, (left, total) in enumerate(zip(lefts, totals)):
+                total.set(b.fma(b.load(left, r * SEGMENT + single, F32), weights(single, v), total.get()))
+                if number < len(SIGNS):
+                    a0, a1 = (b.load(left, r * SEGMENT + 2 * number + n, F32) for n in range(2))
+                    b0, b1 = (weights(2 * number + n, v) for n in range(2))
+                    factors = (b1 + a0, b0 + a1) if SIGNS[number] > 0 else (-(b1 - a0), b0 - a1)
+                    total.set(b.fma(*factors, total.get()))
+
+
+def build_restore() -> Function:
+    """Copies one block of a panel as it was before it was balanced."""
+    b = Builder(RESTORE, [POINTER, POINTER, POINTER, I64, POINTER])
+    right, header, term_scales, term_count, out = b.parameters
+    column_scales = b.load(header, COLUMN_SCALES * TILE.columns, F32, TILE.columns)
+    with b.loop(b.name(term_count, 1)) as term:
+        weights = b.load(right, term * TILE.columns, F32, TILE.columns)
+        b.store(out, term * TILE.columns, weights * column_scales * b.load(term_scales, term, F32))
+    return b.function

@@ -1,0 +1,60 @@
+"""Winograd's inner product: two terms of a sum for one multiplication and two additions.
+
+    a0 * b0 + a1 * b1  =  (a0 + b1) * (a1 + b0) - a0 * a1 - b0 * b1
+
+The last two products belong to one row and to one column, so they are summed apart, once. A processor whose adders
+stand idle beside its multipliers then takes 16 terms in the time of 11. The identity is accurate only where both
+operands have the same magnitude, so each is first *balanced*: scaled by powers of two, which is exact.
+"""
+
+from dataclasses import dataclass
+
+from planish.base.dtypes import F32
+from planish.ir.loops import Contraction
+from planish.ir.types import typical, volume
+from planish.lower.canonical import is_coarse
+from planish.targets.cpu.microkernel import Dot, Microkernel
+from planish.targets.cpu.processor import Processor
+from planish.targets.cpu.strategy import has_constant_right
+
+SEGMENT = 16
+"""Neighbouring terms of a sum. Its first ones are paired, and the rest keep the multipliers as busy as the adders."""
+SIGNS = (1, -1, 1, -1, 1)
+"""For each pair, the sign of a0 * a1 and b0 * b1 in its product. They alternate, so that a mean does not pile up."""
+TILE = Microkernel(Dot(F32, F32, F32), lanes=SEGMENT, vectors=2, rows=8)
+
+# What is kept for each block of each panel, as rows as wide as the panel.
+COLUMN_SUMS, COLUMN_SCALES, IS_DENSE, HEADER_ROWS = range(4)
+
+_MOST_SEGMENTS = 24
+_FEWEST_ROWS, _FEWEST_TERMS, _FEWEST_COLUMNS = 8, 96, 64
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Cuts a sum into parts that are balanced each on its own."""
+
+    segments: int
+
+    @property
+    def count(self) -> int:
+        return -(-self.segments // _MOST_SEGMENTS)
+
+    @property
+    def length(self) -> int:
+        """The segments of each but the last."""
+        return -(-self.segments // self.count)
+
+
+def gains_by_pairs(core: Contraction, cpu: Processor, precision: str, terms: int) -> bool:
+    """`terms` is the length of each sum that a microkernel takes."""
+    if precision == "strict" or not cpu.has_idle_adders or core.accumulator is not F32 or not has_constant_right(core):
+        return False
+    rows = volume(core.rows)
+    return (
+        not is_coarse(core.right.tag)
+        and volume(core.depth) % SEGMENT == 0
+        and terms >= _FEWEST_TERMS
+        and typical(volume(core.columns)) >= _FEWEST_COLUMNS
+        and not (isinstance(rows, int) and rows < _FEWEST_ROWS)
+    )
