@@ -44,6 +44,9 @@ def main():
         if verdict.engine:
             print(f"\nSeed {seed} fails under {verdict.engine}: {verdict.detail.splitlines()[0]}", flush=True)
             engines, kind = [verdict.engine] * (verdict.engine != "reference"), _kind(verdict)
+            if "SIGPROF" in kind:  # each step of shrinking would wait as long
+                case.save(arguments.failures / str(seed))
+                continue
             case = shrink(case, lambda smaller: _kind_or_none(run(smaller, engines)) == kind)  # noqa: B023
             case.save(arguments.failures / str(seed))
             print(f"Shrunk: {run(case, engines).detail}\n{case}", flush=True)

@@ -19,6 +19,7 @@ from planish.symbolic import (
     Size,
     Symbol,
     atoms_of,
+    broadcast_extent,
     ceil_div,
     clamp,
     evaluate,
@@ -431,10 +432,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
         distinct = list(dict.fromkeys(extent for extent in extents if extent != 1)) or [1]
         extent = simplest(distinct)
-        if _may_be_stretched() and not isinstance(extent, int):
-            for other in distinct:
-                extent = select(is_equal(extent, 1), other, extent)
-        found.append(extent)
+        found.append(broadcast_extent(*distinct) if _may_be_stretched() and not isinstance(extent, int) else extent)
     return tuple(found)
 
 

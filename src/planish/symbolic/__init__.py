@@ -23,6 +23,7 @@ from planish.symbolic.polynomial import (
     terms_of,
 )
 from planish.symbolic.simplify import (
+    broadcast_extent,
     ceil_div,
     clamp,
     floor_div,
@@ -48,6 +49,7 @@ __all__ = [
     "Size",
     "Symbol",
     "atoms_of",
+    "broadcast_extent",
     "ceil_div",
     "clamp",
     "evaluate",

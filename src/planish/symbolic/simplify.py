@@ -3,6 +3,7 @@
 A divisor must be positive wherever the result is used. Generated code divides by max(divisor, 1), so it never traps.
 """
 
+from collections.abc import Iterable
 from functools import lru_cache, reduce
 from math import gcd
 
@@ -199,3 +200,22 @@ def is_equal(a: Size, b: Size) -> Size:
 
 def select(flag: Size, if_one: Size, if_zero: Size) -> Size:
     return flag * (if_one - if_zero) + if_zero
+
+
+def broadcast_extent(*extents: Size) -> Size:
+    """The one among these that is not 1, if the others are 1 or equal to it. Broadcasting again does not nest."""
+    return _largest_or_zero({part for extent in extents for part in _broadcast_parts(extent)})
+
+
+def _largest_or_zero(extents: Iterable[Size]) -> Size:
+    ordered = sorted(extents, key=lambda extent: extent if isinstance(extent, int) else extent.digest)
+    return ordered[0] if len(ordered) == 1 else maximum(*ordered) * minimum(*ordered, 1)
+
+
+def _broadcast_parts(extent: Size) -> list[Size]:
+    def sides(size: Size) -> list[Size]:
+        return [*sides(size.left), *sides(size.right)] if isinstance(size, Max) else [size]
+
+    candidates = (sides(atom) for atom in atoms_of(extent) if isinstance(atom, Max))
+    found = (parts for parts in candidates if all(map(proves_nonnegative, parts)) and _largest_or_zero(parts) == extent)
+    return next(found, [extent])

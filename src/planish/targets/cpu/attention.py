@@ -95,19 +95,18 @@ class TiledAttention:
         work = volume((*core.batch, core.queries, core.keys)) * (self.depth + self.features + 20) // self.tile.lanes
         return k.finish("attention", work)
 
+    def _in_slabs(self, key: Size, feature: Size) -> Size:
+        return (feature // _SLAB * self.keys + key) * _SLAB + feature % _SLAB
+
     def _start_head(self) -> None:
         k, b, core = self.k, self.b, self.core
-
-        def in_slabs(key: Size, feature: Size) -> Size:
-            return (feature // _SLAB * self.keys + key) * _SLAB + feature % _SLAB
-
         feature = axis("f", round_up(self.features, _SLAB) if self.skips else self.features)
         value = scalars.guard(
             [self.features - 1 - feature], core.value.substitute({core.features: feature}), scalars.literal(0, F32)
         )
         for staged, operand, inner, place in (
             (self.key, core.key, core.depth, core.keys * self.depth + core.depth),
-            (self.value, value, feature, in_slabs(core.keys, feature)),
+            (self.value, value, feature, self._in_slabs(core.keys, feature)),
         ):
             emit_stage(k, Stage(staged, (core.keys, inner), (place,), operand.substitute(self.head)))
         if self.skips:
@@ -117,7 +116,7 @@ class TiledAttention:
         with b.loop(self.keys_at_once) as key:
             b.store(self.key_rows, key, b.size(key * self.depth))
         with b.loop(self.features) as row:
-            b.store(self.feature_rows, row, b.size(in_slabs(0, row)))
+            b.store(self.feature_rows, row, b.size(self._in_slabs(0, row)))
 
     def _sum_of_squares(self, staged: Tensor, start: Size, count: Size) -> Reg:
         place, total = axis("e", count), self.k.view(self.b.array(F32, 1), F32)
@@ -264,8 +263,12 @@ class TiledAttention:
             place = (panel * self.features + feature) * width
             summed = b.load(k.pointer(self.output), place, F32, width, changing=True)
             # Weights that are all 0 still let a value that is not finite through.
-            weightless = b.select(total.equals(0), summed, 0)
-            b.store(k.pointer(self.output), place, b.select(is_defined, summed * (1 / total), weightless))
+            weightless = b.variable(b.select(total.equals(0), summed, 0))
+            if core.zero_undefined:
+                with b.when(b.any(total.differs(total)), rare=True), b.loop(self.keys) as key:
+                    value = b.load(k.pointer(self.value), self._in_slabs(key, feature), F32, changing=True)
+                    weightless.set(b.fma(value, 0, weightless.get()))
+            b.store(k.pointer(self.output), place, b.select(is_defined, summed * (1 / total), weightless.get()))
         is_whole = core.queries.extent % width == 0
         column = axis("c", width if is_whole else b.define(minimum(width, self.queries.count - panel * width), 1))
         at = self.head | {core.queries: self.queries.start + panel * width + column}

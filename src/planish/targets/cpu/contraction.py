@@ -16,7 +16,7 @@ from planish.ir.types import Axis, axis, typical, volume
 from planish.kernels.axes import flatten_stage, simplified_axes, stage_sizes, substituted
 from planish.kernels.winograd import Filtering
 from planish.lower.canonical import byte_limit
-from planish.symbolic import Size, ceil_div, interval, is_less, maximum, minimum, product, round_up, select
+from planish.symbolic import Size, ceil_div, is_less, maximum, minimum, product, round_up, select
 from planish.targets.cpu import pairs, transforms
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed, derived
 from planish.targets.cpu.microkernel import Microkernel, dot_for
@@ -133,7 +133,7 @@ def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -
             )
 
         twins: Size = 0
-        if t.is_direct and interval(volume(t.core.rows))[0] <= t.tile.streaming.rows and t.widest_chunk > width:
+        if t.may_stream:
             twins = b.define(select(is_less(t.tile.streaming.rows, rows), 0, panels // 2))
             with b.loop(twins) as twin:
                 call(t.tile.streaming, 2 * twin, start_of(2 * twin + 1))

@@ -1,6 +1,7 @@
 """The innermost loops of every contraction: a tile of sums held in registers. All kernels share them."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -120,6 +121,26 @@ class Microkernel:
         b.call(routine, left, *rows, *(taps or (left, 1)), steps, right, out, out_stride, accumulate, ahead)
 
 
+class Prefetcher:
+    """Asks for as much of the upcoming weights as each tile of rows reads of the present ones."""
+
+    def __init__(self, b: Builder, upcoming: Reg, tiles: Size, step_bytes: int) -> None:
+        self.b, self.tiles, self.step_bytes = b, b.size(tiles), step_bytes
+        self.pace, self.ahead = b.name((step_bytes + self.tiles - 1) / self.tiles), b.variable(upcoming)
+
+    def advance(self, steps: int) -> None:
+        """The tiles share out the prefetching. With few of them, each has more to ask for."""
+        b, target, lines = self.b, self.ahead.get(), steps * self.step_bytes / CACHE_LINE
+        asked = 0
+        with ExitStack() as stack:
+            for tiles in (8, 2, 1):
+                for line in range(asked, asked := math.ceil(lines / tiles)):
+                    b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
+                if asked < lines:
+                    stack.enter_context(b.when(self.tiles < tiles))
+        self.ahead.set(b.address(target, self.pace * steps, U8))
+
+
 def _build(tile: Microkernel) -> Function:
     b = Builder(tile.name, [POINTER, POINTER, I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, POINTER])
     left, row_table, row_count, tap_table, tap_count, step_count = b.parameters[:6]
@@ -130,20 +151,7 @@ def _build(tile: Microkernel) -> Function:
     # Rows are dealt out evenly, since a short tile cannot hide the latency of its multiply-adds.
     tiles = b.define(ceil_div(b.name(row_count, 1), tile.rows), 1)
     fewest, taller = row_count / tiles, b.op("rem", row_count, tiles)
-    step_bytes = step_elements * dot.right.bytes
-    pace = b.name((step_bytes + b.size(tiles) - 1) / tiles)
-    first, ahead = b.variable(0, I64), b.variable(upcoming)
-
-    def prefetch(unroll: int) -> None:
-        """The tiles share out the prefetching. With few of them, each has more to ask for."""
-        target, lines = ahead.get(), unroll * step_bytes / CACHE_LINE
-        places = [b.address(target, line * CACHE_LINE, U8) for line in range(math.ceil(lines / 8))]
-        for place in places:
-            b.effect("prefetch", place, attribute=2)
-        with b.when(b.size(tiles) < 8):
-            for line in range(len(places), math.ceil(lines / 2)):
-                b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
-        ahead.set(b.address(target, pace * unroll, U8))
+    first, prefetcher = b.variable(0, I64), Prefetcher(b, upcoming, tiles, step_elements * dot.right.bytes)
 
     def multiply(height: int) -> None:
         unroll = dot.unroll * (
@@ -166,7 +174,7 @@ def _build(tile: Microkernel) -> Function:
 
             with b.loop(steps // unroll) as i:
                 if tile.panels == 1:
-                    prefetch(unroll)
+                    prefetcher.advance(unroll)
                 for offset in range(unroll):
                     advance(i * unroll + offset)
             if unroll > 1:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from planish.base.dtypes import F32, I64
 from planish.ir.kernel import Reg
@@ -54,8 +55,9 @@ class PairedProduct:
         with self._each_block() as block:
             with b.when(is_new):
                 self._balance(block)
-            with b.loop(panels) as panel:
-                self._multiply_panel(block, panel, panels, sums)
+            done = self._stream(block, panels, sums) if t.may_stream else 0
+            with b.loop(b.define(panels - done)) as number:
+                self._multiply_panel(block, done + number, panels, sums)
 
     def _write_segment_table(self) -> None:
         b, taps = self.b, self.t.taps // self.left.folded_taps
@@ -94,28 +96,50 @@ class PairedProduct:
         source = self._plain_rows(block), self.left.rows, self.rows, *self._segments(block), self._term_scales(block)
         b.store(self.succeeded, block.number, b.call(routine, *source, *self._balanced_rows(block), returns=I64))
 
-    def _multiply_panel(self, block: _Block, panel: Size, panels: Size, sums: Grid) -> None:
+    def _panel(self, panel: Size, number: Size, segment: Size) -> tuple[Reg, Reg]:
+        """The header and the weights of a block, in one of this task's panels."""
         t, b, layout, width = self.t, self.b, self.layout, TILE.columns
-        first_panel = b.define(t.batch_number * layout.panels + t.chunk.start // width)
+        points = (b.define(t.batch_number * layout.panels + t.chunk.start // width) + panel) * t.points
+        header = layout.ends[0] + (points * self.blocks.count + number) * HEADER_ROWS * width
+        weights = (points * self.blocks.segments + segment) * SEGMENT * width
+        return b.address(self.weights, header, F32), b.address(self.weights, weights, F32)
 
-        def weights_at(panel: Size, segment: Size) -> Reg:
-            place = ((first_panel + panel) * t.points * self.blocks.segments + segment) * SEGMENT * width
-            return b.address(self.weights, place, F32)
+    def _can_pair(self, block: _Block, header: Reg) -> Reg:
+        succeeded = self.b.load(self.succeeded, block.number, I64, changing=True).differs(0)
+        return succeeded & self.b.load(header, IS_DENSE * TILE.columns, F32).differs(0)
 
-        after = block.first + block.segments
-        is_last = b.size(after) >= t.points * self.blocks.segments
-        next_block = b.select(is_last, weights_at(panels, 0), weights_at(0, after))
-        upcoming = b.select(b.size(panel + 1) < panels, weights_at(panel + 1, block.first), next_block)
-        number = (first_panel + panel) * t.points * self.blocks.count + block.number
-        header = b.address(self.weights, layout.ends[0] + number * HEADER_ROWS * width, F32)
-        right = weights_at(panel, block.first)
-        out = b.address(t.k.pointer(sums.tensor), block.point * sums.plane + panel * width, F32)
-        succeeded = b.load(self.succeeded, block.number, I64, changing=True).differs(0)
-        with b.when(succeeded & b.load(header, IS_DENSE * width, F32).differs(0)) as paired:
-            rows, row_numbers = self._balanced_rows(block)
-            operands = *[rows] * TILE.vectors, row_numbers, self.rows, block.segments, header, right
+    def _results(self, block: _Block, panel: Size, sums: Grid) -> Reg:
+        return self.b.address(self.t.k.pointer(sums.tensor), block.point * sums.plane + panel * TILE.columns, F32)
+
+    def _call(self, routine: str, block: _Block, panel: Size, sums: Grid, *panels: Reg) -> None:
+        rows, row_numbers = self._balanced_rows(block)
+        left = *[rows] * TILE.vectors, row_numbers, self.rows, block.segments
+        self.b.call(routine, *left, self._results(block, panel, sums), sums.pitch, block.index, *panels)
+
+    def _stream(self, block: _Block, panels: Size, sums: Grid) -> Size:
+        """For a row or two, takes the panels two at a time. Gives how many are done."""
+        b, done = self.b, self.b.variable(0, I64)
+        with b.when(b.size(self.rows) <= TILE.streaming.rows), b.loop(panels // 2) as twin:
+            first, second = (self._panel(2 * twin + n, block.number, block.first) for n in range(2))
+            b.leave_if(~(self._can_pair(block, first[0]) & self._can_pair(block, second[0])))
+            routine = b.routine(routines.STREAM, partial(routines.build_multiply, 2))
+            self._call(routine, block, 2 * twin, sums, *first, *second)
+            done.set(b.size(2 * twin + 2))
+        return b.name(done.get())
+
+    def _multiply_panel(self, block: _Block, panel: Size, panels: Size, sums: Grid) -> None:
+        b, after = self.b, block.first + block.segments
+        is_last = b.size(after) >= self.t.points * self.blocks.segments
+        has_more = b.size(panel + 1) < panels
+        header, right = self._panel(panel, block.number, block.first)
+        places = (panel + 1, block.number, block.first), (0, block.number + 1, after), (panels, 0, 0)
+        upcoming = [
+            b.select(has_more, next_panel, b.select(is_last, next_chunk, next_block))
+            for next_panel, next_block, next_chunk in zip(*(self._panel(*place) for place in places))
+        ]
+        with b.when(self._can_pair(block, header)) as paired:
             routine = b.routine(routines.MULTIPLY, routines.build_multiply)
-            b.call(routine, *operands, out, sums.pitch, block.index, upcoming)
+            self._call(routine, block, panel, sums, header, right, *upcoming)
         with b.otherwise(paired):
             routine = b.routine(routines.RESTORE, routines.build_restore)
             b.call(routine, right, header, self._term_scales(block), block.segments * SEGMENT, self.restored)
@@ -126,8 +150,8 @@ class PairedProduct:
                 taps=self._segments(block),
                 steps=SEGMENT,
                 right=self.restored,
-                out=out,
+                out=self._results(block, panel, sums),
                 out_stride=sums.pitch,
                 accumulate=block.index,
-                upcoming=upcoming,
+                upcoming=upcoming[1],
             )

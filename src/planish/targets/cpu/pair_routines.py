@@ -4,14 +4,14 @@ Balanced rows lie as [tile][segment][row][term], so that a register tile reads t
 row has two numbers: the sum of its own products, and what its results are to be multiplied by.
 """
 
-from planish.base.dtypes import F32, I32, I64, U8
+from planish.base.dtypes import F32, I32, I64
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.kernels.builder import Builder, Variable
-from planish.symbolic import Size
-from planish.targets.cpu.microkernel import CACHE_LINE
-from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, SEGMENT, SIGNS, TILE
+from planish.symbolic import Size, ceil_div
+from planish.targets.cpu.microkernel import CACHE_LINE, Prefetcher
+from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, HEADER_ROWS, PAIRS, SEGMENT, TILE
 
-BALANCE, MULTIPLY, RESTORE = (f"planish_pairs_{name}" for name in ("balance", "multiply", "restore"))
+BALANCE, MULTIPLY, STREAM, RESTORE = (f"planish_pairs_{name}" for name in ("balance", "multiply", "stream", "restore"))
 
 _ENERGY_RANGE = 2.0**100  # of a row's mean square, either way, within which no square that matters is lost
 _BIAS, _MANTISSA_BITS = 127, 23
@@ -23,8 +23,7 @@ def build_balance() -> Function:
     left, row_table, row_count, segment_table, segment_count, term_scales, balanced, row_numbers = b.parameters
     segments, succeeded = b.name(segment_count, 1), b.variable(1, I64)
     share = 1 / b.cast(b.size(segments * SEGMENT), F32)
-    signs = [sign for each in SIGNS for sign in (each, 0)]
-    signs = b.constant((*signs, *[0] * (SEGMENT - len(signs))), F32, SEGMENT)
+    signs = b.constant(tuple(PAIRS.get(term, 0) for term in range(SEGMENT)), F32, SEGMENT)
 
     def read(row: Size, segment: Size) -> Reg:
         origin = b.address(left, b.load(row_table, row, I64), F32)
@@ -42,7 +41,7 @@ def build_balance() -> Function:
                 x = b.load(origin, shift, F32, SEGMENT) * scale
                 b.store(place, segment * TILE.rows * SEGMENT, x)
                 square.set(b.fma(x, x, square.get()))
-                product.set(b.fma(x, b.shuffle(x, x, [lane ^ 1 for lane in range(SEGMENT)]), product.get()))
+                product.set(b.fma(x, b.shuffle(x, x, range(1, SEGMENT + 1)), product.get()))
         energy = _totals(b, [square.get() for square in squares]) * share
         is_usual = (energy > 1 / _ENERGY_RANGE) & (energy < _ENERGY_RANGE)
         with b.when(b.any(~is_usual)), b.loop(TILE.rows) as r:
@@ -75,44 +74,41 @@ def _totals(b: Builder, vectors: list[Reg]) -> Reg:
     return vectors[0]
 
 
-def build_multiply() -> Function:
-    """Multiplies balanced rows by one block of a panel. The arguments at the end are as for any microkernel.
+def build_multiply(panels: int = 1) -> Function:
+    """Multiplies balanced rows by one block of a panel, as a microkernel does; or a row or two by two panels.
 
     The rows are passed once for each vector of columns. LLVM then cannot share their loads, and folds each into its
     instruction; on Zen 4 a broadcast on its own would take an adder's turn.
     """
-    b = Builder(MULTIPLY, [*[POINTER] * TILE.vectors, POINTER, I64, I64, POINTER, POINTER, POINTER, I64, I64, POINTER])
-    *lefts, row_numbers, row_count, segment_count, header, right, out, out_stride, accumulate, upcoming = b.parameters
+    operands = [*[POINTER] * TILE.vectors, POINTER, I64, I64, POINTER, I64, I64, *[POINTER] * 4]
+    b = Builder(MULTIPLY if panels == 1 else STREAM, operands)
+    *lefts, row_numbers, row_count, segment_count, out, out_stride, accumulate = b.parameters[:-4]
+    headers, rights = b.parameters[-4::2], b.parameters[-3::2]  # of this panel, and of the upcoming or second one
     rows, segments, lanes = b.name(row_count, 1), b.name(segment_count, 1), TILE.lanes
+    vectors = [(panel, v) for panel in range(panels) for v in range(TILE.vectors)]
     segment_bytes = SEGMENT * TILE.columns * F32.bytes
-    tiles = b.define((rows + TILE.rows - 1) // TILE.rows, 1)
-    pace, ahead = b.name((segment_bytes + b.size(tiles) - 1) / tiles), b.variable(upcoming)
-
-    def prefetch() -> None:
-        """The tiles share out the prefetching. With few of them, each has more to ask for."""
-        target, lines = ahead.get(), segment_bytes // CACHE_LINE
-        for line in range(lines // 8):
-            b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
-        with b.when(b.size(tiles) < 8):
-            for line in range(lines // 8, lines // 2):
-                b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
-        ahead.set(b.address(target, pace, U8))
+    prefetcher = Prefetcher(b, rights[1], b.define(ceil_div(rows, TILE.rows), 1), segment_bytes)
+    for line in range(0, HEADER_ROWS * TILE.columns, CACHE_LINE // F32.bytes):
+        b.effect("prefetch", b.address(headers[1], line, F32))
 
     def multiply(tile: Size, first: Size, height: int) -> None:
         starts = [b.address(left, (tile * segments * TILE.rows + first) * SEGMENT, F32) for left in lefts]
-        sums = [[b.variable(0, F32, lanes) for _ in lefts] for _ in range(height)]
+        sums = [[b.variable(0, F32, lanes) for _ in vectors] for _ in range(height)]
         with b.loop(segments) as segment:
-            prefetch()
-            terms = [b.address(start, segment * TILE.rows * SEGMENT, F32) for start in starts]
-            _add_segment(b, sums, terms, b.address(right, segment * SEGMENT * TILE.columns, F32))
+            if panels == 1:
+                prefetcher.advance(1)
+            terms = [b.address(starts[v], segment * TILE.rows * SEGMENT, F32) for _, v in vectors]
+            weights = [b.address(rights[p], segment * SEGMENT * TILE.columns + v * lanes, F32) for p, v in vectors]
+            _add_segment(b, sums, terms, weights)
         results = []
         for r, totals in enumerate(sums):
             row_sum, row_scale = (b.load(row_numbers, (2 * tile + n) * TILE.rows + first + r, F32) for n in range(2))
-            for v, total in enumerate(totals):
+            for (panel, v), total in zip(vectors, totals):
                 column_sum, column_scale = (
-                    b.load(header, n * TILE.columns + v * lanes, F32, lanes) for n in (COLUMN_SUMS, COLUMN_SCALES)
+                    b.load(headers[panel], n * TILE.columns + v * lanes, F32, lanes)
+                    for n in (COLUMN_SUMS, COLUMN_SCALES)
                 )
-                place = (tile * TILE.rows + first + r) * b.name(out_stride) + v * lanes
+                place = (tile * TILE.rows + first + r) * b.name(out_stride) + panel * TILE.columns + v * lanes
                 results.append((place, (total.get() - column_sum - row_sum) * row_scale, column_scale))
         with b.when(accumulate.differs(0)) as adding:
             for place, value, scale in results:
@@ -121,27 +117,26 @@ def build_multiply() -> Function:
             for place, value, scale in results:
                 b.store(out, place, b.fma(value, scale, 0))
 
-    with b.loop(rows // TILE.rows) as tile:
-        multiply(tile, 0, TILE.rows)
-    for height in (4, 2, 1):
+    if panels == 1:
+        with b.loop(rows // TILE.rows) as tile:
+            multiply(tile, 0, TILE.rows)
+    for height in (4, 2, 1) if panels == 1 else (2, 1):
         with b.when((row_count & height).differs(0)):
             multiply(rows // TILE.rows, b.name(row_count & (TILE.rows - 2 * height)), height)
     return b.function
 
 
-def _add_segment(b: Builder, sums: list[list[Variable]], lefts: list[Reg], right: Reg) -> None:
-    def weights(term: int, v: int) -> Reg:
-        return b.load(right, term * TILE.columns + v * TILE.lanes, F32, TILE.lanes)
-
-    for number, single in enumerate(range(2 * len(SIGNS), SEGMENT)):
+def _add_segment(b: Builder, sums: list[list[Variable]], lefts: list[Reg], rights: list[Reg]) -> None:
+    for first in range(0, SEGMENT, 3):
+        terms = range(first, min(first + 3, SEGMENT))
         for r, totals in enumerate(sums):
-            for v, (left, total) in enumerate(zip(lefts, totals)):
-                total.set(b.fma(b.load(left, r * SEGMENT + single, F32), weights(single, v), total.get()))
-                if number < len(SIGNS):
-                    a0, a1 = (b.load(left, r * SEGMENT + 2 * number + n, F32) for n in range(2))
-                    b0, b1 = (weights(2 * number + n, v) for n in range(2))
-                    factors = (b1 + a0, b0 + a1) if SIGNS[number] > 0 else (-(b1 - a0), b0 - a1)
+            for left, right, total in zip(lefts, rights, totals):
+                x = [b.load(left, r * SEGMENT + term, F32) for term in terms]
+                w = [b.load(right, term * TILE.columns, F32, TILE.lanes) for term in terms]
+                if first in PAIRS:
+                    factors = (w[0] + x[1], w[1] + x[0]) if PAIRS[first] > 0 else (-(w[0] - x[1]), w[1] - x[0])
                     total.set(b.fma(*factors, total.get()))
+                total.set(b.fma(x[-1], w[-1], total.get()))
 
 
 def build_restore() -> Function:

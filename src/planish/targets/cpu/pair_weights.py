@@ -10,7 +10,7 @@ from planish.base.dtypes import F32, Array
 from planish.ir.loops import Tensor
 from planish.ir.types import TensorType
 from planish.targets.cpu.kernel import Packed
-from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, HEADER_ROWS, IS_DENSE, SEGMENT, SIGNS, TILE, Blocks
+from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, HEADER_ROWS, IS_DENSE, PAIRS, SEGMENT, TILE, Blocks
 
 _ELEMENTS_AT_ONCE = 1 << 16
 _RANGE = 2.0**40  # of scales, either way, within which their products stay normal
@@ -48,7 +48,9 @@ def balanced(plain: Packed, layout: Layout) -> Packed:
         for number, point in np.ndindex(layout.batch, layout.points):
             for block in range(layout.blocks.count):
                 terms = slice(*(n * layout.blocks.length * SEGMENT for n in (block, block + 1)))
-                _balance(weights[number, :, point, terms], headers[number, :, point, block], scales[number, point, terms])
+                _balance(
+                    weights[number, :, point, terms], headers[number, :, point, block], scales[number, point, terms]
+                )
 
     return replace(plain, type=TensorType(F32, (layout.ends[-1],)), arrangement=(plain.arrangement, layout), fill=fill)
 
@@ -73,9 +75,10 @@ def _balance(weights: Array, headers: Array, term_scales: Array) -> None:
         header[:, COLUMN_SCALES] = scales = _power_of_two(typical)
         panels *= _reciprocal(scales)[:, None]
         header[:, IS_DENSE] = (_are_dense(magnitudes, scales) | (scales == 0)).all(1, keepdims=True)
-        pairs = panels.reshape(len(panels), -1, SEGMENT // 2, 2, TILE.columns)[:, :, : len(SIGNS)]
-        sums = np.einsum("psic,psic->pic", pairs[:, :, :, 0], pairs[:, :, :, 1])
-        header[:, COLUMN_SUMS] = np.array(SIGNS, np.float32) @ sums
+        header[:, COLUMN_SUMS] = sum(
+            sign * np.einsum("psc,psc->pc", panels[:, first::SEGMENT], panels[:, first + 1 :: SEGMENT])
+            for first, sign in PAIRS.items()
+        )
 
 
 def _are_dense(magnitudes: Array, scales: Array) -> Array:

@@ -13,14 +13,15 @@ from planish.base.dtypes import F32
 from planish.ir.loops import Contraction
 from planish.ir.types import typical, volume
 from planish.lower.canonical import is_coarse
+from planish.symbolic import interval
 from planish.targets.cpu.microkernel import Dot, Microkernel
 from planish.targets.cpu.processor import Processor
 from planish.targets.cpu.strategy import has_constant_right
 
 SEGMENT = 16
-"""Neighbouring terms of a sum. Its first ones are paired, and the rest keep the multipliers as busy as the adders."""
-SIGNS = (1, -1, 1, -1, 1)
-"""For each pair, the sign of a0 * a1 and b0 * b1 in its product. They alternate, so that a mean does not pile up."""
+"""Neighbouring terms of a sum. A single one follows each pair, which keeps the multipliers as busy as the adders."""
+PAIRS = {0: 1, 3: -1, 6: 1, 9: -1, 12: 1}
+"""The first term of each, and the sign of a0 * a1 and b0 * b1 in it. Signs alternate, so a mean does not pile up."""
 TILE = Microkernel(Dot(F32, F32, F32), lanes=SEGMENT, vectors=2, rows=8)
 
 # What is kept for each block of each panel, as rows as wide as the panel.
@@ -50,11 +51,10 @@ def gains_by_pairs(core: Contraction, cpu: Processor, precision: str, terms: int
     """`terms` is the length of each sum that a microkernel takes."""
     if precision == "strict" or not cpu.has_idle_adders or core.accumulator is not F32 or not has_constant_right(core):
         return False
-    rows = volume(core.rows)
     return (
         not is_coarse(core.right.tag)
         and volume(core.depth) % SEGMENT == 0
         and terms >= _FEWEST_TERMS
         and typical(volume(core.columns)) >= _FEWEST_COLUMNS
-        and not (isinstance(rows, int) and rows < _FEWEST_ROWS)
+        and interval(volume(core.rows))[1] >= _FEWEST_ROWS
     )

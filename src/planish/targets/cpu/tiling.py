@@ -7,7 +7,7 @@ from math import prod
 from planish.ir.loops import Contraction, Window
 from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.kernels.winograd import Filtering
-from planish.symbolic import Size, Symbol, ceil_div, clamp, maximum, minimum, product, round_up
+from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, maximum, minimum, product, round_up
 from planish.targets.cpu.kernel import THREADS, KernelBuilder, derived
 from planish.targets.cpu.microkernel import Microkernel
 from planish.targets.cpu.strategy import chunks_of
@@ -71,7 +71,13 @@ class Tiling:
     """The sizes of a contraction as its microkernel sees them, and this task's part of it."""
 
     def __init__(
-        self, k: KernelBuilder, core: Contraction, dimensions: list[Dimension], tile: Microkernel, siblings: int, is_paired: bool
+        self,
+        k: KernelBuilder,
+        core: Contraction,
+        dimensions: list[Dimension],
+        tile: Microkernel,
+        siblings: int,
+        is_paired: bool,
     ) -> None:
         self.k, self.core, self.dimensions, self.tile = k, core, dimensions, tile
         self.is_paired = is_paired
@@ -95,6 +101,8 @@ class Tiling:
         self.batch: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, spans)}
         self.spans, self.sibling, self.chunk = spans[len(ones) : -2], k.b.size(spans[-2].start), spans[-1]
         self.widest_chunk = most * tile.columns
+        has_few_rows = interval(volume(core.rows))[0] <= tile.streaming.rows
+        self.may_stream = self.is_direct and has_few_rows and most > 1
         self.batch_number = flatten(list(self.batch.values()), extents[: len(ones)])
         self.tasks_per_sibling = ceil_div(panels, chunk)
         self.tasks_per_box = siblings * self.tasks_per_sibling
