@@ -131,3 +131,13 @@ def test_a_size_that_shrinks_again_and_again_does_not_nest():
     assert cropped == symbolic.maximum(N - 1000, 0)
     assert sliced == N - symbolic.minimum(N, 500)
     assert capped == symbolic.minimum(N, 501)
+
+
+def test_a_broadcast_extent_is_the_one_that_is_not_one_and_does_not_nest():
+    a, b, c = (Symbol(name) for name in "abc")
+    both, all_three = symbolic.broadcast_extent(a, b), symbolic.broadcast_extent(a, b, c)
+    assert symbolic.broadcast_extent(both, a) == symbolic.broadcast_extent(b, both) == both
+    assert symbolic.broadcast_extent(both, symbolic.broadcast_extent(c, a)) == all_three
+    for extent in (0, 1, 5):
+        for given in itertools.product((1, extent), repeat=3):
+            assert (evaluate(all_three, dict(zip((a, b, c), given))),) == np.broadcast_shapes(*given)

@@ -84,3 +84,14 @@ def test_a_size_that_uses_itself_twice_at_every_level_still_compiles():
         return x
 
     assert len(str(planish.compile(Built(function, ["i32[T]"]), target="reference").outputs)) < 2000
+
+
+def test_unravelling_a_position_in_a_slice_with_a_bound_from_data_compiles():
+    def model(x, stops):
+        rows, columns = ops.read_sizes(stops)
+        part = ops.slice_axis(ops.slice_axis(x, 1, -3, rows), 2, 0, columns)
+        return ops.reshape(part, (-1,)) + 1
+
+    program = planish.compile(Built(model, ["f32[8,A,B]", "i64[2]"]))
+    x = np.arange(8 * 5 * 7, dtype=np.float32).reshape(8, 5, 7)
+    np.testing.assert_array_equal(program(x, np.array([4, 6])), x[:, -3:4, :6].ravel() + 1)

@@ -219,9 +219,10 @@ def test_a_bad_index_in_a_prologue_stops_the_launch(threads):
     assert program(np.arange(100)).shape == (100, 2000)
 
 
-def test_a_row_without_weights_keeps_the_nans_of_the_values():
+@pytest.mark.parametrize("shift", [-np.inf, np.nan])
+def test_a_row_without_weights_keeps_the_nans_of_the_values(shift):
     def model(q, v):
-        probabilities = ops.softmax(ops.matmul(q, ops.transpose(q)) - np.inf)
+        probabilities = ops.softmax(ops.matmul(q, ops.transpose(q)) + shift)
         return ops.matmul(ops.where(ops.elementwise("isnan", probabilities), 0, probabilities), v)
 
     program = check(model, "f32[5,4]", "f32[5,2]")

@@ -46,7 +46,10 @@ def find_split(axes: tuple[Axis, ...], sizes: list[Size]) -> tuple[Axis, Axis, A
                 for a in axes:
                     linear = linear_in(atom.left, a)
                     if linear and linear[0] == 1 and linear[1] % atom.right == 0 and a.extent % atom.right == 0:
-                        return a, axis(f"{a.name}h", a.extent // atom.right), axis(f"{a.name}l", atom.right)
+                        high, low = axis(f"{a.name}h", a.extent // atom.right), axis(f"{a.name}l", atom.right)
+                        # Where the algebra cannot see the division vanish, splitting would never end.
+                        if (high * atom.right + low + linear[1]) % atom.right == low:
+                            return a, high, low
     return None
 
 

@@ -152,10 +152,13 @@ def positions(x: Value, along: int) -> Value:
     return reshape(iota(x.shape[along]), replaced((1,) * x.rank, along, x.shape[along]))
 
 
-def arg_extreme(combine: str, x: Value, along: int, *, keepdims: bool = False, last: bool = False) -> Value:
+def arg_extreme(
+    combine: str, x: Value, along: int, *, keepdims: bool = False, last: bool = False, may_be_empty: bool = False
+) -> Value:
     """The position of the first, or last, maximum or minimum. A NaN counts as both."""
     extent = x.shape[normalise_axis(along, x.rank)]
-    require(extent - 1, "an empty axis has no " + {"max": "maximum", "min": "minimum"}[combine])
+    if not may_be_empty:
+        require(extent - 1, "an empty axis has no " + {"max": "maximum", "min": "minimum"}[combine])
     hit = equal(x, reduce(combine, x, along, keepdims=True))
     if x.dtype.is_float:
         hit |= elementwise("isnan", x)

@@ -50,10 +50,12 @@ def build_balance() -> Function:
             row = b.name(b.op("min", b.size(tile * TILE.rows + r), row_count - 1))
             with b.when(is_odd), b.loop(segments) as segment:
                 succeeded.set(b.select(b.any(read(row, segment).differs(0)), 0, succeeded.get()))
+        sums = _totals(b, [product.get() * signs for product in products])
+        # Where both terms of a pair are large, their product would swamp the results unless the row is made smaller.
+        energy = b.op("max", energy, abs(sums) * b.op("sqrt", share))
         exponent = ((b.bitcast(energy, I32) >> _MANTISSA_BITS) - (_BIAS - 1)) >> 1
         down, up = (b.select(is_usual, b.bitcast((_BIAS + e) << _MANTISSA_BITS, F32), 0) for e in (-exponent, exponent))
-        sums = _totals(b, [product.get() * signs for product in products]) * down * down
-        b.store(row_numbers, 2 * tile * TILE.rows, sums)
+        b.store(row_numbers, 2 * tile * TILE.rows, sums * down * down)
         b.store(row_numbers, (2 * tile + 1) * TILE.rows, up)
         factors = [b.splat(b.part(down, r, 1), SEGMENT) for r in range(TILE.rows)]
         with b.loop(segments) as segment:

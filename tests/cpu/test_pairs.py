@@ -1,0 +1,131 @@
+"""Winograd's inner product must be about as accurate as the direct sum, whatever the operands."""
+
+import numpy as np
+import pytest
+from support.graphs import check, choices, launches, weights
+from support.pairing import COLUMNS, METHOD, OPERANDS, TERMS, W, X, pairing, product_with, relative_errors
+
+from planish import operators as ops
+
+ROWS = [{"M": m} for m in (0, 1, 2, 3, 7, 8, 13, 201, 450)]
+
+
+def check_paired(model, *types, **options):
+    with pairing():
+        program = check(model, *types, **options)
+    assert METHOD in choices(program)
+    return program
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(128, 64), (400, 70), (1168, 200)])
+def test_products(depth, columns):
+    check_paired(lambda x: ops.matmul(x, weights(depth, columns)) + weights(columns), f"f32[M,{depth}]", sizes=ROWS)
+
+
+def test_weights_for_each_of_a_batch_in_16_bits():
+    check_paired(lambda x: ops.matmul(x, weights(3, 144, 80, dtype=np.float16)), "f16[3,M,144]", sizes=ROWS)
+
+
+def test_siblings_have_scales_of_their_own():
+    def model(x):
+        y = x * 2
+        return [ops.matmul(y, ops.constant(np.float32(W * np.exp(X[n])[:, None] * 4**n))) for n in range(3)]
+
+    assert launches(check_paired(model, f"f32[M,{TERMS}]", sizes=ROWS)) == ["matmul"]
+
+
+CONVOLUTIONS = [
+    (128, 64, (3,), {"pads": [(1, 1)]}),
+    (64, 72, (7,), {"pads": [(9, 9)], "dilations": [3]}),
+    (208, 64, (11,), {"pads": [(5, 5)]}),
+    (16, 80, (10,), {"pads": [(5, 5)], "strides": [5]}),
+    (256, 128, (3,), {"pads": [(1, 1)], "groups": 2}),
+    (128, 64, (3, 3), {"pads": [(1, 1)] * 2}),
+    (80, 64, (3, 3), {"pads": [(1, 1)] * 2, "strides": [2, 2]}),
+]
+
+
+@pytest.mark.parametrize(("channels", "features", "taps", "attributes"), CONVOLUTIONS, ids=str)
+def test_convolutions(channels, features, taps, attributes):
+    def model(x):
+        return ops.conv(x, weights(features, channels // attributes.get("groups", 1), *taps), **attributes)
+
+    sizes = [{"N": n, "H": h, "W": w} for n, h, w in [(1, 1, 1), (3, 7, 5), (1, 900 if len(taps) == 1 else 30, 23)]]
+    check_paired(model, f"f32[N,{channels},{','.join('HW'[: len(taps)])}]", sizes=sizes)
+
+
+@pytest.mark.parametrize("name", OPERANDS)
+def test_rounding_stays_within_a_few_times_the_direct_sums(name):
+    default, strict = relative_errors(*OPERANDS[name])
+    assert default < 4 * strict
+
+
+@pytest.fixture(scope="module")
+def product():
+    return product_with(W, threads=1)
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan])
+@pytest.mark.parametrize("rows", [1, 11])
+def test_an_input_that_is_not_finite_reaches_its_own_row_with_its_sign(value, rows, product):
+    x = np.float32(X[:rows])
+    x[-1, 500] = value
+    got = product(x)
+    np.testing.assert_array_equal(got[-1], value * W[500])
+    np.testing.assert_allclose(got[:-1], x[:-1] @ W, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-37, 1e-25, 1e-15, 1e15, 1e25, 1e35])
+def test_rows_at_the_ends_of_the_range(scale, product):
+    x = np.float32(X[:3] * [[1], [scale], [1]])
+    np.testing.assert_allclose(product(x) / [[1], [scale], [1]], X[:3] @ W, atol=1e-3)
+
+
+def test_zeros_give_positive_zeros():
+    got = product_with(W * (np.arange(COLUMNS) != 90))(np.float32(X[:3] * [[1], [0], [1]]))
+    assert not got[1].view(np.uint32).any()
+    assert not got[:, 90].view(np.uint32).any()
+
+
+def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(product):
+    x = np.float32(np.tile(X, (5, 1)))
+    whole = product(x)
+    np.testing.assert_array_equal(product(x[:1]), whole[:1])
+    np.testing.assert_array_equal(product_with(W, threads=3)(x), whole)
+
+
+@pytest.mark.parametrize("rest", [0, 1e-7])
+def test_a_column_that_selects_one_input_ignores_the_others(rest):
+    selecting, x = W.copy(), np.float32(X * 1e4)
+    selecting[100:, 40] *= rest
+    selecting[300, 40], x[:, 300], x[:, :100] = 1, 0.1, 0
+    program = product_with(selecting)
+    assert METHOD in choices(program)
+    np.testing.assert_allclose(program(x)[:, 40], x @ selecting[:, 40], rtol=1e-5)
+
+
+def test_a_single_zero_weight_hides_a_huge_input():
+    hiding, x = W.copy(), np.float32(X)
+    hiding[700, 5], x[:, 700] = 0, 1e9
+    np.testing.assert_allclose(product_with(hiding)(x)[:, 5], x @ hiding[:, 5], atol=1e-3)
+
+
+@pytest.mark.parametrize("weight", [np.inf, np.nan, 1e30])
+def test_one_extreme_weight_reaches_only_its_column(weight):
+    extreme = W.copy()
+    extreme[700, 5] = weight
+    np.testing.assert_allclose(product_with(extreme)(np.float32(X)), X @ extreme, rtol=1e-6, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-13, 1e10, 1e30])
+@pytest.mark.parametrize("part", [np.s_[:], np.s_[:, 70], np.s_[600]], ids=["all", "column", "term"])
+def test_weights_at_the_ends_of_the_range(scale, part):
+    scaled = W.copy()
+    scaled[part] *= scale
+    error = product_with(scaled)(np.float32(X)) - X @ scaled
+    assert (np.abs(error) < 3e-6 * np.abs(X) @ np.abs(scaled) + 3e-6 * np.abs(scaled).max(0)).all()
+
+
+def test_whole_numbers_are_summed_exactly():
+    counts, x = np.abs(np.round(W * 3)) + 1, np.float32(np.round(X * 1000))
+    np.testing.assert_array_equal(product_with(counts)(x), x @ counts)
