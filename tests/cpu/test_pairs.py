@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support.graphs import check, choices, launches, weights
+from support.graphs import Built, assert_close, check, choices, launches, random_feeds, weights
 from support.pairing import COLUMNS, METHOD, OPERANDS, TERMS, W, X, pairing, product_with, relative_errors
 
+import planish
 from planish import operators as ops
 
 ROWS = [{"M": m} for m in (0, 1, 2, 3, 7, 8, 13, 201, 450)]
@@ -129,3 +130,48 @@ def test_weights_at_the_ends_of_the_range(scale, part):
 def test_whole_numbers_are_summed_exactly():
     counts, x = np.abs(np.round(W * 3)) + 1, np.float32(np.round(X * 1000))
     np.testing.assert_array_equal(product_with(counts)(x), x @ counts)
+
+
+def attention(q, k, v):
+    return ops.matmul(ops.softmax(ops.matmul(q, ops.transpose(k, (0, 2, 1))) * 0.125), v)
+
+
+ATTENTION_TYPES = "f32[2,Q,64]", "f32[2,K,64]", "f32[2,K,20]"
+
+
+def test_attention():
+    sizes = [{"Q": q, "K": k} for q, k in [(3, 200), (128, 0), (128, 1), (150, 7), (300, 391)]]
+    assert launches(check_paired(attention, *ATTENTION_TYPES, sizes=sizes)) == ["attention"]
+
+
+def _ignore_a_huge_feature(q, k):
+    q[:, :, 9], k[:, :, 9] = 0, 1e8
+
+
+def _all_but_ignore_huge_features(q, k):
+    q[:, :, :32] *= 1e-4
+    k[:, :, :32] *= 1e4
+
+
+def _hide_a_key(q, k):
+    q[:, :, 3], k[0, 140, 3] = np.abs(q[:, :, 3]), -np.inf
+
+
+def _spoil_a_query(q, k):
+    q[1, 5, 5] = np.nan
+
+
+def _spread_the_range(q, k):
+    q[0] *= 1e-25
+    k[0] *= 1e25
+    q[1, 7], k[1, 9] = 0, 0
+
+
+@pytest.mark.parametrize(
+    "change", [_ignore_a_huge_feature, _all_but_ignore_huge_features, _hide_a_key, _spoil_a_query, _spread_the_range]
+)
+def test_attention_on_operands_that_cannot_be_balanced(change):
+    program = check_paired(attention, *ATTENTION_TYPES, sizes=[])
+    feeds = random_feeds(program, {"Q": 130, "K": 200})
+    change(feeds["x0"], feeds["x1"])
+    assert_close(program(**feeds), planish.compile(Built(attention, ATTENTION_TYPES), target="reference")(**feeds))

@@ -97,6 +97,7 @@ def test_normalisations_at_symbolic_sizes():
     agree("LRN", fed(1, 5, "H", "W"), size=3, alpha=0.5, sizes=IMAGES)
     agree("LpNormalization", fed("T", 5), sizes=LENGTHS)
     agree("Hardmax", fed(2, "T", 3), opset=11, sizes=LENGTHS)
+    assert planish.compile(one_node("Hardmax", fed(2, "T")))(np.zeros((2, 0), np.float32)).shape == (2, 0)
 
 
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])

@@ -335,6 +335,10 @@ class Graph:
         live = self.nodes()
         for value in self.inputs + [value for node in live for value in node.outputs]:
             value.users = {}
+        # A node and its value hold each other, so folded weights would wait for Python's collector.
+        for node in set(self.table.values()).difference(live):
+            if node.op.kind is Kind.SOURCE and not node.op.binds:
+                node.outputs = []
         self.table = {}
         for node in live:
             self.table.setdefault(node.key, node)

@@ -50,7 +50,7 @@ def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
     reason = f"it fits {k.cpu.registers} vector registers, and wastes the fewest columns"
     k.notes.append((f"register tile of {tile.rows} x {tile.columns}", reason))
     if is_paired:
-        k.notes.append(("Winograd's inner product", "this processor adds beside its multiplications, at no cost"))
+        k.notes.append(pairs.NOTE)
 
     stages = [flatten_stage(stage) for stage in stages]
     windowed = {window.row for window in core.windows}

@@ -1,7 +1,9 @@
 """Turns kernels into object code on a second thread, while Python goes on scheduling and packing."""
 
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
 from planish.base.progress import announce
 from planish.ir.kernel import Function
@@ -11,12 +13,15 @@ from planish.targets.cpu.processor import Processor
 
 _KERNELS_AT_ONCE = 6  # in one LLVM module, whose memory is freed before the next is built
 _compiled_routines: dict[tuple[Processor, str], tuple[Function, bytes]] = {}  # each is compiled once in a process
+# LLVM's thread takes Python's lock between its calls, and by default waits 5 ms for it: a sixth of ResNet's compile.
+_SWITCH_SECONDS = 0.0002
 
 
 class CodeGenerator(ThreadPoolExecutor):
     def __init__(self, cpu: Processor) -> None:
         super().__init__(1, "planish-llvm")
         self.cpu = cpu
+        self._usual_switch_seconds = sys.getswitchinterval()
         self.listings: dict[str, str] = {}
         self._kernels: list[Function] = []
         self._batches: list[Future[bytes]] = []
@@ -58,5 +63,12 @@ class CodeGenerator(ThreadPoolExecutor):
             _compiled_routines[self.cpu, name] = function, routines[name]
         return objects, routines
 
+    def __enter__(self) -> Self:
+        if self._usual_switch_seconds > 2 * _SWITCH_SECONDS:
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        return self
+
     def __exit__(self, *_: object) -> None:
+        if self._usual_switch_seconds > 2 * _SWITCH_SECONDS:  # otherwise another compile lowered it, and restores it
+            sys.setswitchinterval(self._usual_switch_seconds)
         self.shutdown(cancel_futures=True)

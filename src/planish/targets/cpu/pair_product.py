@@ -17,6 +17,8 @@ from planish.targets.cpu.pairs import HEADER_ROWS, IS_DENSE, SEGMENT, TILE, Bloc
 from planish.targets.cpu.tiling import Dimension, Tiling
 from planish.targets.cpu.transforms import Grid
 
+_DIRECT_TILE = replace(TILE, rows=5, has_taps=True)  # as fast as a taller one, and quicker to compile
+
 
 @dataclass(frozen=True)
 class _Block:
@@ -143,7 +145,7 @@ class PairedProduct:
         with b.otherwise(paired):
             routine = b.routine(routines.RESTORE, routines.build_restore)
             b.call(routine, right, header, self._term_scales(block), block.segments * SEGMENT, self.restored)
-            replace(TILE, has_taps=True).call(
+            _DIRECT_TILE.call(
                 b,
                 left=self._plain_rows(block),
                 rows=(self.left.rows, self.rows),

@@ -17,6 +17,14 @@ _ENERGY_RANGE = 2.0**100  # of a row's mean square, either way, within which no 
 _BIAS, _MANTISSA_BITS = 127, 23
 
 
+def scales_for(b: Builder, energy: Reg) -> tuple[Reg, Reg]:
+    """A power of two that brings a mean square near 1, and its reciprocal. Both are 0 where that is out of range."""
+    is_usual = (energy > 1 / _ENERGY_RANGE) & (energy < _ENERGY_RANGE)
+    exponent = ((b.bitcast(energy, I32) >> _MANTISSA_BITS) - (_BIAS - 1)) >> 1
+    down, up = (b.select(is_usual, b.bitcast((_BIAS + e) << _MANTISSA_BITS, F32), 0) for e in (-exponent, exponent))
+    return down, up
+
+
 def build_balance() -> Function:
     """Gathers one block of some rows, and scales it. Gives 0 if a row is not finite, or too large or small for that."""
     b = Builder(BALANCE, [POINTER, POINTER, I64, POINTER, I64, POINTER, POINTER, POINTER], I64)
@@ -43,18 +51,15 @@ def build_balance() -> Function:
                 square.set(b.fma(x, x, square.get()))
                 product.set(b.fma(x, b.shuffle(x, x, range(1, SEGMENT + 1)), product.get()))
         energy = _totals(b, [square.get() for square in squares]) * share
-        is_usual = (energy > 1 / _ENERGY_RANGE) & (energy < _ENERGY_RANGE)
-        with b.when(b.any(~is_usual)), b.loop(TILE.rows) as r:
-            # Rows of zeros are common, and their scale of 0 serves.
-            is_odd = b.pure("extract", I32, 1, b.cast(~is_usual, I32), b.size(r)).differs(0)
-            row = b.name(b.op("min", b.size(tile * TILE.rows + r), row_count - 1))
-            with b.when(is_odd), b.loop(segments) as segment:
-                succeeded.set(b.select(b.any(read(row, segment).differs(0)), 0, succeeded.get()))
         sums = _totals(b, [product.get() * signs for product in products])
         # Where both terms of a pair are large, their product would swamp the results unless the row is made smaller.
-        energy = b.op("max", energy, abs(sums) * b.op("sqrt", share))
-        exponent = ((b.bitcast(energy, I32) >> _MANTISSA_BITS) - (_BIAS - 1)) >> 1
-        down, up = (b.select(is_usual, b.bitcast((_BIAS + e) << _MANTISSA_BITS, F32), 0) for e in (-exponent, exponent))
+        down, up = scales_for(b, b.op("max", abs(sums) * b.op("sqrt", share), energy))
+        with b.when(b.any(up.equals(0))), b.loop(TILE.rows) as r:
+            # Rows of zeros are common, and their scale of 0 serves.
+            is_unscaled = b.pure("extract", F32, 1, up, b.size(r)).equals(0)
+            row = b.name(b.op("min", b.size(tile * TILE.rows + r), row_count - 1))
+            with b.when(is_unscaled), b.loop(segments) as segment:
+                succeeded.set(b.select(b.any(read(row, segment).differs(0)), 0, succeeded.get()))
         b.store(row_numbers, 2 * tile * TILE.rows, sums * down * down)
         b.store(row_numbers, (2 * tile + 1) * TILE.rows, up)
         factors = [b.splat(b.part(down, r, 1), SEGMENT) for r in range(TILE.rows)]

@@ -9,12 +9,12 @@ import numpy as np
 from planish.base.dtypes import F32, Array
 from planish.ir.loops import Tensor
 from planish.ir.types import TensorType
+from planish.targets.cpu import pairs
 from planish.targets.cpu.kernel import Packed
 from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, HEADER_ROWS, IS_DENSE, PAIRS, SEGMENT, TILE, Blocks
 
 _ELEMENTS_AT_ONCE = 1 << 16
 _RANGE = 2.0**40  # of scales, either way, within which their products stay normal
-_SMALL = 1 / 64  # beside a column's root mean square
 
 
 @dataclass(frozen=True)
@@ -82,12 +82,8 @@ def _balance(weights: Array, headers: Array, term_scales: Array) -> None:
 
 
 def _are_dense(magnitudes: Array, scales: Array) -> Array:
-    """A pair rounds in proportion to its inputs, even to one that a direct sum would all but ignore.
-
-    So a column must take a like share of each input. Its zeros, which may be there to select, must be exact.
-    """
-    small = np.einsum("ptc->pc", (magnitudes < (_SMALL * scales)[:, None]).view(np.uint8), dtype=np.uint16)
-    return (small <= magnitudes.shape[1] // 4) & (magnitudes.min(1) > 0)
+    small = np.einsum("ptc->pc", (magnitudes < (pairs.SMALL * scales)[:, None]).view(np.uint8), dtype=np.uint16)
+    return (small <= magnitudes.shape[1] * pairs.MOST_SMALL) & (magnitudes.min(1) > 0)
 
 
 def _power_of_two(magnitude: Array) -> Array:

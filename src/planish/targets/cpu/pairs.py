@@ -24,6 +24,12 @@ PAIRS = {0: 1, 3: -1, 6: 1, 9: -1, 12: 1}
 """The first term of each, and the sign of a0 * a1 and b0 * b1 in it. Signs alternate, so a mean does not pile up."""
 TILE = Microkernel(Dot(F32, F32, F32), lanes=SEGMENT, vectors=2, rows=8)
 
+NOTE = "Winograd's inner product", "this processor adds beside its multiplications, so a third of those can go"
+
+# A pair rounds in proportion to its inputs, even to one that a direct sum would all but ignore. So a column is *dense*,
+# and is paired, only if few of its weights are small beside their root mean square, and none is 0.
+SMALL, MOST_SMALL = 1 / 64, 1 / 4
+
 # What is kept for each block of each panel, as rows as wide as the panel.
 COLUMN_SUMS, COLUMN_SCALES, IS_DENSE, HEADER_ROWS = range(4)
 
@@ -47,9 +53,13 @@ class Blocks:
         return -(-self.segments // self.count)
 
 
+def are_allowed(cpu: Processor, precision: str) -> bool:
+    return cpu.has_idle_adders and precision != "strict"
+
+
 def gains_by_pairs(core: Contraction, cpu: Processor, precision: str, terms: int) -> bool:
     """`terms` is the length of each sum that a microkernel takes."""
-    if precision == "strict" or not cpu.has_idle_adders or core.accumulator is not F32 or not has_constant_right(core):
+    if not are_allowed(cpu, precision) or core.accumulator is not F32 or not has_constant_right(core):
         return False
     return (
         not is_coarse(core.right.tag)
