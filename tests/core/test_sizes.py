@@ -95,3 +95,8 @@ def test_unravelling_a_position_in_a_slice_with_a_bound_from_data_compiles():
     program = planish.compile(Built(model, ["f32[8,A,B]", "i64[2]"]))
     x = np.arange(8 * 5 * 7, dtype=np.float32).reshape(8, 5, 7)
     np.testing.assert_array_equal(program(x, np.array([4, 6])), x[:, -3:4, :6].ravel() + 1)
+
+
+@pytest.mark.parametrize("fusion", ["none", "full"])
+def test_an_empty_tensor_can_be_joined_to_itself(fusion):
+    check(lambda x: ops.concat([x, x], 0), "f32[A,0]", sizes=[{"A": 3}], fusion=fusion)

@@ -1,6 +1,7 @@
 """Runs cases in a child process, so that a crash or a hang is a finding like any other."""
 
 import faulthandler
+import gc
 import multiprocessing
 import signal
 
@@ -13,6 +14,8 @@ _CASES_PER_CHILD = 200  # linked code is never unloaded
 
 def _serve(pipe):
     faulthandler.disable()
+    gc.freeze()
+    gc.set_threshold(100_000)  # collecting took a seventh of the time
     while True:
         case, engines, guard = pipe.recv()
         signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)

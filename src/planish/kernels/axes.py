@@ -14,8 +14,9 @@ Addressing = Callable[[Tensor, Index], Size]
 
 
 def flatten_loads(expression: Scalar, offset: Addressing = Tensor.offset) -> Scalar:
-    def flatten(_: Scalar, part: Scalar) -> Scalar:
-        return scalars.load(part.tag, [offset(part.tag, part.sizes)]) if isinstance(part, scalars.Load) else part
+    def flatten(old: Scalar, part: Scalar) -> Scalar:
+        # A choice between two loads that are now the same has become that load, which is flat already.
+        return scalars.load(part.tag, [offset(part.tag, part.sizes)]) if isinstance(old, scalars.Load) else part
 
     return scalars.transform(expression, flatten)
 

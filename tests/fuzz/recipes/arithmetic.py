@@ -13,7 +13,9 @@ _UNARY = (
 
 @recipe(8)
 def unary(d):
-    return d.add(d.rng.choice(_UNARY.split()), d.pick(FLOATS))
+    op, x = d.rng.choice(_UNARY.split()), d.pick(FLOATS)
+    need(op != "Shrink" or x.dtype.itemsize < 8)  # onnxruntime takes it through f32
+    return d.add(op, x)
 
 
 @recipe(2)
