@@ -5,13 +5,14 @@ a few ulps, the interpreter runs again with a rounding error added after every i
 a few times what that moves it.
 """
 
+from dataclasses import replace
 from functools import cached_property
 
 import ml_dtypes
 import numpy as np
 
 import planish
-from planish.base.dtypes import dtype_of
+from planish.base.dtypes import F64, dtype_of
 from planish.interpret.graphs import interpret
 from planish.ir.graph import Kind
 from planish.operators import FUNCTIONS
@@ -151,6 +152,8 @@ def _disturb(rng, is_peer, value, array, operands):
         # In Winograd's method, the largest element of a tile sets the error of all.
         typical = [np.sqrt(np.sum(_magnitudes(x) ** 2) / max(x.size, 1)) for x in operands]
         scale = scale + typical[0] * typical[1] * 2 + (3 * scale.max() if op.name == "conv" else scale.mean())
+        # A few large terms may cancel.
+        scale = np.maximum(scale, np.sqrt(replace(op, dtype=F64).evaluate(*(_magnitudes(x) ** 2 for x in operands))))
     elif op.kind is not Kind.POINTWISE and function == "add":
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))
     elif op.kind is not Kind.POINTWISE and function == "mul":
