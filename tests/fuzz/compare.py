@@ -48,7 +48,7 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
                 try:
                     detail = results and oracle.mismatch(results, is_peer=engine == "onnxruntime")
                 except Unstable:
-                    verdict.tally["calls where rounding decides a shape or an overflow"] += 1
+                    verdict.tally["calls where rounding decides a shape"] += 1
                     continue
                 if detail:
                     stage = f"\nThe fault lies in {pin(case, engine, feeds, oracle)}." if engine in FUSION_MODES else ""

@@ -23,7 +23,7 @@ _ROUNDED = {"mul", "div", "pow", "sqrt", "rsqrt"} | {n for n, f in FUNCTIONS.ite
 
 
 class Unstable(Exception):
-    """Rounding decides a shape, an overflow, or whether the model fails."""
+    """Rounding decides a shape, or whether the model fails."""
 
 
 def input_symbols(graph, arrays):
@@ -37,8 +37,6 @@ class Oracle:
         self.graph = compiled.executable.graph
         self.is_finite = self.is_portable = True
         """Whether ONNX defines every step, and onnxruntime can be held to it."""
-        self.overflows = False
-        """In 16 bits, which a norm or a softmax that Planish computes whole, in f32, need not."""
         self.results = self._run(self._note_undefined)
         self._spreads = {}
 
@@ -57,8 +55,6 @@ class Oracle:
         if value.dtype.is_float:
             is_finite = bool(np.isfinite(array.astype(np.float64)).all())
             self.is_finite &= is_finite
-            if value.dtype.bits == 16 and not is_finite and name not in ("input", "constant", "cast", "div"):
-                self.overflows |= all(np.isfinite(x.astype(np.float64)).all() for x in operands)
             is_padding = name == "reindex" or (name == "constant" and array.size == 1 and array < 0)
             self.is_portable &= is_finite or bool(is_padding)
         elif name == "cast" and value.source.dtype.is_float and value.dtype.is_integer:
@@ -69,7 +65,7 @@ class Oracle:
             self.is_portable &= bool(operands[1].all()) and not overflows
         elif name in ("shl", "shr"):
             self.is_portable &= bool((operands[1] < value.dtype.bits).all())
-        elif value.node and getattr(value.node.op, "combine", None) == "mul":  # it may wrap, and come back to 0
+        elif len(operands) == 1 and getattr(value.node.op, "combine", None) == "mul":  # it may wrap back to 0
             self.is_portable &= (value.node.op.evaluate(np.maximum(_magnitudes(operands[0]), 1)) < 2**15).all()
         if value.dtype.is_integer and value.dtype.bits > 16 and name not in ("constant", "sizes") and array.size:
             # onnxruntime takes many integer ops through floats, where they do not wrap.
@@ -105,8 +101,6 @@ class Oracle:
             for runs in _NOISY_RUNS:
                 if wrong.any():
                     wrong &= excess > 6 * self._spread(is_peer, runs)[number]
-            if wrong.any() and self.overflows:
-                raise Unstable
             if wrong.any():
                 at = tuple(map(int, np.argwhere(wrong)[0]))
                 return f"{name}{list(at)} is {got[at]}, not {want[at]} ({wrong.sum()} of {wrong.size} differ)"
@@ -181,4 +175,6 @@ def _disturb(rng, is_peer, value, array, operands):
 def _may_round_otherwise(value, function, is_peer):
     if function in ("add", "sub"):  # as part of a fused multiply-add
         return is_peer or any(x.operands("mul") for x in value.node.inputs)
-    return function in _ROUNDED or (is_peer and function == "cast" and value.dtype.bits == 16)
+    if function == "cast" and value.dtype.bits == 16:  # a norm that is computed whole keeps its mean in f32
+        return is_peer or any(x.node and x.node.op.kind is Kind.REDUCTION for x in value.source.operands("div"))
+    return function in _ROUNDED
