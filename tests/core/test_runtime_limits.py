@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -175,3 +176,9 @@ def test_no_pass_recurses_on_the_depth_of_the_graph(fusion):
 
     x = np.arange(6, dtype=np.int32).reshape(2, 3)
     assert_close(planish.compile(Built(function, ["i32[2,T]"]), fusion=fusion)(x), x + 500)
+
+
+def test_a_compile_leaves_pythons_switch_interval_as_it_was():
+    before = sys.getswitchinterval()
+    planish.compile(Built(lambda x: x + 1, ["f32[3]"]))
+    assert sys.getswitchinterval() == before > 0.001

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fuzz.guard import guarded
 from support.graphs import Built, assert_close, check, choices, launches, random_feeds, weights
 from support.pairing import COLUMNS, METHOD, OPERANDS, TERMS, W, X, pairing, product_with, relative_errors
 
@@ -55,10 +56,24 @@ def test_convolutions(channels, features, taps, attributes):
     check_paired(model, f"f32[N,{channels},{','.join('HW'[: len(taps)])}]", sizes=sizes)
 
 
+@pytest.mark.parametrize("at_start", [False, True])
+def test_paired_and_direct_blocks_side_by_side_stay_in_bounds(at_start):
+    kernel = np.float32(np.random.default_rng(0).standard_normal((100, 208, 9)))
+    kernel[40, 100:] = 0
+    model = Built(lambda x: ops.conv(x, ops.constant(kernel), pads=[(4, 4)]), ["f32[2,208,T]"])
+    with pairing():
+        program = planish.compile(model, threads=3)
+    x = random_feeds(program, {"T": 500})["x0"]
+    x[0, :, :30] *= 1e-25
+    with guarded(at_start=at_start) as pages:
+        assert_close(program(pages.copy(x)), planish.compile(model, target="reference")(x))
+    assert METHOD in choices(program)
+
+
 @pytest.mark.parametrize("name", OPERANDS)
 def test_rounding_stays_within_a_few_times_the_direct_sums(name):
     default, strict = relative_errors(*OPERANDS[name])
-    assert default < 4 * strict
+    assert (default < 4 * strict).all()
 
 
 @pytest.fixture(scope="module")
@@ -77,9 +92,10 @@ def test_an_input_that_is_not_finite_reaches_its_own_row_with_its_sign(value, ro
 
 
 @pytest.mark.parametrize("scale", [1e-37, 1e-25, 1e-15, 1e15, 1e25, 1e35])
-def test_rows_at_the_ends_of_the_range(scale, product):
-    x = np.float32(X[:3] * [[1], [scale], [1]])
-    np.testing.assert_allclose(product(x) / [[1], [scale], [1]], X[:3] @ W, atol=1e-3)
+@pytest.mark.parametrize("rows", [3, 30])
+def test_rows_at_the_ends_of_the_range(scale, rows, product):
+    scales = np.where(np.arange(rows) % 11 == 1, scale, 1)[:, None]
+    np.testing.assert_allclose(product(np.float32(X[:rows] * scales)) / scales, X[:rows] @ W, atol=1e-3)
 
 
 def test_zeros_give_positive_zeros():
@@ -88,7 +104,7 @@ def test_zeros_give_positive_zeros():
     assert not got[:, 90].view(np.uint32).any()
 
 
-def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(product):
+def test_ordinary_rows_depend_on_neither_each_other_nor_the_threads(product):
     x = np.float32(np.tile(X, (5, 1)))
     whole = product(x)
     np.testing.assert_array_equal(product(x[:1]), whole[:1])
@@ -105,9 +121,17 @@ def test_a_column_that_selects_one_input_ignores_the_others(rest):
     np.testing.assert_allclose(program(x)[:, 40], x @ selecting[:, 40], rtol=1e-5)
 
 
-def test_a_single_zero_weight_hides_a_huge_input():
+@pytest.mark.parametrize("ones", [2, 20])
+def test_a_row_with_a_single_one_gives_its_weights(ones, product):
+    x = np.float32(np.concatenate([X[:30], np.eye(ones, TERMS, 383)]))
+    np.testing.assert_array_equal(product(x)[30:], np.float32(W[383 : 383 + ones]))
+
+
+@pytest.mark.parametrize("weight", [0, 1e-20])
+@pytest.mark.parametrize("terms", [1, 4, 8, 9, 30])
+def test_a_few_tiny_weights_hide_huge_inputs(terms, weight):
     hiding, x = W.copy(), np.float32(X)
-    hiding[700, 5], x[:, 700] = 0, 1e9
+    hiding[700 : 700 + terms, 5], x[:, 700 : 700 + terms] = weight, 1e9
     np.testing.assert_allclose(product_with(hiding)(x)[:, 5], x @ hiding[:, 5], atol=1e-3)
 
 
@@ -129,6 +153,7 @@ def test_weights_at_the_ends_of_the_range(scale, part):
 
 def test_whole_numbers_are_summed_exactly():
     counts, x = np.abs(np.round(W * 3)) + 1, np.float32(np.round(X * 1000))
+    counts[:50] += 0.5
     np.testing.assert_array_equal(product_with(counts)(x), x @ counts)
 
 
@@ -149,8 +174,14 @@ def _ignore_a_huge_feature(q, k):
 
 
 def _all_but_ignore_huge_features(q, k):
-    q[:, :, :32] *= 1e-4
-    k[:, :, :32] *= 1e4
+    q[0, :, :32] *= 1e-4
+    k[0, :, :32] *= 1e4
+    q[1, :, :2] *= 1e-4
+    k[1, :, :2] *= 1e4
+
+
+def _ignore_a_huge_feature_of_one_key(q, k):
+    q[:, :, 9], k[:, 77, 9] = 1e-9, 1e6
 
 
 def _hide_a_key(q, k):
@@ -168,9 +199,17 @@ def _spread_the_range(q, k):
 
 
 @pytest.mark.parametrize(
-    "change", [_ignore_a_huge_feature, _all_but_ignore_huge_features, _hide_a_key, _spoil_a_query, _spread_the_range]
+    "change",
+    [
+        _ignore_a_huge_feature,
+        _all_but_ignore_huge_features,
+        _ignore_a_huge_feature_of_one_key,
+        _hide_a_key,
+        _spoil_a_query,
+        _spread_the_range,
+    ],
 )
-def test_attention_on_operands_that_cannot_be_balanced(change):
+def test_attention_on_uneven_operands(change):
     program = check_paired(attention, *ATTENTION_TYPES, sizes=[])
     feeds = random_feeds(program, {"Q": 130, "K": 200})
     change(feeds["x0"], feeds["x1"])

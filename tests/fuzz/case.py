@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from fuzz.draft import CALLS, Draft
+from fuzz.layers import add_layer
 from fuzz.recipes import extend
 
 
@@ -53,6 +54,9 @@ def names_read(node):
 def generate(seed, processors=(None,)):
     rng = random.Random(seed)
     draft = Draft(rng, rng.choice((12, 13, 14, 17, 17, 18, 20, 21, 22, 23)))
+    if seed % 20 == 10:
+        add_layer(draft)
+        extend(draft, rng.choice((0, 1, 2)))
     while not any(x.name[0] == "v" for x in draft.values):
         extend(draft, rng.choice((1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 8)))
     read = set().union(*map(names_read, draft.nodes))

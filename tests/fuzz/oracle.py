@@ -154,8 +154,11 @@ def _disturb(rng, is_peer, value, array, operands):
         # In Winograd's method, the largest element of a tile sets the error of all.
         typical = [np.sqrt(np.sum(_magnitudes(x) ** 2) / max(x.size, 1)) for x in operands]
         scale = scale + typical[0] * typical[1] * 2 + (3 * scale.max() if op.name == "conv" else scale.mean())
-        # A few large terms may cancel.
-        scale = np.maximum(scale, np.sqrt(replace(op, dtype=F64).evaluate(*(_magnitudes(x) ** 2 for x in operands))))
+        # A few large terms may cancel, and each addition to a long sum rounds.
+        wide = replace(op, dtype=F64)
+        terms = wide.evaluate(*(np.ones(x.shape) for x in operands)) if array.itemsize > 2 else 1
+        squares = wide.evaluate(*(_magnitudes(x) ** 2 for x in operands))
+        scale = np.maximum(scale, np.sqrt(squares * np.maximum(terms / 100, 1)))
     elif op.kind is not Kind.POINTWISE and function == "add":
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))
     elif op.kind is not Kind.POINTWISE and function == "mul":
@@ -176,5 +179,6 @@ def _may_round_otherwise(value, function, is_peer):
     if function in ("add", "sub"):  # as part of a fused multiply-add
         return is_peer or any(x.operands("mul") for x in value.node.inputs)
     if function == "cast" and value.dtype.bits == 16:  # a norm that is computed whole keeps its mean in f32
-        return is_peer or any(x.node and x.node.op.kind is Kind.REDUCTION for x in value.source.operands("div"))
+        is_mean = any(x.node and x.node.op.kind is Kind.REDUCTION for x in value.source.operands("div"))
+        return is_peer or (is_mean and any(user.op.name == "sub" for user in value.users))
     return function in _ROUNDED

@@ -40,35 +40,41 @@ def _scales(*shape, seed=2):
     return 10 ** np.random.default_rng(seed).uniform(-6, 6, shape)
 
 
-def _loud(*terms):
+def _loud(gain, *terms):
     gains = np.ones(TERMS)
-    gains[list(terms)] = 1000
+    gains[list(terms)] = gain
     return gains
 
 
 X, W = _normal(ROWS, TERMS), _normal(TERMS, COLUMNS, seed=1)
+_ONE_TINY = W.copy()
+_ONE_TINY[100, 0] = 1e-6
 OPERANDS = {
     "Normally distributed": (X, W),
     "Inputs after a ReLU": (np.maximum(X, 0), W),
     "Inputs and weights with a large mean": (X + 10, W + 10),
     "Rows and columns of 12 orders of magnitude": (X * _scales(ROWS, 1), W * _scales(COLUMNS)),
     "Inputs of 12 orders of magnitude, which the weights undo": (X * _scales(TERMS), W / _scales(TERMS, 1)),
-    "One input 1,000 times the others": (X * _loud(100), W),
-    "Both inputs of a pair 1,000 times the others": (X * _loud(99, 100), W),
+    "One input 50 times the others": (X * _loud(50, 100), W),
+    "Both inputs of a pair 30 times the others": (X * _loud(30, 99, 100), W),
+    "One input 1,000 times the others, with a tiny weight": (
+        X * _loud(1000, 100),
+        _ONE_TINY,
+    ),
 }
 
 
 def relative_errors(x, weights):
-    """Root-mean-square errors of `default` and `strict`, each against the sum of the magnitudes of its terms."""
+    """The root-mean-square error in each column, for `default` and `strict`, against the size of the terms."""
     x, weights = x.astype(np.float32), weights.astype(np.float32)
     default, strict = product_with(weights), product_with(weights, precision="strict")
     assert METHOD in choices(default) and METHOD not in choices(strict)
     exact, scale = x.astype(np.float64) @ weights, np.abs(x).astype(np.float64) @ np.abs(weights)
-    return [np.sqrt(np.mean(((program(x) - exact) / scale) ** 2)) for program in (default, strict)]
+    return [np.sqrt(np.mean(((program(x) - exact) / scale) ** 2, 0)) for program in (default, strict)]
 
 
 if __name__ == "__main__":
-    print("| Operands | Error, as a multiple of `strict`'s |\n|---|--:|")
+    print("| Operands | Median column | Worst column |\n|---|--:|--:|")
     for name, operands in OPERANDS.items():
-        default, strict = relative_errors(*operands)
-        print(f"| {name} | {default / strict:.1f} |")
+        ratios = np.divide(*relative_errors(*operands))
+        print(f"| {name} | {np.median(ratios):.1f} | {ratios.max():.1f} |")

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from planish.base.dtypes import Array
+from planish.base.dtypes import I8, Array
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir import scalars
 from planish.ir.loops import Group, Tensor
 from planish.ir.scalars import RangeCheck, Scalar
 
-_SAMPLE, _MOST_WHOLE = 4096, 0.005
+_SAMPLES, _SAMPLE_LENGTH, _MOST_WHOLE = 7, 512, 0.01
 
 
 @dataclass
@@ -28,10 +28,12 @@ def _summary(constant: Array) -> Array:
     """What a choice of algorithm may know of the values: see `byte_limit` and `is_coarse`."""
     if constant.dtype == np.int8 and constant.size:
         return np.array([64 if constant.min() >= -64 and constant.max() <= 64 else 128])
-    if constant.size < _SAMPLE:
+    if constant.size < _SAMPLES * _SAMPLE_LENGTH:
         return np.empty(0)
-    sample = constant.flat[:_SAMPLE]
-    return np.array([np.mean(sample == np.trunc(sample.astype(np.float64))) > _MOST_WHOLE])
+    # Runs of neighbours, since each page that is touched of a mapped file is read.
+    starts = np.linspace(0, constant.size - _SAMPLE_LENGTH, _SAMPLES, dtype=np.int64)
+    samples = np.array([constant.flat[start : start + _SAMPLE_LENGTH] for start in starts], np.float64)
+    return np.array([np.median(np.mean(samples == np.trunc(samples), 1)) > _MOST_WHOLE])
 
 
 def is_coarse(stand_in: Tensor) -> bool:
@@ -41,7 +43,8 @@ def is_coarse(stand_in: Tensor) -> bool:
 
 def byte_limit(stand_in: Tensor) -> int:
     """No element of this tensor of bytes has a greater magnitude."""
-    return int(stand_in.constant[0]) if stand_in.constant is not None and stand_in.constant.size else 256
+    summary = stand_in.constant
+    return int(summary[0]) if stand_in.type.dtype is I8 and summary is not None and summary.size else 256
 
 
 class Canonicaliser:

@@ -208,9 +208,11 @@ class TiledAttention:
         def read(pointer: Reg, row: Size) -> Reg:
             return b.load(pointer, row * width, F32, width, changing=True)
 
-        unpaired = self.paired.or_else(panel, first, count, scores) if self.paired else nullcontext()
+        left = b.address(k.pointer(self.key), first * self.depth, F32)
+        unpaired = (
+            self.paired.or_else(panel, first, count, (left, self.key_rows), scores) if self.paired else nullcontext()
+        )
         with unpaired, b.unless_empty(self.depth) as has_terms:
-            left = b.address(k.pointer(self.key), first * self.depth, F32)
             right = b.address(k.pointer(self.query), panel * self.depth * width, F32)
             self.tile.call(
                 b,

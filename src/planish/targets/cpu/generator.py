@@ -21,7 +21,6 @@ class CodeGenerator(ThreadPoolExecutor):
     def __init__(self, cpu: Processor) -> None:
         super().__init__(1, "planish-llvm")
         self.cpu = cpu
-        self._usual_switch_seconds = sys.getswitchinterval()
         self.listings: dict[str, str] = {}
         self._kernels: list[Function] = []
         self._batches: list[Future[bytes]] = []
@@ -64,11 +63,14 @@ class CodeGenerator(ThreadPoolExecutor):
         return objects, routines
 
     def __enter__(self) -> Self:
-        if self._usual_switch_seconds > 2 * _SWITCH_SECONDS:
+        usual = sys.getswitchinterval()
+        if usual > 2 * _SWITCH_SECONDS:  # otherwise another compile lowered it, and will restore it
             sys.setswitchinterval(_SWITCH_SECONDS)
+        self._switch_seconds = usual, sys.getswitchinterval()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._usual_switch_seconds > 2 * _SWITCH_SECONDS:  # otherwise another compile lowered it, and restores it
-            sys.setswitchinterval(self._usual_switch_seconds)
+        usual, ours = self._switch_seconds
+        if usual != ours == sys.getswitchinterval():
+            sys.setswitchinterval(usual)
         self.shutdown(cancel_futures=True)

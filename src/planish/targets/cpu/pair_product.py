@@ -13,7 +13,7 @@ from planish.targets.cpu import pair_routines as routines
 from planish.targets.cpu.kernel import Packed, derived
 from planish.targets.cpu.operands import LeftOperand, sibling_weights
 from planish.targets.cpu.pair_weights import Layout, balanced
-from planish.targets.cpu.pairs import HEADER_ROWS, IS_DENSE, SEGMENT, TILE, Blocks
+from planish.targets.cpu.pairs import HEADER_ROWS, IS_DENSE, ROWS_FOR_EACH_ODD, SEGMENT, TILE, Blocks
 from planish.targets.cpu.tiling import Dimension, Tiling
 from planish.targets.cpu.transforms import Grid
 
@@ -32,7 +32,7 @@ class _Block:
 
 
 class PairedProduct:
-    """Where a row or a panel cannot be balanced, the ordinary microkernel takes over."""
+    """Where a panel is not dense, or many rows are odd, the ordinary microkernel takes over."""
 
     def __init__(self, t: Tiling, left: LeftOperand, weights: list[Packed]) -> None:
         self.t, self.b, self.left, k = t, t.k.b, left, t.k
@@ -44,7 +44,8 @@ class PairedProduct:
         self.most_rows = derived(round_up(derived(product(t.room(Dimension.products))), TILE.rows))
         self.balanced = k.pointer(k.scratch(F32, self.most_rows * t.points * self.layout.terms))
         self.row_numbers = k.pointer(k.scratch(F32, self.most_rows * t.points * self.blocks.count * 2))
-        self.succeeded = k.pointer(k.scratch(I64, t.points * self.blocks.count))
+        self.odd_rows = k.pointer(k.scratch(I64, self.most_rows * t.points * self.blocks.count))
+        self.odd_counts = k.pointer(k.scratch(I64, t.points * self.blocks.count))
         self.segment_table = k.pointer(k.scratch(I64, self.blocks.segments))
         self.restored = k.pointer(k.scratch(F32, self.blocks.length * SEGMENT * TILE.columns))
 
@@ -96,7 +97,14 @@ class PairedProduct:
     def _balance(self, block: _Block) -> None:
         b, routine = self.b, self.b.routine(routines.BALANCE, routines.build_balance)
         source = self._plain_rows(block), self.left.rows, self.rows, *self._segments(block), self._term_scales(block)
-        b.store(self.succeeded, block.number, b.call(routine, *source, *self._balanced_rows(block), returns=I64))
+        count = b.call(routine, *source, *self._balanced_rows(block), self._odd_rows(block), returns=I64)
+        b.store(self.odd_counts, block.number, count)
+
+    def _odd_rows(self, block: _Block) -> Reg:
+        return self.b.address(self.odd_rows, block.number * self.most_rows, I64)
+
+    def _odd_count(self, block: _Block) -> Reg:
+        return self.b.load(self.odd_counts, block.number, I64, changing=True)
 
     def _panel(self, panel: Size, number: Size, segment: Size) -> tuple[Reg, Reg]:
         """The header and the weights of a block, in one of this task's panels."""
@@ -107,8 +115,8 @@ class PairedProduct:
         return b.address(self.weights, header, F32), b.address(self.weights, weights, F32)
 
     def _can_pair(self, block: _Block, header: Reg) -> Reg:
-        succeeded = self.b.load(self.succeeded, block.number, I64, changing=True).differs(0)
-        return succeeded & self.b.load(header, IS_DENSE * TILE.columns, F32).differs(0)
+        are_few_odd = self._odd_count(block) * ROWS_FOR_EACH_ODD <= self.b.size(self.rows)
+        return are_few_odd & self.b.load(header, IS_DENSE * TILE.columns, F32).differs(0)
 
     def _results(self, block: _Block, panel: Size, sums: Grid) -> Reg:
         return self.b.address(self.t.k.pointer(sums.tensor), block.point * sums.plane + panel * TILE.columns, F32)
@@ -142,6 +150,9 @@ class PairedProduct:
         with b.when(self._can_pair(block, header)) as paired:
             routine = b.routine(routines.MULTIPLY, routines.build_multiply)
             self._call(routine, block, panel, sums, header, right, *upcoming)
+            source = self._plain_rows(block), self.left.rows, *self._segments(block), self._term_scales(block)
+            odd, out = (self._odd_rows(block), self._odd_count(block)), self._results(block, panel, sums)
+            b.call(b.routine(routines.MEND, routines.build_mend), *source, *odd, header, right, out, sums.pitch)
         with b.otherwise(paired):
             routine = b.routine(routines.RESTORE, routines.build_restore)
             b.call(routine, right, header, self._term_scales(block), block.segments * SEGMENT, self.restored)

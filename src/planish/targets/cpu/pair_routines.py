@@ -4,14 +4,18 @@ Balanced rows lie as [tile][segment][row][term], so that a register tile reads t
 row has two numbers: the sum of its own products, and what its results are to be multiplied by.
 """
 
-from planish.base.dtypes import F32, I32, I64
+from itertools import cycle
+
+from planish.base.dtypes import BOOL, F32, I32, I64
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.kernels.builder import Builder, Variable
 from planish.symbolic import Size, ceil_div
 from planish.targets.cpu.microkernel import CACHE_LINE, Prefetcher
-from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, HEADER_ROWS, PAIRS, SEGMENT, TILE
+from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, FEWEST_LARGE, HEADER_ROWS, PAIRS, SEGMENT, TILE
 
-BALANCE, MULTIPLY, STREAM, RESTORE = (f"planish_pairs_{name}" for name in ("balance", "multiply", "stream", "restore"))
+BALANCE, MULTIPLY, STREAM, MEND, RESTORE = (
+    f"planish_pairs_{name}" for name in ("balance", "multiply", "stream", "mend", "restore")
+)
 
 _ENERGY_RANGE = 2.0**100  # of a row's mean square, either way, within which no square that matters is lost
 _BIAS, _MANTISSA_BITS = 127, 23
@@ -26,10 +30,15 @@ def scales_for(b: Builder, energy: Reg) -> tuple[Reg, Reg]:
 
 
 def build_balance() -> Function:
-    """Gathers one block of some rows, and scales it. Gives 0 if a row is not finite, or too large or small for that."""
-    b = Builder(BALANCE, [POINTER, POINTER, I64, POINTER, I64, POINTER, POINTER, POINTER], I64)
-    left, row_table, row_count, segment_table, segment_count, term_scales, balanced, row_numbers = b.parameters
-    segments, succeeded = b.name(segment_count, 1), b.variable(1, I64)
+    """Gathers one block of some rows, and scales it. Lists the *odd* rows, which are left as zeros, and counts them.
+
+    A row is odd if it is out of range, or has too few large terms.
+    """
+    b = Builder(BALANCE, [POINTER, POINTER, I64, POINTER, I64, POINTER, POINTER, POINTER, POINTER], I64)
+    left, row_table, row_count, segment_table, segment_count, term_scales, balanced, row_numbers, odd_rows = (
+        b.parameters
+    )
+    segments, odd_count = b.name(segment_count, 1), b.variable(0, I64)
     share = 1 / b.cast(b.size(segments * SEGMENT), F32)
     signs = b.constant(tuple(PAIRS.get(term, 0) for term in range(SEGMENT)), F32, SEGMENT)
 
@@ -42,32 +51,37 @@ def build_balance() -> Function:
         rows = [b.name(b.op("min", b.size(tile * TILE.rows + r), row_count - 1)) for r in range(TILE.rows)]
         places = [b.address(balanced, (tile * segments * TILE.rows + r) * SEGMENT, F32) for r in range(TILE.rows)]
         origins = [b.address(left, b.load(row_table, row, I64), F32) for row in rows]
-        squares, products = ([b.variable(0, F32, SEGMENT) for _ in rows] for _ in range(2))
+        squares, products, magnitudes = ([b.variable(0, F32, SEGMENT) for _ in rows] for _ in range(3))
         with b.loop(segments) as segment:
             shift, scale = b.load(segment_table, segment, I64), b.load(term_scales, segment * SEGMENT, F32, SEGMENT)
-            for origin, place, square, product in zip(origins, places, squares, products):
+            for origin, place, square, product, magnitude in zip(origins, places, squares, products, magnitudes):
                 x = b.load(origin, shift, F32, SEGMENT) * scale
                 b.store(place, segment * TILE.rows * SEGMENT, x)
                 square.set(b.fma(x, x, square.get()))
+                magnitude.set(magnitude.get() + abs(x))
                 product.set(b.fma(x, b.shuffle(x, x, range(1, SEGMENT + 1)), product.get()))
-        energy = _totals(b, [square.get() for square in squares]) * share
+        energy, size = (_totals(b, [total.get() for total in totals]) for totals in (squares, magnitudes))
         sums = _totals(b, [product.get() * signs for product in products])
         # Where both terms of a pair are large, their product would swamp the results unless the row is made smaller.
-        down, up = scales_for(b, b.op("max", abs(sums) * b.op("sqrt", share), energy))
+        down, up = scales_for(b, b.op("max", abs(sums) * b.op("sqrt", share), energy * share))
+        down, up = (b.select(size * size >= FEWEST_LARGE * energy, scale, 0) for scale in (down, up))
         with b.when(b.any(up.equals(0))), b.loop(TILE.rows) as r:
-            # Rows of zeros are common, and their scale of 0 serves.
-            is_unscaled = b.pure("extract", F32, 1, up, b.size(r)).equals(0)
-            row = b.name(b.op("min", b.size(tile * TILE.rows + r), row_count - 1))
-            with b.when(is_unscaled), b.loop(segments) as segment:
-                succeeded.set(b.select(b.any(read(row, segment).differs(0)), 0, succeeded.get()))
-        b.store(row_numbers, 2 * tile * TILE.rows, sums * down * down)
+            row, is_odd = tile * TILE.rows + r, b.variable(False, BOOL)
+            with b.when(b.pure("extract", F32, 1, up, b.size(r)).equals(0) & (b.size(row) < row_count)):
+                with b.loop(segments) as segment:
+                    is_odd.set(is_odd.get() | b.any(read(row, segment).differs(0)))  # zeros need no mending
+                    place = ((tile * segments + segment) * TILE.rows + r) * SEGMENT
+                    b.store(balanced, place, b.constant(0, F32, SEGMENT))
+                b.store(odd_rows, odd_count.get(), b.size(row))
+                odd_count.set(odd_count.get() + b.cast(is_odd.get(), I64))
+        b.store(row_numbers, 2 * tile * TILE.rows, b.select(up > 0, sums * down * down, 0))
         b.store(row_numbers, (2 * tile + 1) * TILE.rows, up)
         factors = [b.splat(b.part(down, r, 1), SEGMENT) for r in range(TILE.rows)]
         with b.loop(segments) as segment:
             for place, factor in zip(places, factors):
                 at = segment * TILE.rows * SEGMENT
                 b.store(place, at, b.load(place, at, F32, SEGMENT, changing=True) * factor)
-    b.finish(succeeded.get())
+    b.finish(odd_count.get())
     return b.function
 
 
@@ -144,6 +158,27 @@ def _add_segment(b: Builder, sums: list[list[Variable]], lefts: list[Reg], right
                     factors = (w[0] + x[1], w[1] + x[0]) if PAIRS[first] > 0 else (-(w[0] - x[1]), w[1] - x[0])
                     total.set(b.fma(*factors, total.get()))
                 total.set(b.fma(x[-1], w[-1], total.get()))
+
+
+def build_mend() -> Function:
+    """Adds the direct product of each odd row with one block of a panel."""
+    b = Builder(MEND, [POINTER, POINTER, POINTER, I64, POINTER, POINTER, I64, POINTER, POINTER, POINTER, I64])
+    left, row_table, segment_table, segment_count, term_scales, odd_rows, odd_count = b.parameters[:7]
+    header, right, out, out_stride = b.parameters[7:]
+    column_scales = b.load(header, COLUMN_SCALES * TILE.columns, F32, TILE.columns)
+    with b.loop(b.name(odd_count)) as number:
+        row = b.load(odd_rows, number, I64)
+        origin, terms = b.address(left, b.load(row_table, row, I64), F32), b.array(F32, SEGMENT)
+        sums = [b.variable(0, F32, TILE.columns) for _ in range(2)]
+        with b.loop(b.name(segment_count, 1)) as segment:
+            inputs = b.load(origin, b.load(segment_table, segment, I64), F32, SEGMENT)
+            b.store(terms, 0, inputs * b.load(term_scales, segment * SEGMENT, F32, SEGMENT))
+            for term, total in zip(range(SEGMENT), cycle(sums)):
+                weights = b.load(right, (segment * SEGMENT + term) * TILE.columns, F32, TILE.columns) * column_scales
+                total.set(b.fma(b.load(terms, term, F32, changing=True), weights, total.get()))
+        before = b.load(out, row * out_stride, F32, TILE.columns, changing=True)
+        b.store(out, row * out_stride, before + (sums[0].get() + sums[1].get()))
+    return b.function
 
 
 def build_restore() -> Function:

@@ -1,7 +1,9 @@
-"""Attention's scores by Winograd's inner product. Keys are its rows, and a panel of queries is balanced as weights are."""
+"""Attention's scores by Winograd's inner product. Keys are its rows, and panels of queries its weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
@@ -31,7 +33,11 @@ class PairedScores:
         self.is_worthwhile = k.b.size(core.queries.extent) >= _FEWEST_QUERIES
         rows = round_up(self.keys, TILE.rows)
         self.balanced_keys, self.key_numbers = (k.pointer(k.scratch(F32, rows * n)) for n in (self.depth, 2))
-        self.succeeded = k.pointer(k.scratch(I64, ceil_div(self.keys, keys_at_once)))
+        self.key_scales, self.query_scales = (k.pointer(k.scratch(F32, self.depth)) for _ in range(2))
+        self.odd_keys, self.odd_counts = (
+            k.pointer(k.scratch(I64, n)) for n in (rows, ceil_div(self.keys, keys_at_once))
+        )
+        self.segments = k.b.table(np.arange(0, self.depth, SEGMENT, np.int64)), self.depth // SEGMENT
         self.panels = k.pointer(k.scratch(F32, panels * (HEADER_ROWS + self.depth) * TILE.columns))
 
     def _keys_from(self, first: Size) -> tuple[Reg, Reg]:
@@ -45,14 +51,24 @@ class PairedScores:
 
     def balance_keys(self, keys: Reg, row_table: Reg) -> None:
         b, routine = self.b, self.b.routine(routines.BALANCE, routines.build_balance)
-        segments = b.table(np.arange(0, self.depth, SEGMENT, np.int64)), self.depth // SEGMENT
-        with b.when(self.is_worthwhile), b.loop(ceil_div(self.keys, self.keys_at_once)) as block:
-            first = block * self.keys_at_once
-            rows = b.address(keys, first * self.depth, F32), row_table, minimum(self.keys_at_once, self.keys - first)
-            ones = b.table(np.ones(self.depth, np.float32))
-            b.store(
-                self.succeeded, block, b.call(routine, *rows, *segments, ones, *self._keys_from(first), returns=I64)
-            )
+        with b.when(self.is_worthwhile):
+            self._find_term_scales(keys)
+            with b.loop(ceil_div(self.keys, self.keys_at_once)) as block:
+                first = block * self.keys_at_once
+                count = minimum(self.keys_at_once, self.keys - first)
+                source = b.address(keys, first * self.depth, F32), row_table, count, *self.segments, self.key_scales
+                results = *self._keys_from(first), b.address(self.odd_keys, first, I64)
+                b.store(self.odd_counts, block, b.call(routine, *source, *results, returns=I64))
+
+    def _find_term_scales(self, keys: Reg) -> None:
+        """A feature that is large in all keys is made smaller there, and as much larger in the queries."""
+        b, squares = self.b, self.b.variable(0, F32, self.depth)
+        with b.loop(self.keys) as key:
+            x = b.load(keys, key * self.depth, F32, self.depth, changing=True)
+            squares.set(b.fma(x, x, squares.get()))
+        down, up = routines.scales_for(b, squares.get())
+        b.store(self.key_scales, 0, b.select(up > 0, down, 1))
+        b.store(self.query_scales, 0, b.select(up > 0, up, 1))
 
     def balance_queries(self, panel: Size, queries: Reg) -> None:
         b, width, (header, balanced) = self.b, TILE.columns, self._panel(panel)
@@ -60,35 +76,44 @@ class PairedScores:
         def read(pointer: Reg, term: Size) -> Reg:
             return b.load(pointer, term * width, F32, width, changing=True)
 
+        def scaled(term: Size) -> Reg:
+            return read(queries, term) * b.load(self.query_scales, term, F32, changing=True)
+
         with b.when(self.is_worthwhile):
-            squares, small, zeros, products = (b.variable(0, F32, width) for _ in range(4))
+            squares, largest, products = (b.variable(0, F32, width) for _ in range(3))
+            limits = pairs.most_small(self.depth)
+            small = {share: b.variable(0, F32, width) for share in limits}
             with b.loop(self.depth) as term:
-                x = read(queries, term)
+                x = scaled(term)
                 squares.set(b.fma(x, x, squares.get()))
+                largest.set(b.op("max", abs(x), largest.get()))
             down, up = routines.scales_for(b, squares.get() / self.depth)
             with b.loop(self.depth) as term:
-                x = read(queries, term)
-                b.store(balanced, term * width, x * down)
-                small.set(small.get() + b.cast(abs(x * down) < pairs.SMALL, F32))
-                zeros.set(zeros.get() + b.cast(x.equals(0), F32))
+                x = scaled(term) * down
+                b.store(balanced, term * width, x)
+                for share, count in small.items():
+                    count.set(count.get() + b.cast(abs(x) < share, F32))
             with b.loop(self.depth // SEGMENT) as segment:
                 for first, sign in PAIRS.items():
                     x, y = (read(balanced, segment * SEGMENT + first + n) for n in range(2))
                     products.set(b.fma(x * sign, y, products.get()))
-            is_dense = (up > 0) & (small.get() <= self.depth * pairs.MOST_SMALL) & zeros.get().equals(0)
+            is_dense = reduce(and_, (small[share].get() <= most for share, most in limits.items()), up > 0)
+            is_zero = (largest.get() + squares.get()).equals(0)  # the largest misses a NaN, and squares may vanish
             b.store(header, COLUMN_SUMS * width, products.get())
             b.store(header, COLUMN_SCALES * width, up)
-            b.store(header, IS_DENSE * width, b.cast(~b.any(~is_dense & (zeros.get() < self.depth)), F32))
+            b.store(header, IS_DENSE * width, b.cast(~b.any(~(is_dense | is_zero)), F32))
 
     @contextmanager
-    def or_else(self, panel: Size, first: Size, count: Size, scores: Reg) -> Iterator[None]:
-        """Makes one block of scores. What is built inside makes them where the operands could not be balanced."""
+    def or_else(self, panel: Size, first: Size, count: Size, rows: tuple[Reg, Reg], scores: Reg) -> Iterator[None]:
+        """Makes one block of scores, given its keys and their table. What is built inside serves where it cannot."""
         b, (header, queries), (keys, key_numbers) = self.b, self._panel(panel), self._keys_from(first)
-        succeeded = b.load(self.succeeded, first // self.keys_at_once, I64, changing=True).differs(0)
+        odd = b.load(self.odd_counts, first // self.keys_at_once, I64, changing=True)
         is_dense = b.load(header, IS_DENSE * TILE.columns, F32, changing=True).differs(0)
-        with b.when(self.is_worthwhile & succeeded & is_dense) as paired:
+        with b.when(self.is_worthwhile & (odd * pairs.ROWS_FOR_EACH_ODD <= b.size(count)) & is_dense) as paired:
             left = *[keys] * TILE.vectors, key_numbers, count, self.depth // SEGMENT
             routine = b.routine(routines.MULTIPLY, routines.build_multiply)
             b.call(routine, *left, scores, TILE.columns, 0, *[header, queries] * 2)
+            source = *rows, *self.segments, self.key_scales, b.address(self.odd_keys, first, I64), odd
+            b.call(b.routine(routines.MEND, routines.build_mend), *source, header, queries, scores, TILE.columns)
         with b.otherwise(paired):
             yield

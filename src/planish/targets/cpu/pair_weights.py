@@ -61,7 +61,7 @@ def _balance(weights: Array, headers: Array, term_scales: Array) -> None:
     parts = [slice(first, first + at_once) for first in range(0, len(weights), at_once)]
     loudness = sum(np.einsum("ptc->t", np.abs(weights[part])) for part in parts)
     if not 0 < np.max(loudness) < _RANGE:
-        term_scales[:] = headers[:, COLUMN_SCALES] = 1
+        term_scales[:], headers[:, COLUMN_SCALES], headers[:, IS_DENSE] = 1, 1, False
         return
     term_scales[:] = _power_of_two(loudness) / _power_of_two(np.max(loudness))
     used = term_scales > 0
@@ -82,8 +82,11 @@ def _balance(weights: Array, headers: Array, term_scales: Array) -> None:
 
 
 def _are_dense(magnitudes: Array, scales: Array) -> Array:
-    small = np.einsum("ptc->pc", (magnitudes < (pairs.SMALL * scales)[:, None]).view(np.uint8), dtype=np.uint16)
-    return (small <= magnitudes.shape[1] * pairs.MOST_SMALL) & (magnitudes.min(1) > 0)
+    verdicts = [
+        np.einsum("ptc->pc", (magnitudes < share * scales[:, None]).view(np.uint8), dtype=np.uint16) <= most
+        for share, most in pairs.most_small(magnitudes.shape[1]).items()
+    ]
+    return np.all(verdicts, 0)
 
 
 def _power_of_two(magnitude: Array) -> Array:

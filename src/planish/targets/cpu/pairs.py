@@ -26,9 +26,11 @@ TILE = Microkernel(Dot(F32, F32, F32), lanes=SEGMENT, vectors=2, rows=8)
 
 NOTE = "Winograd's inner product", "this processor adds beside its multiplications, so a third of those can go"
 
-# A pair rounds in proportion to its inputs, even to one that a direct sum would all but ignore. So a column is *dense*,
-# and is paired, only if few of its weights are small beside their root mean square, and none is 0.
-SMALL, MOST_SMALL = 1 / 64, 1 / 4
+# A pair rounds in proportion to its inputs, even to one that a direct sum would all but ignore. That matters only if
+# all of a row's large inputs meet small weights. So a row must have more large inputs than a column has tiny weights.
+FEWEST_LARGE = 9
+"""Counted as the square of the sum of a row's magnitudes, over the sum of its squares."""
+ROWS_FOR_EACH_ODD = 8  # with fewer, mending the odd ones costs more than pairing gains
 
 # What is kept for each block of each panel, as rows as wide as the panel.
 COLUMN_SUMS, COLUMN_SCALES, IS_DENSE, HEADER_ROWS = range(4)
@@ -51,6 +53,11 @@ class Blocks:
     def length(self) -> int:
         """The segments of each but the last."""
         return -(-self.segments // self.count)
+
+
+def most_small(terms: int) -> dict[float, int]:
+    """How many weights a *dense* column may have below each of these shares of their root mean square."""
+    return {1 / 64: terms // 4, 1 / 1024: FEWEST_LARGE // 2}
 
 
 def are_allowed(cpu: Processor, precision: str) -> bool:

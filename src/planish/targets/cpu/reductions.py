@@ -32,7 +32,7 @@ from planish.targets.cpu.vectors import (
     vector_loop,
 )
 
-_SUMMED_IN_F32 = 256  # additions to one accumulator, before it is added to a total in f64
+_SUMMED_AT_ONCE = 256  # additions to one accumulator, before it is added to a total in f64
 
 
 def emit_reduction(k: KernelBuilder, stage: Stage) -> None:
@@ -68,7 +68,7 @@ def emit_reduction(k: KernelBuilder, stage: Stage) -> None:
 
 
 class _Summation:
-    """The loops of one reduction. Long sums of f32 go block by block into a total in f64."""
+    """The loops of one reduction. Long sums of floats go block by block into a total in f64."""
 
     def __init__(self, k: KernelBuilder, core: loops.Reduction) -> None:
         self.k, self.b, self.core = k, k.b, core
@@ -90,8 +90,8 @@ class _Summation:
     ) -> Reg:
         """`block(at, axes, term)` reduces a term over some of the last axes."""
         b, core = self.b, self.core
-        limit = _SUMMED_IN_F32 * per_step
-        is_long = core.combine == "add" and core.dtype is F32 and interval(volume(core.axes))[1] > limit
+        limit = _SUMMED_AT_ONCE * per_step
+        is_long = core.combine == "add" and core.dtype in (F32, F64) and interval(volume(core.axes))[1] > limit
         total = b.variable(self.identity, F64 if is_long else core.dtype, lanes)
         with b.unless_empty(*(a.extent for a in core.axes)), ExitStack() as stack:
             if not is_long:
