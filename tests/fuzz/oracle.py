@@ -154,11 +154,11 @@ def _disturb(rng, is_peer, value, array, operands):
         # In Winograd's method, the largest element of a tile sets the error of all.
         typical = [np.sqrt(np.sum(_magnitudes(x) ** 2) / max(x.size, 1)) for x in operands]
         scale = scale + typical[0] * typical[1] * 2 + (3 * scale.max() if op.name == "conv" else scale.mean())
-        # A few large terms may cancel, and each addition to a long sum rounds.
+        # A few large terms may cancel, and a direct sum in f32 is typically off by sqrt(terms) / 7 epsilons.
         wide = replace(op, dtype=F64)
         terms = wide.evaluate(*(np.ones(x.shape) for x in operands)) if array.itemsize > 2 else 1
         squares = wide.evaluate(*(_magnitudes(x) ** 2 for x in operands))
-        scale = np.maximum(scale, np.sqrt(squares * np.maximum(terms / 100, 1)))
+        scale = np.maximum(scale, np.sqrt(squares * np.maximum(terms / 25, 1)))
     elif op.kind is not Kind.POINTWISE and function == "add":
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))
     elif op.kind is not Kind.POINTWISE and function == "mul":

@@ -70,8 +70,8 @@ def build_balance() -> Function:
             with b.when(b.pure("extract", F32, 1, up, b.size(r)).equals(0) & (b.size(row) < row_count)):
                 with b.loop(segments) as segment:
                     is_odd.set(is_odd.get() | b.any(read(row, segment).differs(0)))  # zeros need no mending
-                    place = ((tile * segments + segment) * TILE.rows + r) * SEGMENT
-                    b.store(balanced, place, b.constant(0, F32, SEGMENT))
+                    start = ((tile * segments + segment) * TILE.rows + r) * SEGMENT
+                    b.store(balanced, start, b.constant(0, F32, SEGMENT))
                 b.store(odd_rows, odd_count.get(), b.size(row))
                 odd_count.set(odd_count.get() + b.cast(is_odd.get(), I64))
         b.store(row_numbers, 2 * tile * TILE.rows, b.select(up > 0, sums * down * down, 0))

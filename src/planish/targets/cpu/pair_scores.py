@@ -37,7 +37,7 @@ class PairedScores:
         self.odd_keys, self.odd_counts = (
             k.pointer(k.scratch(I64, n)) for n in (rows, ceil_div(self.keys, keys_at_once))
         )
-        self.segments = k.b.table(np.arange(0, self.depth, SEGMENT, np.int64)), self.depth // SEGMENT
+        self.segments = k.b.table(np.arange(0, self.depth, SEGMENT, dtype=np.int64)), self.depth // SEGMENT
         self.panels = k.pointer(k.scratch(F32, panels * (HEADER_ROWS + self.depth) * TILE.columns))
 
     def _keys_from(self, first: Size) -> tuple[Reg, Reg]:

@@ -9,6 +9,7 @@ import numpy as np
 from planish.base.dtypes import F32, Array
 from planish.ir.loops import Tensor
 from planish.ir.types import TensorType
+from planish.operators.sources import numbers
 from planish.targets.cpu import pairs
 from planish.targets.cpu.kernel import Packed
 from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, HEADER_ROWS, IS_DENSE, PAIRS, SEGMENT, TILE, Blocks
@@ -44,7 +45,7 @@ class Layout:
 def balanced(plain: Packed, layout: Layout) -> Packed:
     def fill(packed: Array, arrays: Mapping[Tensor, Array]) -> None:
         weights, headers, scales = map(np.reshape, np.split(packed, layout.ends[:-1]), layout.shapes)
-        plain.fill(weights.reshape(plain.type.shape), arrays)
+        plain.fill(weights.reshape(numbers(plain.type.shape)), arrays)
         for number, point in np.ndindex(layout.batch, layout.points):
             for block in range(layout.blocks.count):
                 terms = slice(*(n * layout.blocks.length * SEGMENT for n in (block, block + 1)))
@@ -59,7 +60,7 @@ def _balance(weights: Array, headers: Array, term_scales: Array) -> None:
     """Divides [panel, term, column] by a scale for each term and for each column. Zeros alone get a scale of 0."""
     at_once = max(1, _ELEMENTS_AT_ONCE // weights[0].size)
     parts = [slice(first, first + at_once) for first in range(0, len(weights), at_once)]
-    loudness = sum(np.einsum("ptc->t", np.abs(weights[part])) for part in parts)
+    loudness = np.sum([np.einsum("ptc->t", np.abs(weights[part])) for part in parts], 0)
     if not 0 < np.max(loudness) < _RANGE:
         term_scales[:], headers[:, COLUMN_SCALES], headers[:, IS_DENSE] = 1, 1, False
         return
@@ -76,7 +77,8 @@ def _balance(weights: Array, headers: Array, term_scales: Array) -> None:
         panels *= _reciprocal(scales)[:, None]
         header[:, IS_DENSE] = (_are_dense(magnitudes, scales) | (scales == 0)).all(1, keepdims=True)
         header[:, COLUMN_SUMS] = sum(
-            sign * np.einsum("psc,psc->pc", panels[:, first::SEGMENT], panels[:, first + 1 :: SEGMENT])
+            sign
+            * np.einsum("psc,psc->pc", panels[:, first::SEGMENT], panels[:, first + 1 :: SEGMENT], dtype=np.float64)
             for first, sign in PAIRS.items()
         )
 
