@@ -163,6 +163,9 @@ def _disturb(rng, is_peer, value, array, operands):
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))
     elif op.kind is not Kind.POINTWISE and function == "mul":
         scale = scale * 8
+        if op.kind is Kind.REDUCTION:  # in some order, the large factors overflow before the small ones come
+            large = op.evaluate(np.maximum(_magnitudes(operands[0]), 1))
+            array[large > np.finfo(value.dtype.compute.numpy).max] = np.nan
     elif not _may_round_otherwise(value, function, is_peer):
         return
     elif is_peer and function in ("add", "sub"):  # its batch norm scales both sides, and only then subtracts
