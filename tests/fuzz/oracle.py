@@ -151,12 +151,13 @@ def _disturb(rng, is_peer, value, array, operands):
         array[...] = np.where((array < np.finfo(np.float32).tiny * 2) & (rng.random() < 0.5), 0, array)
     scale = _magnitudes(array)
     if op.kind is Kind.CONTRACTION:
-        # In Winograd's method, the largest element of a tile sets the error of all.
-        typical = [np.sqrt(np.sum(_magnitudes(x) ** 2) / max(x.size, 1)) for x in operands]
-        scale = scale + typical[0] * typical[1] * 2 + (3 * scale.max() if op.name == "conv" else scale.mean())
-        # A few large terms may cancel, and a direct sum in f32 is typically off by sqrt(terms) / 7 epsilons.
         wide = replace(op, dtype=F64)
         terms = wide.evaluate(*(np.ones(x.shape) for x in operands)) if array.itemsize > 2 else 1
+        # In Winograd's method, the largest element of a tile sets the error of all. Two axes magnify a long sum's.
+        tile = 3 * np.sqrt(np.maximum(terms / 50, 1)) if getattr(op, "strides", ()) == (1, 1) else 3
+        typical = [np.sqrt(np.sum(_magnitudes(x) ** 2) / max(x.size, 1)) for x in operands]
+        scale = scale + typical[0] * typical[1] * 2 + (tile * scale.max() if op.name == "conv" else scale.mean())
+        # A few large terms may cancel, and a direct sum in f32 is typically off by sqrt(terms) / 7 epsilons.
         squares = wide.evaluate(*(_magnitudes(x) ** 2 for x in operands))
         scale = np.maximum(scale, np.sqrt(squares * np.maximum(terms / 25, 1)))
     elif op.kind is not Kind.POINTWISE and function == "add":
