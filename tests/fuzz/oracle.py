@@ -67,7 +67,8 @@ class Oracle:
             self.is_portable &= bool((operands[1] < value.dtype.bits).all())
         elif len(operands) == 1 and getattr(value.node.op, "combine", None) == "mul":  # it may wrap back to 0
             self.is_portable &= (value.node.op.evaluate(np.maximum(_magnitudes(operands[0]), 1)) < 2**15).all()
-        if value.dtype.is_integer and value.dtype.bits > 16 and name not in ("constant", "sizes") and array.size:
+        is_literal = name == "sizes" or (name == "constant" and array.size == 1)
+        if value.dtype.is_integer and value.dtype.bits > 16 and not is_literal and array.size:
             # onnxruntime takes many integer ops through floats, where they do not wrap.
             self.is_portable &= np.abs(array.astype(np.float64)).max() < 2**15
 
