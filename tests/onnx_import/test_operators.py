@@ -149,3 +149,8 @@ def test_attention_gives_zeros_for_a_query_that_sees_nothing():
     mask, x = np.array([[False] * 3, [True, False, False], [False, True, False]]), normal(1, 2, 3, 4)
     got = planish.compile(one_node("Attention", *[fed(1, 2, 3, 4)] * 3, given(mask), opset=23))(x, x, x, mask)
     assert_close(got, np.concatenate([0 * x[:, :, :1], x[:, :, :2]], 2))
+
+
+def test_an_entry_is_refused():
+    with pytest.raises(planish.PlanishError, match="no entry 'f'"):
+        planish.compile(one_node("Relu", fed(3)), entry="f")

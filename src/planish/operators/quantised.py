@@ -103,6 +103,8 @@ def _is_zero(zero: Value) -> bool:
 
 
 def _sum(x: Value, axes: Sequence[int]) -> Value:
+    if x.constant is not None:  # folding the cast would hold every weight in 32 bits until the model is read
+        return ops.constant(x.constant.sum(tuple(axes), I32.numpy, keepdims=True))
     return ops.reduce("add", ops.cast(x, I32), axes, keepdims=True)
 
 
