@@ -6,6 +6,7 @@ from support.graphs import Built, check
 
 import planish
 from planish import operators as ops
+from planish.base.dtypes import I64
 
 
 @pytest.mark.parametrize("name", ["row", "vector", "lane", "threads", "seed", "i0", "block"])
@@ -34,6 +35,42 @@ def test_a_one_is_broadcast_to_a_size_from_data_before_later_checks_see_it(targe
     np.testing.assert_array_equal(program([10], 6), np.tile(np.arange(10, 16), 2).reshape(3, 4))
     with pytest.raises(planish.PlanishError, match="cannot reshape"):
         program([10], 5)
+
+
+def add_in_branch(x, other, flag):
+    return ops.cond(flag, lambda: [x + other()], lambda: [x])[0]
+
+
+def add_in_nested_branch(x, other, flag):
+    return ops.cond(flag, lambda: [add_in_branch(x, other, ops.cast(flag, I64) > 0)], lambda: [x])[0]
+
+
+def add_in_loop(x, other, flag):
+    return ops.loop(1, [x], lambda _, state: ([state[0] + other()], []))[0][0]
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    ("add", "is_from_data"),
+    [(add_in_branch, False), (add_in_branch, True), (add_in_nested_branch, False), (add_in_loop, False)],
+)
+@pytest.mark.parametrize(
+    ("use", "want"),
+    [
+        (lambda total: ops.reshape(total, (2, 3)), [[10, 11, 12], [13, 14, 15]]),
+        (lambda total: ops.sizes(total.size), 6),
+    ],
+    ids=["checked", "measured"],
+)
+def test_a_one_that_a_region_broadcasts_is_not_trusted_after_it(use, want, add, is_from_data, target):
+    def function(x, y, n, flag):
+        with ops.source_operation("sum", "Add"):
+            total = add(x, lambda: ops.iota(ops.read_size(n, at_least_zero=True)) if is_from_data else y, flag)
+        with ops.source_operation("use", "Reshape"):
+            return use(total)
+
+    program = planish.compile(Built(function, ["i64[A]", "i64[B]", "i64", "bool"]), target=target)
+    np.testing.assert_array_equal(program([10], np.arange(6), 6, True), want)
 
 
 def test_sizes_divide_as_integers_do():
