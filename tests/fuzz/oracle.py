@@ -150,6 +150,8 @@ def _disturb(rng, is_peer, value, array, operands):
         array[...] = np.where((array == 0) & (rng.random(array.shape) < 0.5), -array, array)
     if function in ("exp", "sigmoid"):  # these may give 0 in place of a subnormal number
         array[...] = np.where((array < np.finfo(np.float32).tiny * 2) & (rng.random() < 0.5), 0, array)
+    if op.name == "cumulate" and function == "add" and array.itemsize == 4 and rng.random() < 0.5:
+        array[...] = np.cumsum(operands[0], op.axis)  # engines add in f32, where equal terms make the sum drift
     scale = _magnitudes(array)
     if op.kind is Kind.CONTRACTION:
         wide = replace(op, dtype=F64)
