@@ -7,15 +7,19 @@ from planish.targets.cpu.processor import Processor, processor_named, this_proce
 
 
 class Wide(Processor):
-    """This processor, scheduled as if it had AVX-512's registers. LLVM splits the vectors, so the code runs here."""
+    """This processor, scheduled as Ice Lake is. LLVM splits the vectors if it must, so the code runs here."""
 
-    vector_bytes = 64
+    vector_bytes, has_slow_caches, has_idle_adders = 64, True, False
 
 
 def variants():
-    """This processor, and each other vector width that it can run."""
+    """This processor, and each other kind of schedule that it can run."""
     here, narrower = this_processor(), processor_named("x86-64-v3")
-    return ["native", *[narrower.name] * (narrower.features < here.features), *["wide"] * (here.vector_bytes < 64)]
+    return [
+        "native",
+        *[narrower.name] * (narrower.features < here.features),
+        *["wide"] * (not here.outruns_second_cache),
+    ]
 
 
 @pytest.fixture(params=variants())

@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from fuzz.guard import guarded
 from support.graphs import Built, assert_close, check, choices, launches, random_feeds, weights
 
 import planish
@@ -32,6 +33,14 @@ def test_product_of_inputs(equation, cpu):
         dict(zip("bmknj", each)) for each in [(1, 1, 1, 1, 1), (2, 3, 0, 4, 1), (0, 2, 2, 2, 2), (3, 20, 37, 70, 2)]
     ]
     check(lambda a, b: ops.einsum(equation, a, b), *types, sizes=sizes, cpu=cpu)
+
+
+def test_rows_that_overflow_the_wish_list(cpu):
+    def model(x, residual):
+        return ops.matmul(x, weights(4100, 70)) + residual
+
+    with guarded():
+        check(model, "f32[M,4100]", "f32[M,70]", sizes=[{"M": 400}], cpu=cpu)
 
 
 def test_weights_on_the_left(cpu):
@@ -137,6 +146,13 @@ def test_attention_is_one_kernel(mask, cpu):
 
     types = "f32[B,3,Q,20]", "f32[B,3,K,20]", "f32[B,3,K,13]", f"bool[{mask}]"
     assert launches(check(model, *types, sizes=ATTENTION_SIZES, cpu=cpu)) == ["attention"]
+
+
+@pytest.mark.parametrize("queries", [256, 301])
+def test_attention_of_many_queries(queries, cpu):
+    types = f"f32[B,{queries},8]", *CAUSAL_TYPES[1:]
+    sizes = [{"B": b, "K": k} for b, k in [(1, 1), (2, 97), (1, 400)]]
+    assert launches(check(causal_attention(-np.inf, additive=False), *types, sizes=sizes, cpu=cpu))[-1] == "attention"
 
 
 def causal_attention(hidden, additive):

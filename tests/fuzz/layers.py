@@ -29,7 +29,7 @@ def _convolution(d):
 
 def _attention(d):
     depth, keys = fixed(d.one_of(64, 80)), (d.one_of(7, 131, 140), 1, 9)
-    query = d.fresh(F32, [(d.one_of(128, 135), 3, 129), depth], 0)
+    query = d.fresh(F32, [d.one_of((128, 3, 129), (135, 3, 129), fixed(270)), depth], 0)
     scores = d.add("Mul", d.add("MatMul", query, d.fresh(F32, [depth, keys], 0)), d.constant(0.125, F32))
     return [d.add("MatMul", d.add("Softmax", scores, axis=-1), d.fresh(F32, [keys, fixed(d.one_of(5, 32))], 0))]
 

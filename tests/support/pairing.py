@@ -18,7 +18,7 @@ TERMS, COLUMNS, ROWS = 768, 96, 64
 class _Pairing(Processor):
     """This processor, scheduled as Zen 4 is. LLVM splits the vectors if it must."""
 
-    vector_bytes, has_idle_adders = 64, True
+    vector_bytes, has_idle_adders, has_slow_caches = 64, True, False
 
 
 def pairing():

@@ -19,7 +19,7 @@ from planish.ir.types import axis, volume
 from planish.kernels.axes import flatten_stage, substituted
 from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
 from planish.kernels.maths import Maths
-from planish.symbolic import Size, Symbol, ceil_div, clamp, minimum, round_up
+from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, minimum, round_up
 from planish.targets.cpu import pairs
 from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
 from planish.targets.cpu.microkernel import Dot, Microkernel
@@ -29,7 +29,8 @@ from planish.targets.cpu.pair_scores import PairedScores, scores_gain_by_pairs
 Scorer = Callable[[Size, Reg], Reg]  # the scores of one key of a block, given its products
 
 _MOST_QUERIES = 128
-_KEYS_TOGETHER = 3
+_MANY_QUERIES = 256
+_VECTORS_TOGETHER = 6
 _PRODUCT = scalars.result(F32, "product")
 _NEGLIGIBLE = 200  # below the largest score: its weight is exactly 0
 _SLAB = 16  # values are staged a cache line of features at a time, so that reading along the keys is sequential
@@ -52,7 +53,10 @@ class TiledAttention:
         self.k, self.b, self.stage = k, k.b, flatten_stage(stage)
         assert isinstance(self.stage.core, Attention)
         core = self.core = self.stage.core
-        self.tile = Microkernel.choose(k.cpu, Dot(F32, F32, F32), 2 * k.cpu.lanes(F32))
+        # A wider tile loads less for each product, but pads the queries further.
+        is_wide = k.cpu.outruns_second_cache and interval(core.queries.extent)[0] >= _MANY_QUERIES
+        self.tile = Microkernel.choose(k.cpu, Dot(F32, F32, F32), (4 if is_wide else 2) * k.cpu.lanes(F32))
+        self.keys_together = math.ceil(_VECTORS_TOGETHER / self.tile.vectors)
         width = self.width = self.tile.columns
         self.keys_at_once = k.cpu.first_cache // 2 // (4 * width)
         self.depth, self.features, self.keys = core.depth.extent, core.features.extent, core.keys.extent
@@ -72,7 +76,7 @@ class TiledAttention:
             k.scratch(F32, most * self.depth * width),
             k.scratch(F32, most * self.features * width),
         )
-        self.scores = k.scratch(F32, (self.keys_at_once + _KEYS_TOGETHER) * width)
+        self.scores = k.scratch(F32, (self.keys_at_once + self.keys_together) * width)
         self.peaks, self.totals = k.scratch(F32, most * width), k.scratch(F32, most * width)
         self.key_rows = k.pointer(k.scratch(I64, self.keys_at_once))
         self.feature_rows = k.pointer(k.scratch(I64, self.features))
@@ -258,11 +262,11 @@ class TiledAttention:
     def _exponentiate(self, count: Size, shift: Reg) -> Reg:
         """Turns the scores into weights, and gives their sums. Keys go side by side, to hide the latency."""
         b, scores, width = self.b, self.k.pointer(self.scores), self.width
-        together = _KEYS_TOGETHER * width
-        for spare in range(_KEYS_TOGETHER - 1):
+        together = self.keys_together * width
+        for spare in range(self.keys_together - 1):
             b.store(scores, (count + spare) * width, b.constant(-math.inf, F32, width))
-        shifts, total = b.shuffle(shift, shift, [*range(width)] * _KEYS_TOGETHER), b.variable(0, F32, width)
-        with b.loop(ceil_div(count, _KEYS_TOGETHER)) as i:
+        shifts, total = b.shuffle(shift, shift, [*range(width)] * self.keys_together), b.variable(0, F32, width)
+        with b.loop(ceil_div(count, self.keys_together)) as i:
             weights = Maths(b, F32).weight(b.load(scores, i * together, F32, together, changing=True) - shifts)
             b.store(scores, i * together, weights)
             total.set(total.get() + reduce(add, (b.part(weights, at, width) for at in range(0, together, width))))

@@ -24,9 +24,11 @@ from planish.targets.cpu.nests import emit_stage
 from planish.targets.cpu.operands import LeftOperand, pack_panels, packed_panels, spread_over
 from planish.targets.cpu.packing import pack
 from planish.targets.cpu.pair_product import PairedProduct
+from planish.targets.cpu.processor import Processor
 from planish.targets.cpu.strategy import choose_algorithm, chunks_of, has_constant_right
 from planish.targets.cpu.tiling import Dimension, Tiling
 from planish.targets.cpu.transforms import Grid
+from planish.targets.cpu.wishes import list_wishes
 
 _BLOCKS_IN_CACHE = 4  # of the right operand, in the second cache
 
@@ -73,13 +75,14 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
     left = LeftOperand(t)
     room = Grid.allocate(k, dtype, t.room(Dimension.products), t.widest_chunk, t.points)
     results = sums = replace(room, shape=t.row_counts)
+    epilogues = [_in_task(t, stage) for stage in stages]
     with b.unless_empty(t.depth, t.taps) as has_terms:
         with b.when(k.is_new_tile(t.tasks_per_box)):
             left.prepare()
         if t.is_paired:
             PairedProduct(t, left, weights).multiply(sums)
         else:
-            _multiply(t, left, weights, sums)
+            _multiply(t, left, weights, sums, list_wishes(t, epilogues) if k.cpu.has_slow_caches else None)
     if has_terms.condition.constant is None:
         with b.otherwise(has_terms):
             everything = axis("e", sums.plane)
@@ -87,12 +90,17 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
     if not t.is_direct:
         results = Grid.allocate(k, dtype, t.room(lambda d, rows: round_up(rows, d.unit)), t.widest_chunk)
         transforms.finish(t, sums, results)
-    for number, stage in enumerate(stages):
+    for number, stage in enumerate(epilogues):
         with b.when(t.sibling.equals(number)):
             _emit_epilogue(t, stage, results)
 
 
-def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -> None:
+def _block_bytes(cpu: Processor) -> int:
+    """How much of the right operand every tile of rows reads in turn."""
+    return cpu.first_cache * 2 // 3 if cpu.outruns_second_cache else cpu.second_cache // _BLOCKS_IN_CACHE
+
+
+def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid, wishes: Reg | None) -> None:
     k, b, dot, width = t.k, t.k.b, t.tile.dot, t.tile.columns
     folded = left.folded_taps
     taps, steps = derived(t.taps // folded), derived(t.padded_depth // dot.group * folded)
@@ -101,7 +109,7 @@ def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -
     panels, rows = b.define(ceil_div(t.chunk.count, width), 1), b.define(product(t.row_counts), 1)
     right = packed_panels(t, weights, panel_elements) if weights else pack_panels(t, panels, panel_elements)
     # A block of the right operand is some whole taps, or else a part of one.
-    most = max(64, k.cpu.second_cache // _BLOCKS_IN_CACHE // (step_elements * dot.right.bytes))
+    most = max(64, _block_bytes(k.cpu) // (step_elements * dot.right.bytes))
     steps_at_once = derived(minimum(round_up(ceil_div(steps, ceil_div(steps, most)), 8), steps))
     taps_at_once = derived(ceil_div(taps, ceil_div(taps, maximum(most // steps, 1))))
     with ExitStack() as stack:
@@ -130,6 +138,7 @@ def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -
                 out_stride=sums.pitch,
                 accumulate=tap + step,
                 upcoming=b.address(right, upcoming, dot.right),
+                wishes=wishes if tile.panels == 1 else None,
             )
 
         twins: Size = 0
@@ -142,12 +151,17 @@ def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid) -
             call(t.tile, panel, b.select(b.size(panel + 1) < panels, start_of(panel + 1), next_block))
 
 
-def _emit_epilogue(t: Tiling, stage: Stage, results: Grid) -> None:
+def _in_task(t: Tiling, stage: Stage) -> Stage:
+    """The epilogue, over this task's rows and columns."""
     rows, column = [axis(f"r{n}", span.count) for n, span in enumerate(t.spans)], axis("c", t.chunk.count)
     at = t.batch | spread_over(t.core.columns, t.chunk.start + column)
     for d, span, row in zip(t.dimensions, t.spans, rows):
         if isinstance(d.window.row, Axis):
             at[d.window.row] = span.start + row
+    return substituted(replace(stage, core=None), (*rows, column), at)
+
+
+def _emit_epilogue(t: Tiling, stage: Stage, results: Grid) -> None:
+    *rows, column = stage.axes
     total = scalars.load(results.tensor, [results.offset(rows) + column])
-    stage = substituted(replace(stage, core=None), (*rows, column), at)
     emit_stage(t.k, replace(stage, body=scalars.replace_parts(stage.body, {scalars.result(total.dtype): total})))

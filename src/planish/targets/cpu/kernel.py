@@ -124,15 +124,21 @@ class KernelBuilder:
         b.store(self.frame, int(Cell.FAILED_CHECK), b.constant(self._checks.index(check) + 1))
         b.finish()
 
-    def spans(self, extents: Sequence[Size], tiles: Sequence[Size], units: Sequence[int] | None = None) -> list[Span]:
-        """Makes one task of each box of `tiles * units`, the last axis changing fastest, and gives this task's box."""
+    def spans(
+        self,
+        extents: Sequence[Size],
+        tiles: Sequence[Size],
+        units: Sequence[int] | None = None,
+        task: Size | None = None,
+    ) -> list[Span]:
+        """Makes one task of each box of `tiles * units`, the last axis changing fastest, and gives one task's box."""
         b, found, tiles = self.b, [], [derived(tile) for tile in tiles]
         counts = [
             derived(ceil_div(derived(ceil_div(n, unit)), tile))
             for n, tile, unit in zip(extents, tiles, units or [1] * len(tiles))
         ]
         self.tasks = product(counts)
-        position: Size = self.task
+        position = self.task if task is None else task
         for d in reversed(range(len(extents))):
             extent, unit = extents[d], units[d] if units else 1
             if proves_at_most(extent, tiles[d] * unit):

@@ -1,7 +1,6 @@
 """The innermost loops of every contraction: a tile of sums held in registers. All kernels share them."""
 
 import math
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,9 +8,9 @@ from planish.base.dtypes import F32, I8, I16, I32, I64, U8, DType
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.kernels.builder import Builder, Variable
 from planish.symbolic import Size, ceil_div
+from planish.targets.cpu.prefetching import Prefetcher, WishReader
 from planish.targets.cpu.processor import Processor
 
-CACHE_LINE = 64
 _WORD_PAIRS = {256: "llvm.x86.avx2.pmadd.wd", 512: "llvm.x86.avx512.pmaddw.d.512"}
 _BYTE_PAIRS = {256: "llvm.x86.avx2.pmadd.ub.sw", 512: "llvm.x86.avx512.pmaddubs.w.512"}
 
@@ -70,6 +69,7 @@ class Microkernel:
     panels: int = 1
     has_taps: bool = False
     """Without their loop, sums of 64 terms ran 3% faster on Zen 3."""
+    has_wishes: bool = False
 
     @classmethod
     def choose(cls, cpu: Processor, dot: Dot, columns: int) -> "Microkernel":
@@ -93,7 +93,8 @@ class Microkernel:
     @property
     def name(self) -> str:
         dot = self.dot
-        shape = f"{self.rows}x{self.columns}x{self.panels}_by_{self.stride}" + "_taps" * self.has_taps
+        shape = f"{self.rows}x{self.columns}x{self.panels}_by_{self.stride}"
+        shape += "_taps" * self.has_taps + "_wishes" * self.has_wishes
         return f"planish_tile_{dot.left}_{dot.right}_{dot.accumulator}_{shape}" + "_paired" * bool(dot.first_intrinsic)
 
     def call(
@@ -109,42 +110,25 @@ class Microkernel:
         out_stride: Size,
         accumulate: Size = 0,
         upcoming: Reg | None = None,
+        wishes: Reg | None = None,
     ) -> None:
         """out[r] (+)= the sum, over taps t and steps s, of left[rows[r] + taps[t] + s] * right[t][s].
 
         `rows` and `taps` are tables of offsets with their lengths; neither they nor `steps` may be empty.
         As much of the right operand as this call reads is prefetched from `upcoming`; or, with two panels, that is
-        where the second one is.
+        where the second one is. So are the lines that `wishes` lists.
         """
-        routine = b.routine(self.name, partial(_build, self))
-        ahead = right if upcoming is None else upcoming
-        b.call(routine, left, *rows, *(taps or (left, 1)), steps, right, out, out_stride, accumulate, ahead)
-
-
-class Prefetcher:
-    """Asks for as much of the upcoming weights as each tile of rows reads of the present ones."""
-
-    def __init__(self, b: Builder, upcoming: Reg, tiles: Size, step_bytes: int) -> None:
-        self.b, self.tiles, self.step_bytes = b, b.size(tiles), step_bytes
-        self.pace, self.ahead = b.name((step_bytes + self.tiles - 1) / self.tiles), b.variable(upcoming)
-
-    def advance(self, steps: int) -> None:
-        """The tiles share out the prefetching. With few of them, each has more to ask for."""
-        b, target, lines = self.b, self.ahead.get(), steps * self.step_bytes / CACHE_LINE
-        asked = 0
-        with ExitStack() as stack:
-            for tiles in (8, 2, 1):
-                for line in range(asked, asked := math.ceil(lines / tiles)):
-                    b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=2)
-                if asked < lines:
-                    stack.enter_context(b.when(self.tiles < tiles))
-        self.ahead.set(b.address(target, self.pace * steps, U8))
+        tile = replace(self, has_wishes=wishes is not None)
+        routine = b.routine(tile.name, partial(_build, tile))
+        ahead = [right if upcoming is None else upcoming, *([] if wishes is None else [wishes])]
+        b.call(routine, left, *rows, *(taps or (left, 1)), steps, right, out, out_stride, accumulate, *ahead)
 
 
 def _build(tile: Microkernel) -> Function:
-    b = Builder(tile.name, [POINTER, POINTER, I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, POINTER])
+    parameters = [POINTER, POINTER, I64, POINTER, I64, I64, POINTER, POINTER, I64, I64, POINTER]
+    b = Builder(tile.name, parameters + [POINTER] * tile.has_wishes)
     left, row_table, row_count, tap_table, tap_count, step_count = b.parameters[:6]
-    right, out, out_stride, accumulate, upcoming = b.parameters[6:]
+    right, out, out_stride, accumulate, upcoming = b.parameters[6:11]
     dot, steps, taps = tile.dot, b.name(step_count, 1), b.name(tap_count, 1) if tile.has_taps else 1
     step_elements = tile.columns * dot.group
     step_stride = tile.stride * dot.group
@@ -152,6 +136,7 @@ def _build(tile: Microkernel) -> Function:
     tiles = b.define(ceil_div(b.name(row_count, 1), tile.rows), 1)
     fewest, taller = row_count / tiles, b.op("rem", row_count, tiles)
     first, prefetcher = b.variable(0, I64), Prefetcher(b, upcoming, tiles, step_elements * dot.right.bytes)
+    wishes = WishReader(b, b.parameters[-1]) if tile.has_wishes else None
 
     def multiply(height: int) -> None:
         unroll = dot.unroll * (
@@ -175,6 +160,8 @@ def _build(tile: Microkernel) -> Function:
             with b.loop(steps // unroll) as i:
                 if tile.panels == 1:
                     prefetcher.advance(unroll)
+                if wishes:
+                    wishes.advance()
                 for offset in range(unroll):
                     advance(i * unroll + offset)
             if unroll > 1:
@@ -196,6 +183,8 @@ def _build(tile: Microkernel) -> Function:
             with b.when(height.equals(candidate)):
                 multiply(candidate)
         first.set(first.get() + height)
+    if wishes:
+        wishes.save_place()
     return b.function
 
 

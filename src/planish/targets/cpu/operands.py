@@ -11,8 +11,8 @@ from planish.ir.types import Axis, axis, flatten, unflatten
 from planish.symbolic import Size, Symbol, ceil_div, linear_in, product, recombine, round_up, substitute
 from planish.targets.cpu import transforms
 from planish.targets.cpu.kernel import Packed
-from planish.targets.cpu.microkernel import CACHE_LINE
 from planish.targets.cpu.nests import emit_stage
+from planish.targets.cpu.prefetching import CACHE_LINE
 from planish.targets.cpu.tiling import Dimension, Tiling
 from planish.targets.cpu.transforms import Grid
 

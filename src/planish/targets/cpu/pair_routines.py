@@ -10,8 +10,8 @@ from planish.base.dtypes import BOOL, F32, I32, I64
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.kernels.builder import Builder, Variable
 from planish.symbolic import Size, ceil_div
-from planish.targets.cpu.microkernel import CACHE_LINE, Prefetcher
 from planish.targets.cpu.pairs import COLUMN_SCALES, COLUMN_SUMS, FEWEST_LARGE, HEADER_ROWS, PAIRS, SEGMENT, TILE
+from planish.targets.cpu.prefetching import CACHE_LINE, Prefetcher
 
 BALANCE, MULTIPLY, STREAM, MEND, RESTORE = (
     f"planish_pairs_{name}" for name in ("balance", "multiply", "stream", "mend", "restore")

@@ -69,6 +69,16 @@ class Processor:
         """Whether a vector addition can start beside each multiply-add, with loads to spare. Measured on Zen 4."""
         return self.name == "znver4" and self.vector_bytes == 64
 
+    @property
+    def has_slow_caches(self) -> bool:
+        """Whether products should fetch their operands ahead. That gains on Ice Lake, and nothing on Zen 3."""
+        return self.is_x86 and not self.name.startswith("znver")
+
+    @property
+    def outruns_second_cache(self) -> bool:
+        """Whether a register tile uses weights faster than the second cache gives them. Measured on Ice Lake."""
+        return self.has_slow_caches and self.vector_bytes == 64
+
     def lanes(self, dtype: DType) -> int:
         """Narrow types get as many lanes as f32, with which they are mixed."""
         return self.vector_bytes // max(dtype.bytes, 4)

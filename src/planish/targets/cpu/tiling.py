@@ -8,7 +8,7 @@ from planish.ir.loops import Contraction, Window
 from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.kernels.winograd import Filtering
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, maximum, minimum, product, round_up
-from planish.targets.cpu.kernel import THREADS, KernelBuilder, derived
+from planish.targets.cpu.kernel import THREADS, KernelBuilder, Span, derived
 from planish.targets.cpu.microkernel import Microkernel
 from planish.targets.cpu.strategy import chunks_of
 
@@ -97,9 +97,10 @@ class Tiling:
         # Narrower chunks where the threads would otherwise get only a task or two each.
         share = boxes * siblings * panels // derived(_TASKS_OF_A_THREAD * (THREADS - 1) + 1)
         chunk = derived(clamp(derived(share), 1, most))
-        spans = k.spans([*extents, siblings, self.columns], [*tiles, 1, chunk], [*units, 1, tile.columns])
-        self.batch: dict[Symbol, Size] = {a: span.start for a, span in zip(core.batch, spans)}
-        self.spans, self.sibling, self.chunk = spans[len(ones) : -2], k.b.size(spans[-2].start), spans[-1]
+        self._cuts = [*extents, siblings, self.columns], [*tiles, 1, chunk], [*units, 1, tile.columns]
+        spans = k.spans(*self._cuts)
+        self.batch, self.spans = self._box(spans)
+        self.sibling, self.chunk = k.b.size(spans[-2].start), spans[-1]
         self.widest_chunk = most * tile.columns
         has_few_rows = interval(volume(core.rows))[0] <= tile.streaming.rows
         self.may_stream = self.is_direct and has_few_rows and most > 1
@@ -107,6 +108,13 @@ class Tiling:
         self.tasks_per_sibling = ceil_div(panels, chunk)
         self.tasks_per_box = siblings * self.tasks_per_sibling
         self.row_counts = self.counts(Dimension.products)
+
+    def _box(self, spans: list[Span]) -> tuple[dict[Symbol, Size], list[Span]]:
+        return {a: span.start for a, span in zip(self.core.batch, spans)}, spans[len(self.core.batch) : -2]
+
+    def box_of(self, task: Size) -> tuple[dict[Symbol, Size], list[Span]]:
+        """The `batch` and the `spans` of another task."""
+        return self._box(self.k.spans(*self._cuts, task=task))
 
     def counts(self, size: Callable[[Dimension, Size], Size]) -> list[Size]:
         """One of `Dimension`'s sizes along each axis of this task's box."""
