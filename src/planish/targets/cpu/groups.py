@@ -8,6 +8,7 @@ from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, maximum, product
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Span, derived, within
 from planish.targets.cpu.nests import emit_stage
+from planish.targets.cpu.prefetching import Stream, may_be_far
 from planish.targets.cpu.vectors import cost_of
 
 _TASK_ELEMENTS = 4096  # of one stage: a box stays in the first cache, and a task still dwarfs its overhead
@@ -37,14 +38,32 @@ def schedule_group(k: KernelBuilder, group: Group) -> Kernel:
         starts, shape = windows[tensor]
         return flatten([index[d] - starts[d] for d in tensor.dimensions], [shape[d] for d in tensor.dimensions])
 
-    for stage, own in zip(stages, shared):
+    passes = [number for number, length in enumerate(rows) if length != 1]
+    for number, (stage, own) in enumerate(zip(stages, shared)):
         inner, mapping = within(own, spans)
+        # The first pass over a box waits for memory, which then stands idle.
+        fetches = k.cpu.has_slow_caches and len(passes) > 1 and number == passes[-1]
+        k.streams = _next_rows(k, flat[number], own, spans, {s.target for s in stages}) if fetches else []
         stage = stage if is_flat else flatten_stage(stage, offset)
         emit_stage(k, substituted(stage, inner + tuple(a for a in stage.axes if a not in own), mapping))
     lanes = k.cpu.vector_bytes // 4
     work = sum(volume(s.axes + _inner_axes(s)) * (cost_of(*s.expressions()) + 2) for s in stages) // lanes
     cores = [type(stage.core).__name__.lower() for stage in stages if stage.core]
     return k.finish(cores[0] if cores else "pointwise", work)
+
+
+def _next_rows(
+    k: KernelBuilder, stage: Stage, own: tuple[Axis, ...], spans: list[Span], made: set[Tensor]
+) -> list[Stream]:
+    """The next task's part of each large tensor that the stage reads from end to end."""
+    b, row = k.b, [a for a in stage.axes + _inner_axes(stage) if a not in own]
+    in_order = flatten([*own, *row], [a.extent for a in (*own, *row)])
+    first = flatten([span.start for span in spans], [a.extent for a in own])
+    following = (first + product(span.count for span in spans)) * volume(row)
+    read = dict.fromkeys(load.tag for load in stage.loads() if load.sizes[0] == in_order and load.tag not in made)
+    return [
+        Stream(b, b.address(k.pointer(x), following, x.type.dtype), x.type.dtype) for x in read if may_be_far(x.type)
+    ]
 
 
 def box(extents: list[Size], units: list[int], budget: Size) -> list[Size]:

@@ -11,6 +11,7 @@ from planish.ir.types import Axis, TensorType, axis
 from planish.kernels.builder import Builder
 from planish.runtime.abi import ALIGNMENT, MAX_THREADS, Cell
 from planish.symbolic import Size, Symbol, ceil_div, hint, interval, minimum, product, proves_at_most, round_up
+from planish.targets.cpu.prefetching import Stream
 from planish.targets.cpu.processor import Processor
 
 THREADS = Symbol("threads", 1, MAX_THREADS, 1)
@@ -74,6 +75,8 @@ class KernelBuilder:
     precision: str
     tasks: Size = 1
     notes: list[tuple[str, str]] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
+    """What the vector loops that are built now fetch ahead."""
 
     def __post_init__(self) -> None:
         self.b = b = Builder(self.name, [POINTER, POINTER, I64, I64, POINTER])

@@ -1,16 +1,23 @@
-"""What a microkernel's loop fetches as it multiplies: the next weights, and the lines on its task's wish list."""
+"""What inner loops fetch as they compute: the next weights, the lines on a task's wish list, and the next rows."""
 
 import math
 from contextlib import ExitStack
 
-from planish.base.dtypes import I64, U8
+from planish.base.dtypes import I64, U8, DType
 from planish.ir.kernel import POINTER, Reg
+from planish.ir.types import TensorType
 from planish.kernels.builder import Builder
-from planish.symbolic import Size
+from planish.symbolic import Size, proves_at_most
 
 CACHE_LINE = 64
 WISHES_AT_ONCE = 2  # in four steps of a full tile, which is about what one core can draw from memory
+_NEAR_BYTES = 64 << 10
 _SECOND_CACHE = 2  # as LLVM numbers localities
+
+
+def may_be_far(tensor: TensorType) -> bool:
+    """A small tensor is taken to be in the cache already."""
+    return not proves_at_most(tensor.size * tensor.dtype.bytes, _NEAR_BYTES)
 
 
 class Prefetcher:
@@ -31,6 +38,19 @@ class Prefetcher:
                 if asked < lines:
                     stack.enter_context(b.when(self.tiles < tiles))
         self.ahead.set(b.address(target, self.pace * steps, U8))
+
+
+class Stream:
+    """Neighbouring elements, of which a vector loop fetches as many as it computes."""
+
+    def __init__(self, b: Builder, start: Reg, dtype: DType) -> None:
+        self.b, self.dtype, self.place = b, dtype, b.variable(start)
+
+    def advance(self, elements: int) -> None:
+        b, place = self.b, self.place.get()
+        for offset in range(0, elements * self.dtype.bytes, CACHE_LINE):
+            b.effect("prefetch", b.address(place, offset, U8), attribute=_SECOND_CACHE)
+        self.place.set(b.address(place, elements, self.dtype))
 
 
 class WishReader:

@@ -74,6 +74,8 @@ def vector_loop(k: KernelBuilder, along: Axis, lanes: int, wide: int, at: Mappin
         if interval(count)[1] > 0:
             with b.loop(count, hoist_loads=True) as i:
                 mask = lanes_below(b, b.size(extent - first - i * width), width) if masked else None
+                for stream in k.streams:
+                    stream.advance(width)
                 step(
                     at | {along: first + i * width + (lane_axis(width) if width > 1 else 0)}, Evaluator(k, width, mask)
                 )

@@ -12,17 +12,16 @@ from planish.ir.kernel import Reg
 from planish.ir.loops import Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis
-from planish.symbolic import Size, ceil_div, linear_in, proves_at_most, recombine, substitute, symbols_of
+from planish.symbolic import Size, ceil_div, linear_in, recombine, substitute, symbols_of
 from planish.targets.cpu.kernel import KernelBuilder, derived
 from planish.targets.cpu.operands import spread_over
-from planish.targets.cpu.prefetching import CACHE_LINE, WISHES_AT_ONCE
+from planish.targets.cpu.prefetching import CACHE_LINE, WISHES_AT_ONCE, may_be_far
 from planish.targets.cpu.tiling import Tiling
 
 Access = tuple[Tensor, Size]
 
 _LINES_TOGETHER = 8
 _SHARE_OF_CACHE = 4  # the wishes may fill a quarter of the second cache
-_NEAR_BYTES = 64 << 10  # a tensor this small is taken to be in the cache already
 
 
 class _WishList:
@@ -40,7 +39,7 @@ class _WishList:
             dtype, offset = tensor.type.dtype, recombine(offset)
             used = [a for a in axes if a in symbols_of(offset)]
             along = next((a for a in used if (linear := linear_in(offset, a)) and linear[0] == 1), None)
-            if along is None or len(used) < 2 or proves_at_most(tensor.type.size * dtype.bytes, _NEAR_BYTES):
+            if along is None or len(used) < 2 or not may_be_far(tensor.type):
                 continue
             lines = b.define(ceil_div(along.extent * dtype.bytes, CACHE_LINE))
             with ExitStack() as stack:
