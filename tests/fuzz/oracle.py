@@ -179,7 +179,10 @@ def _disturb(rng, is_peer, value, array, operands):
     # Planish rounds 16-bit floats once, from f32. onnxruntime keeps f32 from one op to the next.
     epsilon = float(ml_dtypes.finfo(array.dtype).eps) * (2 if array.itemsize > 2 else 1)
     noise = rng.uniform(-1, 1, array.shape) * scale * epsilon * (4 if is_peer and array.itemsize > 2 else 1)
-    array[...] = np.where(noise == 0, array, (array.astype(np.float64) + noise).astype(array.dtype))
+    disturbed = np.where(noise == 0, array, (array.astype(np.float64) + noise).astype(array.dtype))
+    if op.kind is Kind.CONTRACTION:  # terms that cancel may swallow the rest, and leave exactly 0
+        disturbed[(_magnitudes(array) < noise) & (rng.random(array.shape) < 0.5)] = 0
+    array[...] = disturbed
 
 
 def _may_round_otherwise(value, function, is_peer):

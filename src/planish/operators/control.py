@@ -21,7 +21,7 @@ from planish.operators.build import (
 from planish.operators.pointwise import Cast, Elementwise, cast, maximum
 from planish.operators.sources import numbers
 from planish.operators.views import Concat, Reshape, Slice, narrow, reshape
-from planish.symbolic import Size, Symbol, is_equal, symbols_of
+from planish.symbolic import Size, Symbol, symbols_of
 from planish.symbolic import maximum as larger
 
 MAX_NESTING = 32
@@ -273,23 +273,6 @@ def _finish(region: Graph, results: Sequence[Value]) -> None:
         region.add_output(f"result_{number}", capture(value, region))
 
 
-def _check_broadcasts_outside(region: Graph, *, is_branch: bool) -> None:
-    """A size of a result is wrong if it is 1 and the region broadcasts it. What follows trusts it before that runs."""
-    escaping = symbols_of(*(n for result in region.outputs for n in result.shape))
-    guesses = [check for check in region.requirements if check.is_broadcast and escaping & check.symbols]
-    visible = visible_symbols() if guesses else set()
-    for check in guesses:
-        if len(check.shown) < 2 or not symbols_of(kept := check.shown[1]) <= visible & escaping:
-            continue
-        is_known = symbols_of(check.shown[0]) <= visible
-        # In a loop, a general broadcast with a size of its own would change the shape of what it stacks.
-        if is_known or is_branch:
-            other = check.shown[0] if is_known else 0
-            with building(current(), check.origins):
-                message = "this program was compiled for calls in which no size of 1 is broadcast here"
-                require(is_equal(other, kept) - is_equal(kept, 1), message, other, kept, is_broadcast=True)
-
-
 def cond(
     predicate: Value, if_true: Callable[[], Sequence[Value]], if_false: Callable[[], Sequence[Value]]
 ) -> list[Value]:
@@ -303,7 +286,6 @@ def cond(
     for region, build in zip(branches, (if_true, if_false)):
         with building(region):
             _finish(region, build())
-        _check_broadcasts_outside(region, is_branch=True)
     first, second = ([value.type for value in region.outputs] for region in branches)
     if [t.dtype for t in first] != [t.dtype for t in second]:
         raise ModelError(f"one branch gives {first}, and the other {second}")
@@ -360,7 +342,6 @@ def loop(
     varying = {iteration, *changing.values(), *region.binders}
     if any(varying & symbols_of(*item.shape) for item in items):
         raise UnsupportedError("a loop stacks values whose shape may change from one iteration to the next")
-    _check_broadcasts_outside(region, is_branch=False)
     trips = fresh_symbol() if conditional else limit
     fresh = (*changing.values(), *([trips] if isinstance(trips, Symbol) and conditional else []))
     op = Loop(limit, iteration, trips, len(state), conditional, region, fresh)
