@@ -50,10 +50,8 @@ def add_in_loop(x, other, flag):
 
 
 @pytest.mark.parametrize("target", ["cpu", "reference"])
-@pytest.mark.parametrize(
-    ("add", "is_from_data"),
-    [(add_in_branch, False), (add_in_branch, True), (add_in_nested_branch, False), (add_in_loop, False)],
-)
+@pytest.mark.parametrize("add", [add_in_branch, add_in_nested_branch, add_in_loop])
+@pytest.mark.parametrize("is_from_data", [False, True])
 @pytest.mark.parametrize(
     ("use", "want"),
     [
@@ -71,6 +69,20 @@ def test_a_one_that_a_region_broadcasts_is_not_trusted_after_it(use, want, add, 
 
     program = planish.compile(Built(function, ["i64[A]", "i64[B]", "i64", "bool"]), target=target)
     np.testing.assert_array_equal(program([10], np.arange(6), 6, True), want)
+
+
+def test_a_region_that_broadcasts_nothing_needs_no_other_program(tmp_path):
+    def function(x, n, flag):
+        def body(_, state):
+            return [], [add_in_branch(x, lambda: ops.iota(ops.read_size(n, at_least_zero=True)), flag)]
+
+        with ops.source_operation("sums", "Loop"):
+            return ops.loop(2, [], body)[1]
+
+    planish.compile(Built(function, ["i64[A]", "i64", "bool"])).save(tmp_path / "sums.planish")
+    program = planish.load(tmp_path / "sums.planish")
+    for n, flag in ((6, False), (1, True)):
+        np.testing.assert_array_equal(program([10], n, flag), [[10], [10]])
 
 
 def test_sizes_divide_as_integers_do():

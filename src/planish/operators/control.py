@@ -11,6 +11,7 @@ from planish.ir.types import TensorType
 from planish.operators.build import (
     building,
     capture,
+    constant,
     current,
     emit,
     emit_all,
@@ -273,6 +274,23 @@ def _finish(region: Graph, results: Sequence[Value]) -> None:
         region.add_output(f"result_{number}", capture(value, region))
 
 
+def _guessed_symbols(*regions: Graph) -> set[Symbol]:
+    """Those whose sizes the regions take to equal others, which is checked only as they run."""
+    guesses = (check.symbols for region in regions for check in region.requirements if check.is_broadcast)
+    return set().union(*guesses, *(region.settled_by for region in regions))
+
+
+def _settle(guessed: set[Symbol], marker: Value) -> None:
+    """A wrong guess makes the sizes of the results wrong. So the region always runs, and later checks wait for it.
+
+    `marker` is a result of the region that is 0.
+    """
+    done = read_size(marker)
+    assert isinstance(done, Symbol)
+    require(done, "a branch or a loop gave {} for 0", done)
+    current().settled_by.update(dict.fromkeys(guessed, done))
+
+
 def cond(
     predicate: Value, if_true: Callable[[], Sequence[Value]], if_false: Callable[[], Sequence[Value]]
 ) -> list[Value]:
@@ -286,6 +304,10 @@ def cond(
     for region, build in zip(branches, (if_true, if_false)):
         with building(region):
             _finish(region, build())
+    guessed = _guessed_symbols(*branches)
+    for region in branches if guessed else ():
+        with building(region):
+            region.add_output("marker", constant(0, I64))
     first, second = ([value.type for value in region.outputs] for region in branches)
     if [t.dtype for t in first] != [t.dtype for t in second]:
         raise ModelError(f"one branch gives {first}, and the other {second}")
@@ -301,7 +323,10 @@ def cond(
     operands = list(branches[0].captures | branches[1].captures)
     for region in branches:
         region.inputs = [region.captures.get(x) or Value(region, x.type, name=x.name) for x in operands]
-    return emit_all(If(condition, branches, types, tuple(fresh.values())), *operands)
+    results = list(emit_all(If(condition, branches, types, tuple(fresh.values())), *operands))
+    if guessed:
+        _settle(guessed, results.pop())
+    return results
 
 
 LoopBody = Callable[[Symbol, list[Value]], tuple[Sequence[Value], Sequence[Value]]]
@@ -330,7 +355,10 @@ def loop(
             after, items = map(list, body(iteration, region.inputs[: len(state)]))
             if conditional:
                 after[0] = reshape(after[0], ())
-            _finish(region, after + items)
+            guessed = _guessed_symbols(region)
+            marker = [Value(region, TensorType(I64, ()), name="marker")] if guessed else []
+            region.inputs[len(state) : len(state)] = marker
+            _finish(region, after + marker + items)
         if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
             raise ModelError(
                 f"a loop starts with {[x.type for x in state]}, but goes on with {[x.type for x in after]}"
@@ -344,6 +372,9 @@ def loop(
         raise UnsupportedError("a loop stacks values whose shape may change from one iteration to the next")
     trips = fresh_symbol() if conditional else limit
     fresh = (*changing.values(), *([trips] if isinstance(trips, Symbol) and conditional else []))
-    op = Loop(limit, iteration, trips, len(state), conditional, region, fresh)
-    results = emit_all(op, *state, *region.captures)
-    return results[: len(state)], results[len(state) :]
+    carried = [*state, *(constant(0, I64) for _ in marker)]
+    op = Loop(limit, iteration, trips, len(carried), conditional, region, fresh)
+    results = emit_all(op, *carried, *region.captures)
+    if guessed:
+        _settle(guessed, results[len(state)])
+    return results[: len(state)], results[len(carried) :]
