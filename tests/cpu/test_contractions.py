@@ -43,6 +43,15 @@ def test_rows_that_overflow_the_wish_list(cpu):
         check(model, "f32[M,4100]", "f32[M,70]", sizes=[{"M": 400}], cpu=cpu)
 
 
+@pytest.mark.parametrize(
+    ("name", "rows", "fetches"), [("icelake-server", "M", True), ("icelake-server", 8, False), ("znver3", "M", False)]
+)
+def test_only_large_operands_on_slow_caches_get_a_wish_list(name, rows, fetches):
+    model, texts = Built(lambda x: ops.matmul(x, weights(64, 64)), [f"f32[{rows},64]"]), {}
+    compile_model(model, Request(), Options(cpu=name), lambda stage, text: texts.update({stage: text}))
+    assert ("_wishes" in texts["assembly"]()) == fetches
+
+
 def test_weights_on_the_left(cpu):
     check(lambda x: ops.matmul(weights(40, 24), x), "f32[2,24,M]", sizes=ROWS, cpu=cpu)
 

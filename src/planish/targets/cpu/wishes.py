@@ -61,12 +61,15 @@ class _WishList:
         return self.pointer
 
 
-def _reads(expression: Scalar) -> list[Access]:
-    return [(load.tag, load.sizes[0]) for load in scalars.loads_in(expression) if not load.lookups]
+def _reads(*expressions: Scalar) -> list[Access]:
+    return [(load.tag, load.sizes[0]) for load in scalars.loads_in(*expressions) if not load.lookups]
 
 
-def list_wishes(t: Tiling, epilogues: Sequence[Stage]) -> Reg:
+def list_wishes(t: Tiling, epilogues: Sequence[Stage]) -> Reg | None:
     """What this task's epilogue touches; and in a box's last task, the left operand of the box that follows."""
+    reads = [tensor for tensor, _ in _reads(t.core.left, *(stage.body for stage in epilogues))]
+    if not any(may_be_far(tensor.type) for tensor in (*reads, *(stage.target for stage in epilogues))):
+        return None
     k, b, wishes = t.k, t.k.b, _WishList(t.k)
     for number, stage in enumerate(epilogues):
         with b.when(t.sibling.equals(number)):
