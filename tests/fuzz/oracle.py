@@ -82,6 +82,7 @@ class Oracle:
             rng = np.random.default_rng(0)
             try:
                 runs = [self._run(lambda *step: _disturb(rng, is_peer, *step)) for _ in range(count)]
+                runs += [self._run(_cancel)] if count == _NOISY_RUNS[-1] else []
             except planish.PlanishError:
                 raise Unstable from None
             if any(got.shape != want.shape for run in runs for got, want in zip(run, self.results)):
@@ -138,6 +139,13 @@ def _spread_of(noisy, want):
     return distance if _is_float(want) else np.where(distance > 0, np.inf, 0)
 
 
+def _cancel(value, array, operands):
+    """Terms of a product that cancel may swallow the rest, and leave exactly 0. Noise would almost never give that."""
+    if value.node and value.node.op.kind is Kind.CONTRACTION and value.dtype.is_float and array.flags.writeable:
+        terms = replace(value.node.op, dtype=F64).evaluate(*map(_magnitudes, operands))
+        array[np.abs(array.astype(np.float64)) < terms * np.finfo(value.dtype.compute.numpy).eps] = 0
+
+
 def _disturb(rng, is_peer, value, array, operands):
     """Changes a result in place, by as much as another correct way to compute it might."""
     op = value.node.op if value.node else None
@@ -179,10 +187,7 @@ def _disturb(rng, is_peer, value, array, operands):
     # Planish rounds 16-bit floats once, from f32. onnxruntime keeps f32 from one op to the next.
     epsilon = float(ml_dtypes.finfo(array.dtype).eps) * (2 if array.itemsize > 2 else 1)
     noise = rng.uniform(-1, 1, array.shape) * scale * epsilon * (4 if is_peer and array.itemsize > 2 else 1)
-    disturbed = np.where(noise == 0, array, (array.astype(np.float64) + noise).astype(array.dtype))
-    if op.kind is Kind.CONTRACTION:  # terms that cancel may swallow the rest, and leave exactly 0
-        disturbed[(_magnitudes(array) < noise) & (rng.random(array.shape) < 0.5)] = 0
-    array[...] = disturbed
+    array[...] = np.where(noise == 0, array, (array.astype(np.float64) + noise).astype(array.dtype))
 
 
 def _may_round_otherwise(value, function, is_peer):
