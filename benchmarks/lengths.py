@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import workloads as w
 import planish
 
 NOISE = 1.15  # of a timing on a shared machine
+SECONDS = 10
 
 
 def speech(feeds: Callable[..., w.Feeds], sentence: str) -> Callable[[int], w.Feeds]:
@@ -35,17 +37,22 @@ def resident_mb() -> float:
 def growth(name: str) -> tuple[np.ndarray, np.ndarray]:
     """Seconds, megabytes beyond the weights, and FLOPs, at the usual length and at ten times that."""
     program = planish.compile(w.WORKLOADS[name].model(), threads=1)
-    idle, found = resident_mb(), []
-    for feeds in map(FEEDS[name], (1, 10)):
-        times = []
-        for _ in range(3):
-            start = time.perf_counter()
-            program.run(feeds)
-            times.append(time.perf_counter() - start)
-        found.append([min(times), resident_mb() - idle])
-    for row, feeds in zip(found, map(FEEDS[name], (1, 10))):
-        row.append(sum(launch["flops"] for launch in program.profile(feeds).to_dict()["launches"]))
-    return np.array(found[0]), np.array(found[1])
+    usual, long = map(FEEDS[name], (1, 10))
+    idle, memory = resident_mb(), []
+    for feeds in (usual, long):
+        program.run(feeds)
+        memory.append(resident_mb() - idle)
+
+    def seconds(feeds: w.Feeds, calls: int) -> float:
+        return timeit.timeit(lambda: program.run(feeds), number=calls) / calls
+
+    # Both lengths take turns, and about as long, so that a noisy machine slows them alike.
+    rounds, deadline = [], time.perf_counter() + SECONDS
+    while len(rounds) < 2 or time.perf_counter() < deadline:
+        rounds.append([seconds(usual, 10), seconds(long, 1)])
+    flops = [sum(each["flops"] for each in program.profile(feeds).to_dict()["launches"]) for feeds in (usual, long)]
+    found = np.array([np.median(rounds, 0), memory, flops])
+    return found[:, 0], found[:, 1]
 
 
 def main() -> int:
