@@ -128,8 +128,9 @@ def test_variance_survives_a_large_mean():
 
 @pytest.mark.parametrize(("taps", "most"), [((3,), 4), ((7,), 4), ((3, 3), 8)])
 def test_winograd_rounds_within_the_stated_factor_of_the_direct_form(taps, most):
-    algorithm, default, strict = relative_errors(taps)
-    assert "Winograd" in algorithm and default < most * strict
+    algorithm, default, strict, direct = relative_errors(taps)
+    assert "Winograd" in algorithm and default < most * direct
+    assert strict < 1.05 * direct < 1e-6
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
