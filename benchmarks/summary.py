@@ -2,28 +2,37 @@
 
 import argparse
 import json
+from dataclasses import astuple
 from pathlib import Path
 
 from workloads import WORKLOADS
 
 import planish
+from planish.profiling.peak import cpu_peak
+from planish.report.profile import Peak
 
+PEAK_TRIES = 60
 LEFT, ROW = 150, 30
 COLOURS = "#1f6fb2", "#8dbfe6"
 
 
-def share_of_peak(name: str) -> str:
-    """Of the FMA peak or of the copy bandwidth, whichever is nearer, on one thread."""
+def best_peak() -> Peak:
+    """On one thread. A neighbour on a shared machine can halve it for seconds, so this takes the best of many."""
+    peaks = [astuple(cpu_peak.__wrapped__(1)) for _ in range(PEAK_TRIES)]
+    return Peak(*map(max, zip(*peaks)))
+
+
+def share_of_peak(name: str, ms: float, peak: Peak) -> str:
+    """Of the FMA peak or of the copy bandwidth, whichever is nearer."""
     workload = WORKLOADS[name]
-    profile = planish.compile(workload.model(), threads=1).profile(workload.feeds()).to_dict()
-    seconds, peak = profile["total_ms"] / 1e3, profile["peak"]
-    flops, moved = (sum(launch[key] for launch in profile["launches"]) / seconds for key in ("flops", "bytes"))
-    shares = {"FMA": flops / peak["flops_per_second"], "memory": moved / peak["bytes_per_second"]}
+    launches = planish.compile(workload.model(), threads=1).profile(workload.feeds()).to_dict()["launches"]
+    flops, moved = (sum(launch[key] for launch in launches) / (ms / 1e3) for key in ("flops", "bytes"))
+    shares = {"FMA": flops / peak.flops_per_second, "memory": moved / peak.bytes_per_second}
     limit = max(shares, key=shares.__getitem__)
     return f"{shares[limit]:.0%} {limit}"
 
 
-def table(rows: dict[str, list[dict]]) -> str:
+def table(rows: dict[str, list[dict]], peak: Peak) -> str:
     threads = [record["threads"] for record in next(iter(rows.values()))]
     titles = [title for n in threads for title in (f"ms on {n}", "Best peer's", "Ratio")]
     lines = [["Workload", *titles, "Ready, s", "Memory, MB", "Share of peak"], ["---"] + ["--:"] * (len(titles) + 3)]
@@ -38,7 +47,7 @@ def table(rows: dict[str, list[dict]]) -> str:
             f"{ours['ready_s']:.1f} ({theirs['ready_s']:.1f})",
             f"{ours['peak_mb']:.0f} ({theirs['peak_mb']:.0f})",
         ]
-        lines.append([*cells, share_of_peak(name)])
+        lines.append([*cells, share_of_peak(name, ours["ms"], peak)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
@@ -74,7 +83,9 @@ def main() -> None:
         rows.setdefault(record["workload"], []).append(record)
     if args.chart:
         args.chart.write_text(chart(rows))
-    print(table(rows))
+    peak = best_peak()
+    print(table(rows, peak))
+    print(f"\nPeaks: {peak.flops_per_second / 1e9:.0f} GFLOP/s and {peak.bytes_per_second / 1e9:.0f} GB/s")
 
 
 if __name__ == "__main__":
