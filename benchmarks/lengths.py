@@ -50,7 +50,8 @@ def growth(name: str) -> tuple[np.ndarray, np.ndarray]:
     rounds, deadline = [], time.perf_counter() + SECONDS
     while len(rounds) < 2 or time.perf_counter() < deadline:
         rounds.append([seconds(usual, 10), seconds(long, 1)])
-    flops = [sum(each["flops"] for each in program.profile(feeds).to_dict()["launches"]) for feeds in (usual, long)]
+    written = planish.compile(w.WORKLOADS[name].model(), fusion="none")  # with the work that rewrites would save
+    flops = [sum(each["flops"] for each in written.profile(feeds).to_dict()["launches"]) for feeds in (usual, long)]
     found = np.array([np.median(rounds, 0), memory, flops])
     return found[:, 0], found[:, 1]
 

@@ -1,7 +1,9 @@
 """Small questions that rules ask about values."""
 
 from planish.ir.graph import Value
+from planish.ir.types import Shape
 from planish.operators.sources import Constant
+from planish.symbolic import product
 
 
 def number(x: Value) -> float | int | None:
@@ -14,6 +16,12 @@ def other_operand(x: Value, name: str, wanted: float) -> Value | None:
     """y, if x is name(y, wanted) in either order."""
     operands = x.operands(name)
     return next((a for a, b in zip(operands, reversed(operands)) if number(b) == wanted), None)
+
+
+def same_axis(shape: Shape, axis: int, reshaped: Shape) -> int | None:
+    """Where an axis stands after a reshape that neither splits it nor joins it to another."""
+    before = product(shape[:axis])
+    return next((d for d, n in enumerate(reshaped) if n == shape[axis] and product(reshaped[:d]) == before), None)
 
 
 def is_shared(*values: Value) -> bool:

@@ -11,7 +11,8 @@ from planish.operators.contractions import Contract
 from planish.operators.pointwise import Cast, Elementwise
 from planish.operators.reductions import Reduce
 from planish.operators.views import Reshape, Slice, Transpose
-from planish.symbolic import Size, product
+from planish.rewrite.matching import same_axis
+from planish.symbolic import Size
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,8 @@ def _operand_axes(node: Node, axis: int) -> list[int | None] | None:
     if isinstance(op, Transpose):
         return [op.order[axis]]
     if isinstance(op, Reshape):
-        shape, before = node.inputs[0].shape, product(y.shape[:axis])
-        same = [d for d, n in enumerate(shape) if n == y.shape[axis] and product(shape[:d]) == before]
-        return [same[0]] if same else None
+        same = same_axis(y.shape, axis, node.inputs[0].shape)
+        return None if same is None else [same]
     if isinstance(op, Contract):
         label = op.result[axis]
         places = [own.index(label) if label in own else None for own in (op.left, op.right)]
