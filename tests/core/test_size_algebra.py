@@ -72,6 +72,13 @@ def test_normal_forms_bounds_and_proofs_hold_at_every_point(seed):
         assert not proves_nonnegative(int(values.max()) - 1 - size), size
 
 
+def test_a_sum_in_one_pass_has_the_normal_form_of_repeated_addition():
+    sizes = [size for _, _, size, _ in samples(4)]
+    assert symbolic.sum_of(sizes) is sum(sizes)
+    assert symbolic.sum_of([N + 2, M, -N - M]) == 2
+    assert symbolic.sum_of([]) == 0
+
+
 def test_substituting_numbers_gives_the_value():
     for rng, grid, size, values in samples(10):
         at = rng.randrange(len(values))

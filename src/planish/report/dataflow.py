@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from planish.ir import host
 from planish.ir.loops import Tensor
 from planish.report.costs import bytes_read
-from planish.symbolic import Size
+from planish.symbolic import Size, sum_of
 
 
 @dataclass(eq=False)
@@ -36,8 +36,8 @@ class Dataflow:
     @property
     def intermediate_traffic(self) -> Size:
         """Bytes written to and read from tensors that are neither inputs, weights nor outputs."""
-        written = sum(buffer.tensor.type.bytes for buffer in self.buffers if not buffer.is_output)
-        return written + sum(size for buffers, size in self._reads if any(not b.is_output for b in buffers))
+        written = sum_of(buffer.tensor.type.bytes for buffer in self.buffers if not buffer.is_output)
+        return written + sum_of(size for buffers, size in self._reads if any(not b.is_output for b in buffers))
 
     def _behind(self, tensors: Iterable[Tensor]) -> list[Buffer]:
         return [buffer for tensor in tensors for buffer in self._held.get(tensor, ())]

@@ -19,6 +19,7 @@ from planish.symbolic.polynomial import (
     atoms_of,
     linear_in,
     product,
+    sum_of,
     symbols_of,
     terms_of,
 )
@@ -70,6 +71,7 @@ __all__ = [
     "round_up",
     "select",
     "substitute",
+    "sum_of",
     "symbols_of",
     "terms_of",
 ]

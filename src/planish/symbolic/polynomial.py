@@ -276,6 +276,15 @@ def atoms_of(size: Size, *, nested: bool = False) -> list[Atom]:
     return list(found)
 
 
+def sum_of(sizes: Iterable[Size]) -> Size:
+    """In one pass. `sum` would sort the terms again for each size, which is quadratic if they all differ."""
+    total: dict[Monomial, int] = {}
+    for size in sizes:
+        for monomial, coefficient in terms_of(size):
+            total[monomial] = total.get(monomial, 0) + coefficient
+    return from_terms(total)
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:
