@@ -60,7 +60,7 @@ def test_what_is_not_finite_reaches_the_same_outputs(name):
         assert_close(program(x, w), want)
 
 
-@pytest.mark.parametrize(("content", "before", "after"), [(1, 7, 0), (3, 0, 20), (3, -1, 20), (3, 20, -5)])
+@pytest.mark.parametrize(("content", "before", "after"), [(1, 48, 0), (3, 0, 60), (3, -1, 60), (3, 60, -5)])
 @pytest.mark.parametrize("is_summed", [False, True])
 def test_padding_of_a_known_size(content, before, after, is_summed):
     def function(x, w):
@@ -74,13 +74,14 @@ def test_padding_of_a_known_size(content, before, after, is_summed):
 @pytest.mark.parametrize(
     ("function", "shape"),
     [
-        (lambda x, w: ops.matmul(x, ops.pad(w, (40, 0), (0, 0), 1)), "[5,44]"),
-        (lambda x, w: ops.matmul(x, ops.pad(w, (40, 0), (0, 40))), "[5,44]"),
-        (lambda x, w: ops.matmul(x, ops.pad(w, (1, 0), (1, 0))), "[5,6]"),
-        (lambda x, w: ops.matmul(x, ops.reshape(ops.pad(w, (0, 40), (0, 0)), (44, 4))), "[5,44]"),
-        (lambda x, w: ops.matmul(x, ops.pad(ops.reshape(w, (1, 4, 4)), (9, 0, 0), (0, 0, 0))), "[10,5,4]"),
+        (lambda x, w: ops.matmul(x, ops.pad(w, (60, 0), (0, 0), 1)), "[5,64]"),
+        (lambda x, w: ops.matmul(x, ops.pad(w, (60, 0), (0, 60))), "[5,64]"),
+        (lambda x, w: ops.matmul(x, ops.pad(w, (0, 0), (0, 47))), "[5,4]"),
+        (lambda x, w: ops.matmul(x, ops.pad(ops.concat([w] * 8, 1), (0, 0), (0, 60))), "[5,4]"),
+        (lambda x, w: ops.matmul(x, ops.reshape(ops.pad(w, (0, 60), (0, 0)), (64, 4))), "[5,64]"),
+        (lambda x, w: ops.matmul(x, ops.pad(ops.reshape(w, (1, 4, 4)), (59, 0, 0), (0, 0, 0))), "[60,5,4]"),
     ],
-    ids=["terms that are not 0", "two axes", "little padding", "mixed by a reshape", "a batch"],
+    ids=["terms that are not 0", "two axes", "little padding", "little growth", "mixed by a reshape", "a batch"],
 )
 def test_other_padding_is_multiplied(function, shape):
     assert "skip padding" not in choices(check(function, "f32" + shape, "f32[4,4]"))

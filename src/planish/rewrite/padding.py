@@ -13,6 +13,7 @@ from planish.rewrite.matching import number, same_axis
 from planish.symbolic import Size, maximum, minimum
 
 _LEAST_GROWTH = 4  # of the padded axis
+_LEAST_PADDING = 48  # less is multiplied sooner than the other operand is read again
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def _padding_of(x: Value) -> _Padding | None:
             return None
         (axis,) = padded
         content, extent = source.shape[axis], x.shape[axis]
-        if not isinstance(content, int) or typical(extent) < _LEAST_GROWTH * content:
+        if not isinstance(content, int) or typical(extent) < max(_LEAST_GROWTH * content, content + _LEAST_PADDING):
             return None
         # An amount may be negative, and may cut more than the content.
         before = minimum(maximum(pad.before[axis], 0), extent)
