@@ -5,6 +5,7 @@ from gpu.test_schedules import (  # noqa: F401
     CASES,
     SIZES,
     test_a_norm_is_one_kernel,
+    test_a_row_without_weights_keeps_the_nans_of_the_values,
     test_attention_is_one_kernel,
     test_convolution_with_its_neighbours,
     test_moving_other_types,

@@ -119,3 +119,22 @@ def test_attention_is_one_kernel(mask, features, check):
     types = "f32[B,3,Q,20]", "f32[B,3,K,20]", f"f32[B,3,K,{features}]", f"bool[{mask}]"
     sizes = [{"B": b, "Q": q, "K": k, "F": 70} for b, q, k in [(1, 1, 1), (2, 3, 0), (2, 17, 2), (1, 50, 100)]]
     assert launches(check(model, *types, sizes=sizes)) == ["attention"]
+
+
+@pytest.mark.parametrize("score", [-np.inf, np.inf, np.nan])
+@pytest.mark.parametrize("precision", ["default", "fast"])  # the second takes CUDA's Tensor Cores
+def test_a_row_without_weights_keeps_the_nans_of_the_values(precision, score, check):
+    def model(q, k, v, mask):
+        probabilities = ops.softmax(ops.matmul(q, k) + mask)
+        return ops.matmul(ops.where(ops.elementwise("isnan", probabilities), 0, probabilities), v)
+
+    shapes = [(5, 8), (8, 150), (150, 4), (5, 150)]
+    program = check(model, *(f"f32{list(shape)}" for shape in shapes), sizes=[], precision=precision)
+    assert launches(program) in (["attention"], ["mma attention"])
+    q, k, v, mask = (np.ones(shape, np.float32) for shape in shapes)
+    v[3, 1], v[149, 2] = np.nan, np.inf
+    mask[1:] = -np.inf if score < 0 else 0
+    for row, key in enumerate([0, 70, 149], 1):  # in the first tile of keys, a later one and the last
+        mask[row, key] = score
+    mask[4] = score
+    np.testing.assert_array_equal(program(q, k, v, mask), [[1, np.nan, np.inf, 1]] + [[0, np.nan, np.nan, 0]] * 4)

@@ -15,6 +15,7 @@ from planish.symbolic import ceil_div
 from planish.targets.cuda.fragments import Operand, WarpSums, narrowest, staged_depth
 from planish.targets.cuda.instructions import WARP, MatrixInstruction, instruction_for
 from planish.targets.gpu.kernel import KernelBuilder, Plan, Point
+from planish.targets.gpu.softmax import divisor_of, score_of, weight_of
 from planish.targets.gpu.tiles import Side
 
 _WARPS = (4, 1)
@@ -43,7 +44,8 @@ def schedule_attention(plan: Plan, stage: Stage) -> bool:
         queries = Side([core.queries], at.pop(down) * height, height)
         features = Side([core.features], at.pop(along) * width, width)
         output = WarpSums(k, instruction, _WARPS, (1, fragments))
-        softmax, values = _RunningSoftmax(k, output), Operand(k, instruction, width)
+        softmax = _RunningSoftmax(k, core, output)
+        values = Operand(k, instruction, width)
         with b.loop(ceil_div(core.keys.extent, count)) as step:
             keys = Side([core.keys], step * count, count)
             softmax.take(_scores(k, instruction, core, at, queries, keys))
@@ -51,7 +53,7 @@ def schedule_attention(plan: Plan, stage: Stage) -> bool:
             b.barrier()
             output.add_product(softmax.weights, values)
             b.barrier()
-        softmax.divide(core)
+        softmax.divide()
         for place, total in output.results(queries, features):
             k.finish_element(stage, at | place, total)
     reason = f"scores are made {count} keys at a time, and never stored"
@@ -79,15 +81,18 @@ def _scores(
         value.set(-math.inf)
         with b.when(b.holds(queries.room(row), keys.room(column))):
             place = k.locate(queries.start + row, queries.axes) | k.locate(keys.start + column, keys.axes)
-            value.set(k.evaluate(core.score, at | place, known))
+            value.set(score_of(k, core, k.evaluate(core.score, at | place, known)))
     return scores
 
 
 class _RunningSoftmax:
     """The lanes of a row agree on its peak after each tile of keys, but add up their totals only at the end."""
 
-    def __init__(self, k: KernelBuilder, output: WarpSums) -> None:
-        self.k, self.b, self.output = k, k.b, output
+    def __init__(self, k: KernelBuilder, core: loops.Attention, output: WarpSums) -> None:
+        self.k = k
+        self.b = k.b
+        self.core = core
+        self.output = output
         rows = sorted({row for row, _ in output.values})
         self.peaks = {row: k.b.variable(-math.inf, F32) for row in rows}
         self.totals = {row: k.b.variable(0, F32) for row in rows}
@@ -108,9 +113,8 @@ class _RunningSoftmax:
             own = {column: value.get() for (down, column), value in scores.values.items() if down == row}
             # A NaN may or may not become the peak; either way it reaches the total through its own weight.
             new = b.op("max", self._across_row("max", self._fold("max", list(own.values()))), peak.get())
-            shift = b.select(new > -math.inf, new, 0)  # while every score is -inf, each weight must be 0 and not NaN
-            factors[row] = k.device.apply(b, "exp_of_nonpositive", peak.get() - shift)
-            weights = {column: k.device.apply(b, "exp_of_nonpositive", x - shift) for column, x in own.items()}
+            factors[row] = weight_of(k, self.core, peak.get(), new)
+            weights = {column: weight_of(k, self.core, x, new) for column, x in own.items()}
             for column in list(weights)[:: instruction.packed]:
                 word = [convert(b, weights[column + n], instruction.left) for n in range(instruction.packed)]
                 self.weights.store(scores.first_row + row, (scores.first_column + column) // len(word), word)
@@ -119,7 +123,6 @@ class _RunningSoftmax:
             peak.set(new)
         self.output.update(lambda row, value: value * factors[row])
 
-    def divide(self, core: loops.Attention) -> None:
-        b, totals = self.b, {row: self._across_row("add", total.get()) for row, total in self.totals.items()}
-        defined = {row: x > 0 if core.zero_undefined else b.holds(core.keys.extent - 1) for row, x in totals.items()}
-        self.output.update(lambda row, value: b.select(defined[row], value / totals[row], 0))
+    def divide(self) -> None:
+        totals = {row: self._across_row("add", total.get()) for row, total in self.totals.items()}
+        self.output.update(lambda row, value: value / divisor_of(self.k, self.core, totals[row]))

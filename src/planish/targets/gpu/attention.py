@@ -11,6 +11,7 @@ from planish.ir.types import axis, volume
 from planish.kernels.axes import flatten_stage
 from planish.symbolic import Size, ceil_div
 from planish.targets.gpu.kernel import KernelBuilder, Plan, Point
+from planish.targets.gpu.softmax import divisor_of, score_of, weight_of
 from planish.targets.gpu.tiles import Side, Sums, fill_tile, new_tile, tile_reader
 
 _THREADS = (8, 8)
@@ -35,7 +36,7 @@ def schedule_attention(plan: Plan, stage: Stage) -> None:
         queries = Side([core.queries], at.pop(down) * _QUERIES, _QUERIES)
         features = Side([core.features], at.pop(along) * width, width)
         output = Sums(k, F32, _THREADS, (_SCORES[0], per_thread))
-        softmax = _RunningSoftmax(k, output)
+        softmax = _RunningSoftmax(k, core, output)
         values = new_tile(k, F32, _DEPTH, width)
         with b.loop(ceil_div(core.keys.extent, _KEYS)) as step:
             softmax.take(_scores(k, core, at, queries, Side([core.keys], step * _KEYS, _KEYS)))
@@ -45,7 +46,7 @@ def schedule_attention(plan: Plan, stage: Stage) -> None:
                 b.barrier()
                 output.add_product(tile_reader(k, softmax.weights, part * _DEPTH), tile_reader(k, values), _DEPTH)
                 b.barrier()
-        softmax.divide(core)
+        softmax.divide()
         for place, total in output.results(queries, features):
             k.finish_element(stage, at | place, total)
 
@@ -75,15 +76,18 @@ def _scores(k: KernelBuilder, core: loops.Attention, at: Point, queries: Side, k
             known: dict[scalars.Scalar, Reg] = {scalars.result(F32, "product"): value.get()}
             value.set(-math.inf)
             with b.when(b.holds(queries.room(row), keys.room(column))):
-                value.set(k.evaluate(core.score, query_at | place, known))
+                value.set(score_of(k, core, k.evaluate(core.score, query_at | place, known)))
     return scores
 
 
 class _RunningSoftmax:
     """The threads of a row agree on its peak after each tile of keys, but add up their totals only at the end."""
 
-    def __init__(self, k: KernelBuilder, output: Sums) -> None:
-        self.k, self.b, self.output = k, k.b, output
+    def __init__(self, k: KernelBuilder, core: loops.Attention, output: Sums) -> None:
+        self.k = k
+        self.b = k.b
+        self.core = core
+        self.output = output
         self.peaks = [k.b.variable(-math.inf, F32) for _ in output.rows]
         self.totals = [k.b.variable(0, F32) for _ in output.rows]
         self.weights = new_tile(k, F32, _KEYS, _QUERIES)
@@ -107,17 +111,14 @@ class _RunningSoftmax:
         factors = []
         for row, values, top, peak, total in zip(scores.rows, rows, highest, self.peaks, self.totals):
             new = b.op("max", top, peak.get())
-            # While every score is -inf, each weight must come out as 0 and not as NaN.
-            shift = b.select(new > -math.inf, new, 0)
-            factors.append(k.device.apply(b, "exp_of_nonpositive", peak.get() - shift))
-            weights = [k.device.apply(b, "exp_of_nonpositive", value - shift) for value in values]
+            factors.append(weight_of(k, self.core, peak.get(), new))
+            weights = [weight_of(k, self.core, value, new) for value in values]
             for column, weight in zip(scores.columns, weights):
                 k.store(self.weights.memory, column * self.weights.pitch + row, weight)
             total.set(b.fma(total.get(), factors[-1], self._fold("add", weights)))
             peak.set(new)
         self.output.update(lambda row, value: value * factors[row])
 
-    def divide(self, core: loops.Attention) -> None:
-        b, totals = self.b, self._across_row("add", [total.get() for total in self.totals])
-        defined = [total > 0 if core.zero_undefined else b.holds(core.keys.extent - 1) for total in totals]
-        self.output.update(lambda row, value: b.select(defined[row], value / totals[row], 0))
+    def divide(self) -> None:
+        totals = self._across_row("add", [total.get() for total in self.totals])
+        self.output.update(lambda row, value: value / divisor_of(self.k, self.core, totals[row]))
