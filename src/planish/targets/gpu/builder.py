@@ -156,6 +156,10 @@ class GpuBuilder(Builder):
         self._repeats = outer
         self._scopes[-1].block.statements.append(Loop(self.symbols[counter], limit, body))
 
+    def count_steps(self, most: int) -> None:
+        """For a loop here that ends by a test of its own, after at most so many iterations."""
+        self.steps += self._repeats * (most + 1)
+
     @contextmanager
     def forever(self) -> Iterator[Reg]:
         with self._scope(is_loop=True) as body:

@@ -45,25 +45,6 @@ fn shr_i64(a: vec2<u32>, n: vec2<u32>) -> vec2<u32> {
     return shr_u64(a ^ sign, n) ^ sign;
 }
 
-fn div_u64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
-    if (a.y | b.y) == 0u { return vec2(a.x / b.x, 0u); }
-    var quotient = vec2(0u);
-    var rest = a;
-    for (var bit = 63i; bit >= 0i; bit--) {
-        let by = vec2(u32(bit), 0u);
-        if !lt_u64(shr_u64(rest, by), b) {
-            rest = sub64(rest, shl64(b, by));
-            quotient |= shl64(vec2(1u, 0u), by);
-        }
-    }
-    return quotient;
-}
-
-fn div_i64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
-    let quotient = div_u64(abs64(a), abs64(b));
-    return select(quotient, neg64(quotient), is_negative64(a ^ b));
-}
-
 // Some drivers round twice above 2^31.
 fn f32_of_u32(a: u32) -> f32 { return select(f32(i32(a)), f32(i32((a >> 1u) | (a & 1u))) * 2.0, a >= 0x80000000u); }
 
@@ -86,6 +67,27 @@ fn integer_of_f32(x: f32) -> vec2<u32> {
     let up = shl64(mantissa, vec2((exponent - 150u) & 63u, 0u));
     let magnitude = select(shr_u64(mantissa, vec2(min(150u - exponent, 63u), 0u)), up, exponent >= 150u);
     return select(magnitude, neg64(magnitude), bits >= 0x80000000u);
+}
+
+// Adds 18 more bits to a quotient that is too small.
+fn refined_quotient(quotient: vec2<u32>, a: vec2<u32>, b: vec2<u32>, inverse: f32) -> vec2<u32> {
+    return add64(quotient, integer_of_f32(f32_of_u64(sub64(a, mul64(quotient, b))) * inverse));
+}
+
+// Exact, and with no loop. The inverse is too small by more than any device's error, so no step overshoots.
+fn div_u64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+    if (a.y | b.y) == 0u { return vec2(a.x / b.x, 0u); }
+    let inverse = (1.0f - 0x1p-19f) / f32_of_u64(b);
+    var quotient = integer_of_f32(f32_of_u64(a) * inverse);
+    quotient = refined_quotient(quotient, a, b, inverse);
+    quotient = refined_quotient(quotient, a, b, inverse);
+    quotient = refined_quotient(quotient, a, b, inverse);
+    return add64(quotient, vec2(u32(!lt_u64(sub64(a, mul64(quotient, b)), b)), 0u));
+}
+
+fn div_i64(a: vec2<u32>, b: vec2<u32>) -> vec2<u32> {
+    let quotient = div_u64(abs64(a), abs64(b));
+    return select(quotient, neg64(quotient), is_negative64(a ^ b));
 }
 
 // WGSL's own conversions may flush subnormals, and leave infinities undefined.

@@ -1,4 +1,4 @@
-"""The transcendental functions without a fused multiply-add or f64, for compilers that may regroup sums."""
+"""The functions of floats without a fused multiply-add, f64 or exact division, for compilers that may regroup sums."""
 
 import math
 from fractions import Fraction
@@ -7,7 +7,6 @@ from itertools import pairwise
 
 from planish.base.dtypes import F32, I32, I64, U32, U64
 from planish.ir.kernel import Function, Reg
-from planish.kernels.builder import Builder
 from planish.kernels.coefficients import TURN_BITS
 from planish.kernels.functions import apply_function
 from planish.kernels.maths import Maths
@@ -19,9 +18,14 @@ _SHORT_BITS = 11
 _LARGE_ANGLE = 8192.0  # up to here, a count of quarter turns times a short piece of pi is exact
 
 
-def apply(b: Builder, name: str, *operands: Reg) -> Reg:
-    """Each transcendental function is one routine of a shader, however often it is used."""
-    if operands[-1].dtype is not F32 or not hasattr(PortableMaths, name):
+def apply(b: GpuBuilder, name: str, *operands: Reg) -> Reg:
+    """Each of these functions is one routine of a shader, however often it is used."""
+    dtype = operands[-1].dtype
+    if name == "rem" and dtype is F32:
+        b.count_steps(256 // 8)  # eight bits of the exponents' difference at a time
+    elif name == "pow" and dtype.is_integer:
+        b.count_steps(dtype.bits)
+    if dtype is not F32 or not hasattr(PortableMaths, name):
         return apply_function(b, name, *operands)
     routine = b.routine(f"{name}_f32", partial(_routine, name, len(operands)))
     return b.pure("call", F32, 1, *operands, attribute=routine)
@@ -44,6 +48,10 @@ def _short_pieces(value: Fraction, count: int) -> list[float]:
     return [*found, float(value)]
 
 
+def _is_normal(biased_exponent: Reg) -> Reg:
+    return (biased_exponent > 0) & (biased_exponent < 255)
+
+
 class PortableMaths(Maths):
     def _opaque(self, x: Reg) -> Reg:
         return self.b.pure("opaque", F32, 1, x)
@@ -55,6 +63,54 @@ class PortableMaths(Maths):
 
     def _integer(self, whole: Reg) -> Reg:
         return self.b.cast(self.b.select(whole.equals(whole), whole, 0), I32)
+
+    def _unpacked(self, x: Reg) -> tuple[Reg, Reg]:
+        """The 24-bit mantissa of a normal number, and its biased exponent."""
+        return self._bits(x) & 0x7FFFFF | 0x800000, self._bits(x) >> 23 & 0xFF
+
+    def _packed(self, mantissa: Reg, exponent: Reg) -> Reg:
+        """A mantissa that was rounded up to 2^24 carries into the exponent."""
+        return self.b.bitcast(((exponent - 1) << 23) + mantissa, F32)
+
+    def div(self, x: Reg, y: Reg) -> Reg:
+        """Correctly rounded, since a quotient may be floored into a size or an index.
+
+        The device's own division may be off by 2.5 ulps, so it only gives an estimate. The remainder of that is small,
+        and so exact in integers that wrap, and it corrects the estimate.
+        """
+        b = self.b
+        dividend, high = self._unpacked(x)
+        divisor, low = self._unpacked(y)
+        is_less = b.cast(dividend < divisor, I32)
+        dividend = dividend << is_less
+        exponent = high - low - is_less + self.bias
+
+        def remainder(quotient: Reg) -> Reg:
+            return (dividend << 23) - quotient * divisor
+
+        inverse = 1 / b.cast(divisor, F32)
+        quotient = b.cast(b.cast(dividend, F32) * inverse * 2.0**23, I32)
+        quotient += b.cast(b.op("round", b.cast(remainder(quotient), F32) * inverse), I32)
+        twice = remainder(quotient) * 2  # never a tie
+        quotient += b.cast(twice > divisor, I32) - b.cast(twice < -divisor, I32)
+        exact = self._flip_sign(self._packed(quotient, exponent), (self._bits(x) ^ self._bits(y)) & -(2**31))
+        return b.select(_is_normal(high) & _is_normal(low) & _is_normal(exponent), exact, x / self._opaque(y))
+
+    def sqrt(self, x: Reg) -> Reg:
+        """Correctly rounded in the same way: WGSL defines its own as a quotient."""
+        b = self.b
+        mantissa, exponent = self._unpacked(x)
+        mantissa = mantissa << (~exponent & 1)
+
+        def remainder(root: Reg) -> Reg:
+            return (mantissa << 23) - root * root
+
+        estimate = b.op("sqrt", b.cast(mantissa, F32) * 2.0**23)
+        root = b.cast(estimate, I32)
+        root += b.cast(b.op("round", b.cast(remainder(root), F32) / (2 * estimate)), I32)
+        root += b.cast(remainder(root) > root, I32) - b.cast(remainder(root) <= -root, I32)
+        exact = self._packed(root, (exponent + self.bias) >> 1)
+        return b.select(_is_normal(exponent) & (x > 0), exact, b.op("sqrt", self._opaque(x)))
 
     def _split_exponential(self, x: Reg) -> tuple[Reg, Reg]:
         n = self.b.op("round", x * (1 / math.log(2)))
@@ -122,8 +178,8 @@ class PortableMaths(Maths):
         for bit in range(5):
             product, factor = b.select((bits & 1 << bit).differs(0), product * factor, product), factor * factor
         is_exact = whole & (abs(y) < 32) & ((y > 0) | ((product > 1e-37) & (product < 1e37)))
-        magnitude = b.select(is_exact, b.select(y < 0, 1 / product, product), magnitude)
-        magnitude = b.select(y.equals(0.5), b.op("sqrt", a), magnitude)
+        magnitude = b.select(is_exact, b.select(y < 0, self.div(b.constant(1, F32), product), product), magnitude)
+        magnitude = b.select(y.equals(0.5), self.sqrt(a), magnitude)
         magnitude = b.select(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1, magnitude)
         found = b.select(whole & b.op("trunc", y * 0.5).differs(y * 0.5), self._with_sign(magnitude, x), magnitude)
         return b.select((x < 0) & (x > -math.inf) & ~whole, math.nan, found)
