@@ -14,7 +14,7 @@ from planish.plan import plan
 from planish.report.collect import collect
 from planish.report.costs import operation_work
 from planish.report.records import Command, LaunchRecord
-from planish.rewrite import RULES, expand_composites, rewrite
+from planish.rewrite import RULES, carry_halves_in_f32, expand_composites, rewrite
 from planish.runtime.compiled import Compiled
 from planish.runtime.executable import Executable
 from planish.runtime.signature import Signature
@@ -43,6 +43,7 @@ def compile_model(
     graph = verified(frontend.build(request))
     observe("import", lambda: format_graph(graph))
     signature, provenance = Signature.of(graph), graph.provenance
+    carry_halves_in_f32(graph)
     if options.target == "reference":
         # The interpreter is one launch of all that is live; without it, every operation would be reported dead.
         live = provenance.union(node.origins for region in graph.with_regions() for node in region.nodes())

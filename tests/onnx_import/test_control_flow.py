@@ -158,6 +158,14 @@ def test_local_functions_nest_and_pass_attributes_on():
 
 
 def test_an_op_defined_by_a_body_is_one_operation():
-    model = parse("(float[N,3,2,2] x) => (float[N,3,2,2] y)", "y = MeanVarianceNormalization(x)")
-    program = matches_peer(model, (normal(2, 3, 2, 2),))
-    assert [op["kind"] for op in program.report.to_dict()["operations"]] == ["MeanVarianceNormalization"]
+    model = parse("(float[N,3] x, int64[N] labels) => (float y)", "y = NegativeLogLikelihoodLoss(x, labels)")
+    program = matches_peer(model, (normal(2, 3), np.array([2, 0])))
+    assert [op["kind"] for op in program.report.to_dict()["operations"]] == ["NegativeLogLikelihoodLoss"]
+
+
+def test_mean_variance_normalization_takes_f16():
+    model = parse("(float16[2,3,2,2] x) => (float16[2,3,2,2] y)", "y = MeanVarianceNormalization(x)")
+    x = (normal(2, 3, 2, 2) * 100 + 1000).astype(np.float16)
+    wide = x.astype(np.float64)
+    want = (wide - wide.mean((0, 2, 3), keepdims=True)) / wide.std((0, 2, 3), keepdims=True)
+    np.testing.assert_allclose(planish.compile(model)(x), want, rtol=1e-3)

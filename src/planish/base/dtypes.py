@@ -46,9 +46,14 @@ class DType:
         return self.name[0] == "i"
 
     @property
+    def is_half(self) -> bool:
+        """Whether this is a 16-bit float."""
+        return self in (F16, BF16)
+
+    @property
     def compute(self) -> DType:
         """The type that arithmetic on this one is done in: 16-bit floats are only stored."""
-        return F32 if self in (F16, BF16) else self
+        return F32 if self.is_half else self
 
     @property
     def lowest(self) -> float | int:

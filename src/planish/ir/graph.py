@@ -51,6 +51,15 @@ class Op:
         """Vector instructions for one element, roughly."""
         return 0
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether a 16-bit float holds the result as it is meant, given operands that 16 bits hold."""
+        return self.kind in (Kind.SOURCE, Kind.VIEW)
+
+    def in_f32(self) -> Op:
+        """The op with f32 for any 16-bit float that it names as the type of its result."""
+        return self
+
     def infer(self, *operands: Any, **_: Any) -> Any:
         """The type of the result, given those of the operands. A host op gives a list of types."""
         raise NotImplementedError
@@ -306,6 +315,12 @@ class Graph:
         value.returned_at += (len(self.outputs),)
         self.outputs.append(value)
         self.output_names.append(name)
+
+    def set_output(self, position: int, value: Value) -> None:
+        old = self.outputs[position]
+        old.returned_at = tuple(at for at in old.returned_at if at != position)
+        value.returned_at += (position,)
+        self.outputs[position] = value
 
     def binders_of(self, symbols: Iterable[Symbol]) -> list[Node]:
         return [self.binders[s] for s in sorted(self.binders.keys() & symbols, key=lambda s: s.rank)]

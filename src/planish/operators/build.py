@@ -117,6 +117,8 @@ def fold(op: Op, inputs: list[Value], type: TensorType) -> Value | None:
             if op.kind is Kind.COMPOSITE or size > max(limit, *counts, min(sum(counts), JOINED_ELEMENTS)):
                 return None
             with np.errstate(all="ignore"):
+                if type.dtype.is_half and not op.is_exact:
+                    return _fold_if_it_fits(op, arrays, type.dtype)
                 return constant(op.evaluate(*arrays), type.dtype)
         symbolic = [size_array(value) for value in inputs]
         if size > SYMBOLIC_ELEMENTS or type.dtype not in (I64, I32, BOOL) or any(a is None for a in symbolic):
@@ -125,6 +127,13 @@ def fold(op: Op, inputs: list[Value], type: TensorType) -> Value | None:
         return None if found is None else sizes(found, type.dtype)
     except IndexError:
         return None  # it may stand in a branch that never runs; if it does run, it reports itself
+
+
+def _fold_if_it_fits(op: Op, arrays: list[Array], half: DType) -> Value | None:
+    """A result that 16 bits would round is left to be folded once it is carried in f32."""
+    wide = op.in_f32().evaluate(*(x.astype(dtype_of(x.dtype).compute.numpy, copy=False) for x in arrays))
+    narrow = np.asarray(wide).astype(half.numpy)
+    return constant(narrow) if np.array_equal(narrow.astype(np.float32), wide) else None
 
 
 def constant(array: Any, dtype: DType | None = None) -> Value:

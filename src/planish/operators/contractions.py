@@ -1,7 +1,7 @@
 """Sums of products: matrix products, einsum and convolution."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product as combinations
 from typing import Any
 
@@ -65,6 +65,9 @@ class Contract(Product):
     @property
     def is_matmul(self) -> bool:
         return (self.left, self.right, self.result) == _matmul_labels(len(self.result))
+
+    def in_f32(self) -> Op:
+        return replace(self, dtype=self.dtype.compute)
 
     def infer(self, left: TensorType, right: TensorType) -> TensorType:
         extents = self.extents(left.shape, right.shape)

@@ -54,6 +54,10 @@ class Gather(Op):
     def cost(self) -> int:
         return 4
 
+    @property
+    def is_exact(self) -> bool:
+        return True
+
     def infer(self, x: TensorType, *indices: TensorType) -> TensorType:
         return TensorType(x.dtype, _selected_shape(x.shape, self.axis, indices))
 
@@ -82,6 +86,10 @@ class Scatter(Op):
     axis: int
     combine: str | None
     kind = Kind.SEQUENTIAL
+
+    @property
+    def is_exact(self) -> bool:
+        return self.combine in (None, "max", "min")
 
     def infer(self, x: TensorType, updates: TensorType, *indices: TensorType) -> TensorType:
         if x.dtype is not updates.dtype:

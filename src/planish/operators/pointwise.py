@@ -103,6 +103,8 @@ FUNCTIONS: dict[str, Function] = {
     "select": Function(np.where, "fib", 1, 3, symbolic.select),
 }
 
+_EXACT = {"select", "min", "max", "neg", "abs", "sign", "floor", "ceil", "trunc", "round", *PREDICATES}
+
 
 def evaluate_function(name: str, *operands: Array) -> Array:
     dtype = dtype_of(operands[-1].dtype)
@@ -145,6 +147,10 @@ class Elementwise(Op):
     def cost(self) -> int:
         return FUNCTIONS[self.function].cost
 
+    @property
+    def is_exact(self) -> bool:
+        return self.function in _EXACT
+
     def infer(self, *operands: TensorType) -> TensorType:
         dtype, selects = operands[-1].dtype, self.function == "select"
         letter = "f" if dtype.is_float else "i" if dtype.is_integer else "b"
@@ -176,6 +182,13 @@ class Cast(Op):
     def cost(self) -> int:
         return 1
 
+    @property
+    def is_exact(self) -> bool:
+        return True  # the rounding is what was asked for
+
+    def in_f32(self) -> "Cast":
+        return Cast(self.dtype.compute)
+
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(self.dtype, x.shape)
 
@@ -191,9 +204,22 @@ class Cast(Op):
 
 
 @dataclass(frozen=True)
+class Relabel(Cast):
+    """Calls a value a 16-bit float, so that types agree, without asking for it to be rounded. Widening removes it."""
+
+    @property
+    def is_exact(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
 class Bitcast(Op):
     dtype: DType
     kind = Kind.POINTWISE
+
+    @property
+    def is_exact(self) -> bool:
+        return True
 
     def infer(self, x: TensorType) -> TensorType:
         if x.dtype.bits != self.dtype.bits or BOOL in (x.dtype, self.dtype):
@@ -218,6 +244,8 @@ def elementwise(function: str, *operands: Any) -> Value:
     """Applies one of `FUNCTIONS`. Numbers and sizes take the type of the tensors beside them."""
     typed = [x for x in operands[function == "select" :] if isinstance(x, Value)]
     dtype = typed[0].dtype if typed else F32 if any(isinstance(x, float) for x in operands) else I64
+    if dtype.is_half and function not in _EXACT:  # a number such as an epsilon may be beyond 16 bits
+        operands = tuple(cast(as_value(x, F32), dtype) if isinstance(x, int | float) else x for x in operands)
     values = [as_value(x, BOOL if function == "select" and i == 0 else dtype) for i, x in enumerate(operands)]
     if dtype is BOOL and function in ("and", "or", "not"):  # in terms that the size algebra folds
         return elementwise("eq", *values, False) if function == "not" else elementwise(_ORDERED[function], *values)
@@ -229,6 +257,12 @@ Value.arithmetic = staticmethod(elementwise)
 
 
 def cast(x: Value, dtype: DType) -> Value:
+    """Changes the element type. A 16-bit float keeps f32's range and digits, as every result of an op does."""
+    return x if x.dtype is dtype else emit(Relabel(dtype) if dtype.is_half else Cast(dtype), x)
+
+
+def rounding_cast(x: Value, dtype: DType) -> Value:
+    """A cast that the model itself asks for. Unlike `cast`, it rounds to a 16-bit float."""
     return x if x.dtype is dtype else emit(Cast(dtype), x)
 
 

@@ -49,6 +49,10 @@ class Reduce(Op):
     axes: tuple[int, ...]
     kind = Kind.REDUCTION
 
+    @property
+    def is_exact(self) -> bool:
+        return self.combine in ("max", "min")
+
     def infer(self, x: TensorType) -> TensorType:
         if x.dtype is BOOL and self.combine in ("add", "mul"):
             raise ModelError(f"cannot {self.combine} the elements of {x}")

@@ -98,6 +98,10 @@ class Run(Op):
     read: tuple[Buffer, ...]
     kind = Kind.SEQUENTIAL
 
+    @property
+    def is_exact(self) -> bool:
+        return True  # its statements round as they are written
+
     def attributes(self) -> dict[str, Any]:
         return {"written": self.written, "read": self.read}
 

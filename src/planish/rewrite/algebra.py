@@ -50,10 +50,10 @@ def cancel_negations(y: Value, x: Value) -> Value | None:
 @rule("pow")
 def multiply_out_power(y: Value, x: Value, exponent: Value) -> Value | None:
     """x^n  ->  products, a reciprocal or a square root, for small constant n"""
-    n, wide = number(exponent), ops.widen(x)
+    n = number(exponent)
     if n in (1, 2, 3, 4):
-        square = wide * wide
-        return ops.cast(wide if n == 1 else square if n == 2 else square * (wide if n == 3 else square), x.dtype)
+        square = x * x
+        return x if n == 1 else square if n == 2 else square * (x if n == 3 else square)
     if n == -1 and x.dtype.is_float:
         return 1 / x
     if n in (0.5, -0.5):
@@ -85,4 +85,4 @@ def skip_lossless_cast(y: Value, x: Value) -> Value | None:
         return None
     # From a float an integer saturates, and from an integer it wraps.
     changes_overflow = x.dtype.is_float and y.dtype.is_integer and not _holds_all_of(y.dtype, x.source.dtype)
-    return None if changes_overflow and not x.source.dtype.is_float else ops.cast(x.source, y.dtype)
+    return None if changes_overflow and not x.source.dtype.is_float else ops.rounding_cast(x.source, y.dtype)

@@ -15,7 +15,7 @@ _MAX_STEPS = 8
 
 def _is_matmul(y: Value) -> bool:
     op = y.op(Contract)
-    return op is not None and op.is_matmul and all(x.dtype is y.dtype for x in y.operands("contract"))
+    return op is not None and op.is_matmul and all(x.dtype.compute is y.dtype for x in y.operands("contract"))
 
 
 def _score_chain(score: Value, depth: int = _MAX_STEPS) -> list[Value] | None:
@@ -32,12 +32,14 @@ def _score_chain(score: Value, depth: int = _MAX_STEPS) -> list[Value] | None:
 
 def _scale_query(query: Value, before: Value, after: Value) -> Value | None:
     """A constant factor that shrinks the scores can shrink the queries instead, of which there are far fewer."""
+    if query.dtype.is_half:
+        return None  # scaled, they would no longer fit the instructions that take 16-bit floats
     for name, low, high in (("mul", 2**-12, 1), ("div", 1, 2**12)):
         operands = after.operands(name)
         factor = (
             number(operands[operands[0] is before]) if operands and (name == "mul" or operands[0] is before) else None
         )
-        if factor is not None and low <= factor <= high and query.dtype.bits >= 32:
+        if factor is not None and low <= factor <= high:
             return ops.elementwise(name, query, factor)
     return None
 
@@ -66,4 +68,4 @@ def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
         assert after.node is not None
         steps.append(ScoreStep(after.node.op.name, len(after.node.inputs), after.node.inputs.index(before)))
         others += [ops.with_rank(x, y.rank) for x in after.node.inputs if x is not before]
-    return ops.emit(Attention(tuple(steps), bool(chosen)), query, key, value, *others)
+    return ops.emit(Attention(tuple(steps), bool(chosen)), *map(ops.widen, (query, key, value)), *others)

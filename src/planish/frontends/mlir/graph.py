@@ -118,8 +118,8 @@ class _Memory:
         if not (summed and summed <= set(left) & set(right) and set(result) <= {*left, *right}):
             return False
         a, b = self.read(product.a.select(list(left))), self.read(product.b.select(list(right)))
-        total = contract(a, left, b, right, result)
-        self.write(product.result, total if product.overwrites else self.read(product.result) + total)
+        total = _rounded(contract(a, left, b, right, result))
+        self.write(product.result, total if product.overwrites else _rounded(self.read(product.result) + total))
         return True
 
 
@@ -131,4 +131,10 @@ def _as_value(expression: Scalar, values: dict[Scalar, Value]) -> Value:
             operands = [values[x] for x in part.args]
             convert = {"cast": ops.cast, "bitcast": ops.bitcast}.get(part.tag)
             values[part] = convert(operands[0], part.dtype) if convert else ops.elementwise(part.tag, *operands)
+            values[part] = _rounded(values[part])
     return values[expression]
+
+
+def _rounded(result: Value) -> Value:
+    """In MLIR, the type of an op says how its result is rounded, so no 16-bit float is carried in f32."""
+    return ops.rounding_cast(ops.widen(result), result.dtype)

@@ -35,7 +35,7 @@ class Call:
 
 def typed(x: Any, dtype: DType) -> Value:
     if isinstance(x, Value):
-        return ops.cast(x, dtype)
+        return ops.rounding_cast(x, dtype)
     return ops.as_value(x, dtype) if isinstance(x, Expr) else ops.constant(x, dtype)
 
 

@@ -45,7 +45,7 @@ def _comparison(name: str, primitive: str, *, swapped: bool = False) -> Any:
         operands = [lift(a), lift(b)]
         dtype = common_type(operands)[0]
         dtype = dtype if all(fits(x, dtype) for x in operands) else I64
-        return _apply(primitive, *(ops.cast(x.value, dtype) for x in operands[:: -1 if swapped else 1]))
+        return _apply(primitive, *(ops.rounding_cast(x.value, dtype) for x in operands[:: -1 if swapped else 1]))
 
     return traced(function, name)
 
@@ -195,4 +195,4 @@ def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf:
 
 @traced
 def astype(x: Any, dtype: Any) -> Value:
-    return ops.cast(lift(x).value, element_type(dtype))
+    return ops.rounding_cast(lift(x).value, element_type(dtype))

@@ -92,7 +92,7 @@ def fits(x: Tracer, dtype: DType) -> bool:
 def converted(x: Tracer, dtype: DType) -> Value:
     if not fits(x, dtype):
         raise ModelError(f"{x.value.constant} does not fit in {dtype}")
-    return ops.cast(x.value, dtype)
+    return ops.rounding_cast(x.value, dtype)
 
 
 def promote_weakly(*operands: Any, inexact: bool = False) -> tuple[list[Value], bool]:

@@ -8,7 +8,6 @@ from planish.base.errors import PlanishError
 
 if TYPE_CHECKING:
     from planish.base.origins import Provenance
-    from planish.ir.graph import Graph
     from planish.ir.host import HostProgram
     from planish.report.records import LaunchRecord
     from planish.runtime.signature import Signature
@@ -27,12 +26,6 @@ def status() -> str:
     except PlanishError as error:
         return f"can only explain: {error} ({_CAVEAT})"
     return f"ready: {gpu.name}, sm_{gpu.capability} ({_CAVEAT})"
-
-
-def prepare(graph: Graph, options: Options) -> None:
-    from planish.targets.cuda.narrow_attention import keep_narrow_attention_whole
-
-    keep_narrow_attention_whole(graph)
 
 
 def build(
