@@ -9,7 +9,7 @@ from planish.targets.cpu.processor import Processor, processor_named, this_proce
 class Wide(Processor):
     """This processor, scheduled as Ice Lake is. LLVM splits the vectors if it must, so the code runs here."""
 
-    vector_bytes, has_slow_caches, has_idle_adders = 64, True, False
+    vector_bytes, has_slow_caches = 64, True
 
 
 def variants():

@@ -11,8 +11,6 @@ from planish.ir import scalars
 from planish.ir.loops import Group, Tensor
 from planish.ir.scalars import RangeCheck, Scalar
 
-_SAMPLES, _SAMPLE_LENGTH, _MOST_WHOLE = 7, 512, 0.01
-
 
 @dataclass
 class Canonical:
@@ -25,20 +23,10 @@ class Canonical:
 
 
 def _summary(constant: Array) -> Array:
-    """What a choice of algorithm may know of the values: see `byte_limit` and `is_coarse`."""
+    """What a choice of algorithm may know of the values: see `byte_limit`."""
     if constant.dtype == np.int8 and constant.size:
         return np.array([64 if constant.min() >= -64 and constant.max() <= 64 else 128])
-    if constant.size < _SAMPLES * _SAMPLE_LENGTH:
-        return np.empty(0)
-    # Runs of neighbours, since each page that is touched of a mapped file is read.
-    starts = np.linspace(0, constant.size - _SAMPLE_LENGTH, _SAMPLES, dtype=np.int64)
-    samples = np.array([constant.flat[start : start + _SAMPLE_LENGTH] for start in starts], np.float64)
-    return np.array([np.median(np.mean(samples == np.trunc(samples), 1)) > _MOST_WHOLE])
-
-
-def is_coarse(stand_in: Tensor) -> bool:
-    """Whether many of these floats are 0 or whole, as in weights that select, count, or were pruned or quantised."""
-    return stand_in.constant is not None and bool(stand_in.constant.any())
+    return np.empty(0)
 
 
 def byte_limit(stand_in: Tensor) -> int:

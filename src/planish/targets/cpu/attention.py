@@ -5,7 +5,6 @@ Scores are held with the queries along the lanes, so that the softmax never has 
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import reduce
 from operator import add
@@ -20,11 +19,9 @@ from planish.kernels.axes import flatten_stage, substituted
 from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
 from planish.kernels.maths import Maths
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, minimum, round_up
-from planish.targets.cpu import pairs
 from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
 from planish.targets.cpu.microkernel import Dot, Microkernel
 from planish.targets.cpu.nests import emit_stage
-from planish.targets.cpu.pair_scores import PairedScores, scores_gain_by_pairs
 
 Scorer = Callable[[Size, Reg], Reg]  # the scores of one key of a block, given its products
 
@@ -82,7 +79,6 @@ class TiledAttention:
         self.feature_rows = k.pointer(k.scratch(I64, self.features))
         self.skips = core.queries in core.score.symbols and _never_falls(core.score)
         self.magnitudes = k.pointer(k.scratch(F32, most + 1))  # for each panel of queries, and last for the head
-        self.paired = PairedScores(k, core, self.keys_at_once, most) if scores_gain_by_pairs(k, core) else None
 
     def schedule(self) -> Kernel:
         k, b, core = self.k, self.b, self.core
@@ -98,8 +94,6 @@ class TiledAttention:
         with b.loop(self.panels) as panel:
             self._finish_panel(panel)
         k.notes.append(("tiled attention", f"scores are made {self.keys_at_once} keys at a time, and never stored"))
-        if self.paired:
-            k.notes.append(pairs.NOTE)
         if self.skips:
             k.notes.append(("masked keys skipped", "where the mask leaves them no weight, as a causal one does"))
         work = volume((*core.batch, core.queries, core.keys)) * (self.depth + self.features + 20) // self.tile.lanes
@@ -127,8 +121,6 @@ class TiledAttention:
             b.store(self.key_rows, key, b.size(key * self.depth))
         with b.loop(self.features) as row:
             b.store(self.feature_rows, row, b.size(self._in_slabs(0, row)))
-        if self.paired:
-            self.paired.balance_keys(k.pointer(self.key), self.key_rows)
 
     def _sum_of_squares(self, staged: Tensor, start: Size, count: Size) -> Reg:
         place, total = axis("e", count), self.k.view(self.b.array(F32, 1), F32)
@@ -149,8 +141,6 @@ class TiledAttention:
         k, b, core, column = self.k, self.b, self.core, axis("c", self.width)
         place = (panel * self.depth + core.depth) * self.width + column
         emit_stage(k, Stage(self.query, (core.depth, column), (place,), self._for_queries(panel, core.query, column)))
-        if self.paired:
-            self.paired.balance_queries(panel, b.address(k.pointer(self.query), panel * self.depth * self.width, F32))
         if self.skips:
             size = self.depth * self.width
             b.store(self.magnitudes, panel, self._sum_of_squares(self.query, panel * size, size))
@@ -213,10 +203,7 @@ class TiledAttention:
             return b.load(pointer, row * width, F32, width, changing=True)
 
         left = b.address(k.pointer(self.key), first * self.depth, F32)
-        unpaired = (
-            self.paired.or_else(panel, first, count, (left, self.key_rows), scores) if self.paired else nullcontext()
-        )
-        with unpaired, b.unless_empty(self.depth) as has_terms:
+        with b.unless_empty(self.depth) as has_terms:
             right = b.address(k.pointer(self.query), panel * self.depth * width, F32)
             self.tile.call(
                 b,

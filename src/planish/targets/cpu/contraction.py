@@ -17,15 +17,14 @@ from planish.kernels.axes import flatten_stage, simplified_axes, stage_sizes, su
 from planish.kernels.winograd import Filtering
 from planish.lower.canonical import byte_limit
 from planish.symbolic import Size, ceil_div, is_less, maximum, minimum, product, round_up, select
-from planish.targets.cpu import pairs, transforms
+from planish.targets.cpu import transforms
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed, derived
 from planish.targets.cpu.microkernel import Microkernel, dot_for
 from planish.targets.cpu.nests import emit_stage
 from planish.targets.cpu.operands import LeftOperand, pack_panels, packed_panels, spread_over
 from planish.targets.cpu.packing import pack
-from planish.targets.cpu.pair_product import PairedProduct
 from planish.targets.cpu.processor import Processor
-from planish.targets.cpu.strategy import choose_algorithm, chunks_of, has_constant_right
+from planish.targets.cpu.strategy import choose_algorithm, has_constant_right
 from planish.targets.cpu.tiling import Dimension, Tiling
 from planish.targets.cpu.transforms import Grid
 from planish.targets.cpu.wishes import list_wishes
@@ -44,15 +43,11 @@ def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
     limit = max((byte_limit(each.right.tag) for each in weighted), default=256)
     dot = dot_for(k.cpu, core.left.dtype, core.right.dtype, core.accumulator, limit)
     algorithm = choose_algorithm(core, k.cpu, k.precision)
-    terms = typical(volume(core.depth) * product(map(chunks_of, core.windows, algorithm.filterings)))
-    is_paired = all(pairs.gains_by_pairs(_core(stage), k.cpu, k.precision, terms) for stage in stages)
-    tile = pairs.TILE if is_paired else Microkernel.choose(k.cpu, dot, typical(volume(core.columns)))
+    tile = Microkernel.choose(k.cpu, dot, typical(volume(core.columns)))
     if core.windows:
         k.notes.append((f"convolution: {algorithm}", algorithm.reason))
     reason = f"it fits {k.cpu.registers} vector registers, and wastes the fewest columns"
     k.notes.append((f"register tile of {tile.rows} x {tile.columns}", reason))
-    if is_paired:
-        k.notes.append(pairs.NOTE)
 
     stages = [flatten_stage(stage) for stage in stages]
     windowed = {window.row for window in core.windows}
@@ -62,7 +57,7 @@ def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
         stages = [substituted(stage, stage.axes, step) for stage in stages]
     dimensions = [Dimension(Window(row, 0, row, 1, 1), Filtering()) for row in plain]
     dimensions += map(Dimension, core.windows, algorithm.filterings)
-    tiling = Tiling(k, _core(stages[0]), dimensions, tile, len(stages), is_paired)
+    tiling = Tiling(k, _core(stages[0]), dimensions, tile, len(stages))
     _emit_task(tiling, stages, [pack(each, tile, algorithm.filterings) for each in weighted])
 
     products = volume(stages[0].axes) * (volume(core.inner_axes) + 8) // tile.lanes
@@ -79,10 +74,7 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
     with b.unless_empty(t.depth, t.taps) as has_terms:
         with b.when(k.is_new_tile(t.tasks_per_box)):
             left.prepare()
-        if t.is_paired:
-            PairedProduct(t, left, weights).multiply(sums)
-        else:
-            _multiply(t, left, weights, sums, list_wishes(t, epilogues) if k.cpu.has_slow_caches else None)
+        _multiply(t, left, weights, sums, list_wishes(t, epilogues) if k.cpu.has_slow_caches else None)
     if has_terms.condition.constant is None:
         with b.otherwise(has_terms):
             everything = axis("e", sums.plane)

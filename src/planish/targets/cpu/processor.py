@@ -65,11 +65,6 @@ class Processor:
         return 16 if self.vector_bytes == 32 else 32
 
     @property
-    def has_idle_adders(self) -> bool:
-        """Whether a vector addition can start beside each multiply-add, with loads to spare. Measured on Zen 4."""
-        return self.name == "znver4" and self.vector_bytes == 64
-
-    @property
     def has_slow_caches(self) -> bool:
         """Whether products should fetch their operands ahead. That gains on Ice Lake, and nothing on Zen 3."""
         return self.is_x86 and not self.name.startswith("znver")

@@ -71,16 +71,9 @@ class Tiling:
     """The sizes of a contraction as its microkernel sees them, and this task's part of it."""
 
     def __init__(
-        self,
-        k: KernelBuilder,
-        core: Contraction,
-        dimensions: list[Dimension],
-        tile: Microkernel,
-        siblings: int,
-        is_paired: bool,
+        self, k: KernelBuilder, core: Contraction, dimensions: list[Dimension], tile: Microkernel, siblings: int
     ) -> None:
         self.k, self.core, self.dimensions, self.tile = k, core, dimensions, tile
-        self.is_paired = is_paired
         self.columns, self.depth = volume(core.columns), volume(core.depth)
         self.padded_depth = round_up(self.depth, tile.dot.group)
         self.points = prod(d.filtering.points for d in dimensions)
@@ -135,7 +128,6 @@ class Tiling:
         cache, dot, height = self.k.cpu.second_cache, self.tile.dot, self.tile.rows
         stride = prod(d.window.stride for d in self.dimensions)
         row_bytes = _at_least(self.padded_depth * stride * dot.left.bytes * self.points, 1)
-        staged_bytes = _at_least(row_bytes * (self.taps if self.is_paired else 1), 1)
         weights = typical(self.columns * self.points * self.taps * self.depth) * dot.right.bytes
         fewest, most = _DIRECT_ROWS if self.is_direct else _WINOGRAD_ROWS
         stays_near = weights <= cache // 2 and getattr(self.core.right.tag, "constant", None) is not None
@@ -143,7 +135,7 @@ class Tiling:
         rows, batch = product(derived(d.products(d.extent)) for d in self.dimensions), volume(self.core.batch)
         boxes_wanted = _tiles_in(2 * THREADS - 1, batch * ceil_div(self.columns, self.tile.columns))
         for limit, floor in (
-            (_MOST_STAGED_BYTES // staged_bytes, height),
+            (_MOST_STAGED_BYTES // row_bytes, height),
             (_tiles_in(rows, boxes_wanted), height),
             # A thread that keeps to its own rows finds the last layer's results in its own cache.
             (_tiles_in(rows, _tiles_in(THREADS, batch)), _ROWS_OF_A_THREAD),
