@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -14,7 +13,9 @@ import numpy as np
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
+from planish.base.files import checked_path, is_same_file
 from planish.base.memory import allocate_zeros
+from planish.base.processes import Lock
 from planish.ir.checks import BroadcastOfOneError
 from planish.ir.declared import Declared
 from planish.runtime.compiled import Compiled
@@ -23,6 +24,7 @@ from planish.runtime.signature import Signature
 from planish.saving import SavedCode, open_file, open_package
 
 if TYPE_CHECKING:
+    from planish.frontends.convention import Call
     from planish.recipe import Recipe
     from planish.report.profile import Profile
     from planish.report.report import Report
@@ -35,7 +37,7 @@ class Program:
 
     def __init__(self, recipe: Recipe | SavedCode, declared: Signature | None = None) -> None:
         self._recipe = recipe
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._compiled: Compiled | None = None
         self._needs: NeedsValuesError | None = None
         self._variants: OrderedDict[Hashable, Program] = OrderedDict()
@@ -89,7 +91,8 @@ class Program:
         Other models take their inputs in order or by name, and give one array or a tuple of them.
         """
         if self._convention:
-            return self._convention.results(self.run(self._convention.feeds(args, kwargs)))
+            call = self._convention.bind(args, kwargs)
+            return self._answer(call, call.feeds)
         names = self._signature.inputs
         feeds = dict(zip(names, args), **kwargs)
         if len(feeds) != len(args) + len(kwargs):
@@ -98,6 +101,20 @@ class Program:
             raise InputError(f"the program takes {len(names)} inputs ({', '.join(names)}), not {len(args)}")
         results = tuple(self.run(feeds).values())
         return results[0] if len(results) == 1 else results
+
+    def _answer(self, call: Call, feeds: Mapping[str, Any]) -> Any:
+        """As `run`. Each variant has its own trace, which may return another structure and change other arguments."""
+        compiled = self._compiled
+        if compiled is None:
+            variant, rest = self._specialised(feeds)
+            return variant._answer(call, rest)
+        convention = compiled.convention
+        assert convention is not None
+        try:
+            return convention.finish(call, compiled.executable.call(feeds, call.seed() if convention.draws else None))
+        except BroadcastOfOneError as error:
+            general = self._generalised(compiled, error)
+        return general._answer(call, feeds)
 
     def profile(self, feeds: Mapping[str, Any]) -> Profile:
         """Measured time, on the report's tree."""
@@ -130,11 +147,17 @@ class Program:
         """Writes one .planish file, which `planish.load` opens. A failure leaves what was at `path` as it was."""
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"a program is saved to a path, not to a {type(path).__name__}")
+        if any(is_same_file(checked_path(path), file) for file in self.source_files()):
+            raise InputError(f"{os.fspath(path)} is part of the model itself: save to another file")
         package = self._package()
         try:
-            package.write(Path(path))
+            package.write(checked_path(path))
         except OSError as error:
             raise InputError(f"{os.fspath(path)}: cannot be written: {error.strerror}") from None
+
+    def source_files(self) -> list[Path]:
+        """Private: the files of the model, which nothing may replace."""
+        return self._recipe.files()
 
     def _package(self) -> Package:
         with self._lock:
@@ -173,7 +196,7 @@ class Program:
         self._signature.bind([array.shape for array in feeds.values()])
         values = {name: feeds.pop(name).copy() for name in sorted(self._needs.values)}
         types = {
-            name: Declared(self.inputs[name].dtype, feeds[name].shape)
+            name: _narrowed(self.inputs[name], feeds[name].shape, self._needs.only_small)
             for name in sorted(self._needs.shapes - values.keys())
         }
         key = *((array.shape, array.tobytes()) for array in values.values()), *types.values()
@@ -188,6 +211,12 @@ class Program:
                     self._variants.popitem(last=False)
             self._variants.move_to_end(key)
             return self._variants[key], feeds
+
+
+def _narrowed(type: Declared, shape: tuple[int, ...], only_small: bool) -> Declared:
+    if only_small and type.shape is not None:
+        return Declared(type.dtype, tuple(size if size < 2 else stated for size, stated in zip(shape, type.shape)))
+    return Declared(type.dtype, shape)
 
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Program:

@@ -43,7 +43,7 @@ def test_module_paths_are_the_operation_tree():
 def test_inputs_are_not_copied_and_weights_are():
     model, x = nn.Linear(4, 300), normal(3, 4)
     program = planish.compile(model, inputs=x)
-    (array,) = program.compiled_for(program._convention.feeds((x,), {}))[1]
+    (array,) = program.compiled_for(program._convention.bind((x,), {}).feeds)[1]
     assert array.ctypes.data == x.data_ptr()
     before = model(x).detach()
     model.bias.data.add_(1)

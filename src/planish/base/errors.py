@@ -27,9 +27,11 @@ class VerificationError(AssertionError):
 class NeedsValuesError(UnsupportedError):
     """A rank or an axis depends on what a call passes, so the program is compiled when that is known."""
 
-    def __init__(self, message: str, values: frozenset[str], shapes: frozenset[str]) -> None:
+    def __init__(self, message: str, values: frozenset[str], shapes: frozenset[str], only_small: bool = False) -> None:
         super().__init__(message)
         self.values, self.shapes = values, shapes
+        self.only_small = only_small
+        """Of those shapes, only the sizes 0 and 1 need to be fixed."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -14,6 +14,12 @@ import numpy as np
 from planish.base.errors import InputError, suggestion
 
 SPARSE_PARTS = ("data", "indices", "indptr")
+LAYOUTS = {  # each asks more than the one before
+    "ordered": "whose axes are not transposed",
+    "contiguous": "that is contiguous",
+    "whole": "that is contiguous and starts its storage",
+}
+_OPTIONAL = ("writes", "layouts", "draws")
 
 
 @dataclass(frozen=True)
@@ -149,8 +155,14 @@ class Convention:
     result: Tree
     tensors: str = "numpy"
     """`torch`: the results are torch tensors."""
+    writes: Mapping[str, str] = field(default_factory=dict)
+    """For each input that the model changes in place, the output that holds its new value."""
+    layouts: Mapping[str, str] = field(default_factory=dict)
+    """For each input whose place in memory the model can tell, the one of `LAYOUTS` that the trace assumed."""
+    draws: bool = False
+    """Whether it draws random numbers, whose seed then comes from PyTorch's generator."""
 
-    def feeds(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
         trees = dict(self.parameters)
         if len(args) > len(trees):
             raise InputError(f"the program takes {len(trees)} arguments ({', '.join(trees)}), not {len(args)}")
@@ -165,23 +177,78 @@ class Convention:
         for name, value in given.items():
             trees[name].take_apart(value, arrays, name)
         if self.tensors == "torch":
-            return {name: _from_torch(array) for name, array in arrays.items()}
-        return arrays
+            return Call(arrays, {name: _from_torch(array) for name, array in arrays.items()})
+        return Call(arrays, arrays)
 
-    def results(self, outputs: Mapping[str, Any]) -> Any:
+    def finish(self, call: "Call", outputs: Mapping[str, Any]) -> Any:
+        """The result of a call. The arguments that the model changes get their new values, all of them or none."""
+        for name, layout in self.layouts.items():
+            _check_layout(name, call.feeds[name], call.given[name], layout)
+        for name in self.writes:
+            _check_writable(name, call)
         if self.tensors == "torch":
             outputs = {name: _to_torch(array) for name, array in outputs.items()}
+        for name, output in self.writes.items():
+            target = call.given[name]
+            if isinstance(target, np.ndarray):
+                target[...] = _from_torch(outputs[output])
+            else:
+                target.detach().copy_(outputs[output])
         return self.result.put_together(outputs)
 
     def to_data(self) -> dict[str, Any]:
         """What JSON can hold."""
         parameters = [[name, tree.to_data()] for name, tree in self.parameters]
-        return {"parameters": parameters, "result": self.result.to_data(), "tensors": self.tensors}
+        data = {"parameters": parameters, "result": self.result.to_data(), "tensors": self.tensors}
+        return data | {key: getattr(self, key) for key in _OPTIONAL if getattr(self, key)}
 
     @staticmethod
     def from_data(data: Mapping[str, Any]) -> "Convention":
         parameters = tuple((name, Tree.from_data(tree)) for name, tree in data["parameters"])
-        return Convention(parameters, Tree.from_data(data["result"]), data["tensors"])
+        optional = {key: data[key] for key in _OPTIONAL if key in data}
+        return Convention(parameters, Tree.from_data(data["result"]), data["tensors"], **optional)
+
+
+@dataclass
+class Call:
+    """The arrays of one call, by the names of the inputs."""
+
+    given: dict[str, Any]
+    """The caller's own objects."""
+    feeds: dict[str, Any]
+    _seed: int | None = None
+
+    def seed(self) -> int | None:
+        """Drawn once from PyTorch's generator, so that `torch.manual_seed` repeats the call."""
+        if self._seed is None and (torch := sys.modules.get("torch")):
+            self._seed = int(torch.randint(1 << 62, (), device="cpu"))
+        return self._seed
+
+
+def _check_layout(name: str, feed: Any, given: Any, layout: str) -> None:
+    array = np.asarray(feed)
+    if array.size == 0:
+        return
+    strides = [stride for stride, extent in zip(array.strides, array.shape) if extent > 1 and stride]
+    fits = strides == sorted(strides, reverse=True) if layout == "ordered" else array.flags.c_contiguous
+    if not fits or (layout == "whole" and hasattr(given, "storage_offset") and given.storage_offset()):
+        raise InputError(
+            f"the model depends on how '{name}' lies in memory, and was compiled for a tensor {LAYOUTS[layout]}: "
+            "pass its clone(memory_format=torch.contiguous_format), or use torch.compile"
+        )
+
+
+def _check_writable(name: str, call: Call) -> None:
+    array = call.feeds[name]
+    problem = f"the model changes '{name}' in place, so it"
+    if not isinstance(array, np.ndarray) or not array.flags.writeable:
+        raise InputError(f"{problem} must be a tensor or an array that can be written")
+    if array.size and any(stride == 0 and extent > 1 for stride, extent in zip(array.strides, array.shape)):
+        raise InputError(f"{problem} cannot be an expanded tensor: pass a copy")
+    for other, feed in call.feeds.items():
+        is_same = call.given[other] is call.given[name]
+        if other != name and (is_same or (isinstance(feed, np.ndarray) and np.shares_memory(array, feed))):
+            raise InputError(f"{problem} cannot share memory with '{other}': pass a copy")
 
 
 def is_sparse(value: Any) -> bool:
@@ -230,7 +297,7 @@ def _from_torch(tensor: Any) -> Any:
         import ml_dtypes
 
         return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return tensor.numpy()
+    return tensor.resolve_neg().numpy()
 
 
 def _to_torch(array: Any) -> Any:
