@@ -2,20 +2,20 @@
 
 import contextlib
 import os
-import zipfile
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 
+from planish.base.array_files import read_arrays
 from planish.base.dtypes import dtype_of
 from planish.base.errors import InputError
 from planish.frontends.choose import open_model
 from planish.frontends.contents import Contents
-from planish.frontends.request import Request
+from planish.frontends.request import Frontend, Request
 from planish.ir.declared import Declared
 from planish.program import Program
-from planish.recipe import Model, Recipe
+from planish.recipe import Recipe
 from planish.targets.base import Options
 
 Weights = Mapping[str, Any] | str | os.PathLike[str]
@@ -41,16 +41,24 @@ def compile(
         raise InputError(f"architecture is the path of a YAML file, not a {type(architecture).__name__}")
     threads = int(threads) if isinstance(threads, np.integer) else threads
     options = Options(target, threads, fusion, precision, cpu, os.fspath(architecture) if architecture else None)
+    options.check_all_are_read()
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
         raise InputError(f"{os.fspath(model)} is compiled already: open it with planish.load")
     request = make_request(inputs, weights, outputs, entry)
-    opened = open_model(model, inputs)
+    opened = open_source(model, inputs, request, options)
     if isinstance(opened, Contents):
         if inputs is not None and not (isinstance(inputs, Sized) and len(inputs) == len(request.types)):
             raise InputError("inputs must map names to arrays or to types, as in inputs={'x': 'f32[1,T]'}")
         for name, weight in request.weights.items():
             _check_numbers(name, weight)
-    return Program(Recipe(Model(opened), request, options, cache))
+    return Program(Recipe.of(opened, request, options, cache))
+
+
+def open_source(model: Any, inputs: Any, request: Request, options: Options) -> Contents | Frontend:
+    opened = open_model(model, inputs, copies_all=options.keeps_constants)
+    if request.entry is not None and isinstance(opened, Frontend) and not opened.has_entries:
+        raise InputError(f"{opened.name} is one function, so there is no entry '{request.entry}' to choose")
+    return opened
 
 
 def make_request(
@@ -61,10 +69,12 @@ def make_request(
     types = {name: declared for name, given in named if (declared := _declared(given))}
     if not isinstance(weights, Mapping | str | os.PathLike | None):
         raise InputError(f"weights must map names to arrays, or be a path, not a {type(weights).__name__}")
-    arrays = read_arrays(weights) if isinstance(weights, str | os.PathLike) else dict(weights or {})
+    arrays: dict[str, Any] = read_arrays(weights) if isinstance(weights, str | os.PathLike) else dict(weights or {})
     arrays = {
         name: weight.detach() if getattr(weight, "requires_grad", False) else weight for name, weight in arrays.items()
     }
+    if not isinstance(entry, str | None):
+        raise InputError(f"entry is the name of a function, not {entry!r}")
     wanted = None
     if outputs is not None:
         wanted = tuple(outputs) if isinstance(outputs, Iterable) and not isinstance(outputs, str) else (outputs,)
@@ -94,23 +104,3 @@ def _declared(given: Any) -> Declared | None:
         name = str(given.dtype).removeprefix("torch.")
         return Declared(dtype_of(np.dtype(name)), tuple(given.shape))
     return None
-
-
-def read_arrays(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The arrays of a .npz or .safetensors file."""
-    name = os.fspath(path)
-    if name.endswith(".safetensors"):
-        from safetensors import SafetensorError
-        from safetensors.numpy import load_file
-
-        try:
-            return load_file(name)
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"{name}: cannot be read: {error}") from None
-    try:
-        with np.lib.npyio.NpzFile(name) as archive:  # type: ignore[arg-type]
-            return dict(archive)
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{name}: cannot be read as a .npz file: {getattr(error, 'strerror', None) or error}"
-        ) from None

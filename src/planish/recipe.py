@@ -1,9 +1,9 @@
 """All that a compilation depends on. It is the cache's key, and what a file holds where it cannot hold code."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,16 @@ import numpy as np
 
 from planish.base.dtypes import DTYPES, Array, dtype_of
 from planish.base.errors import InputError, UnsupportedError
-from planish.base.memory import map_file
+from planish.base.files import checked_path
 from planish.frontends.contents import Contents, metadata_of
 from planish.frontends.convention import Convention
 from planish.frontends.request import Frontend, Request
+from planish.frontends.weights import KeptWeights
 from planish.ir.checks import BroadcastOfOneError
 from planish.ir.declared import Declared
 from planish.runtime import cache
 from planish.runtime.compiled import Compiled
-from planish.runtime.package import Package, digest
+from planish.runtime.package import Package
 from planish.runtime.signature import Signature
 from planish.runtime.stored import artifact_of, restore, store, type_from_data, type_to_data
 from planish.targets.base import Options
@@ -28,21 +29,30 @@ _SMALL_MODEL = 32 << 20  # bytes of source and weights together
 
 
 class Model:
-    """A model that is parsed only when a compilation needs it, and then once."""
+    """A model that is parsed only when a compilation needs it, and then once. Every compilation sees the same one."""
 
-    def __init__(self, opened: Contents | Frontend) -> None:
-        self._opened, self.name = opened, opened.name
+    def __init__(self, opened: Contents | Frontend, weights: KeptWeights | None, architecture: bytes | None) -> None:
+        self._opened = opened
+        self._weights = weights
+        self._is_fresh = True
+        self.name = opened.name
         self.contents = opened if isinstance(opened, Contents) else None
-        self.temporary: object = None
-        """Files that must last as long as the model."""
+        self.architecture = architecture
 
-    @cached_property
+    @property
     def frontend(self) -> Frontend:
-        return self._opened.frontend() if isinstance(self._opened, Contents) else self._opened
+        if isinstance(self._opened, Contents):
+            self._opened = self._opened.frontend()
+        return self._opened
 
     def check_unchanged(self) -> None:
-        if self.contents:
-            self.contents.check_unchanged()
+        """Before each use of what was too large to copy. The first comes straight after it was read."""
+        if not self._is_fresh:
+            if self.contents:
+                self.contents.files.check_unchanged()
+            if self._weights:
+                self._weights.check_unchanged()
+        self._is_fresh = False
 
 
 @dataclass(frozen=True)
@@ -52,27 +62,58 @@ class Recipe:
     options: Options
     is_cached: bool = True
 
+    @classmethod
+    def of(cls, opened: Contents | Frontend, request: Request, options: Options, is_cached: bool) -> "Recipe":
+        """Holds on to the weights and the architecture as they are now."""
+        weights = KeptWeights(request.weights, copies_all=options.keeps_constants)
+        try:
+            architecture = checked_path(options.architecture).read_bytes() if options.architecture else None
+        except OSError as error:
+            raise InputError(f"{options.architecture}: cannot be read: {error.strerror}") from None
+        return cls(Model(opened, weights, architecture), replace(request, weights=weights.values), options, is_cached)
+
     def build(self) -> Compiled:
         contents = self.model.contents
         self.model.check_unchanged()
         if not (self.is_cached and contents and self.options.target == "cpu"):
             return self._compile()
-        key = cache.key_for(self._question(contents))
+        key = cache.key_for(self._question(contents, contents.files.digest_of(contents.data).encode()))
         entry = cache.fetch(key)
-        if entry and all(_external(contents, name) == was for name, was in entry.description["external"].items()):
+        if entry and contents.adopt_external(entry.description["external"]):
             return restore(entry.description["program"], entry, self.options.threads)
         compiled, entry = self._compile(), Package()
         entry.description["program"] = store(compiled, entry)
-        entry.description["external"] = {name: digest([data]) for name, data in contents.external.items()}
+        entry.description["external"] = contents.external_digests()
         cache.keep(key, entry)
         return compiled
 
     def _compile(self) -> Compiled:
         from planish.pipeline import compile_model
 
-        built = compile_model(self.model.frontend, self.request, self.options)
-        self.model.check_unchanged()
+        with self._architecture_file() as path:
+            built = compile_model(self.model.frontend, self.request, replace(self.options, architecture=path))
+        if self.model.contents:
+            self.model.contents.files.check_unchanged(trusts_times=True)
         return Compiled(built.executable, built.report, *self.interface())
+
+    @contextmanager
+    def _architecture_file(self) -> Iterator[str | None]:
+        """The user's own file while it is unchanged, since messages name it. Otherwise a copy of what it held."""
+        path, kept = self.options.architecture, self.model.architecture
+        now = None
+        with suppress(OSError):
+            now = Path(path).read_bytes() if path else None
+        if kept is None or now == kept:
+            yield path
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "architecture.yaml")
+            copy.write_bytes(kept)
+            yield str(copy)
+
+    def files(self) -> list[Path]:
+        """Those of the model, with its external data."""
+        return list(self.model.contents.files.taken) if self.model.contents else []
 
     def interface(self) -> tuple[Convention | None, dict[str, Any]]:
         """The calling convention and the metadata. They are known once a build has been tried."""
@@ -115,19 +156,20 @@ class Recipe:
         self.model.check_unchanged()
         if contents.language == "onnx":
             self.model.frontend.file.open_external()  # type: ignore[attr-defined]
-        package = self._question(contents)
+        package = self._question(contents, contents.data)
         package.description["source"]["external"] = {name: package.add(d) for name, d in contents.external.items()}
-        if self.options.architecture:
-            package.description["architecture"] = package.add(Path(self.options.architecture).read_bytes())
+        if self.model.architecture is not None:
+            package.description["architecture"] = package.add(self.model.architecture)
         return package
 
-    def _question(self, contents: Contents) -> Package:
+    def _question(self, contents: Contents, data: bytes | Array) -> Package:
+        """`data` is the model's bytes, or their digest."""
         package, request, options = Package(), self.request, self.options
         package.description = {
             "source": {
                 "language": contents.language,
                 "name": contents.name,
-                "data": package.add(contents.data),
+                "data": package.add(data),
                 "is_text": contents.is_text,
             },
             "request": {
@@ -146,8 +188,8 @@ class Recipe:
         """The numbers of operations may differ between releases, so general broadcasts are found again."""
         blobs, source, asked = package.blobs, package.description["source"], package.description["request"]
         external = {name: blobs[number] for name, number in source["external"].items()}
-        model = Model(
-            Contents(source["language"], source["name"], blobs[source["data"]], source["is_text"], None, external)
+        contents = Contents(
+            source["language"], source["name"], blobs[source["data"]], source["is_text"], None, external
         )
         request = Request(
             {name: type_from_data(type) for name, type in asked["types"].items()},
@@ -156,22 +198,8 @@ class Recipe:
             asked["entry"],
         )
         options = Options(threads=threads, **package.description["options"])
-        if "architecture" in package.description:
-            model.temporary = folder = tempfile.TemporaryDirectory()
-            path = Path(folder.name, "architecture.yaml")
-            path.write_bytes(blobs[package.description["architecture"]].tobytes())
-            options = replace(options, architecture=str(path))
-        return cls(model, request, options)
-
-
-def _external(contents: Contents, location: str) -> str | None:
-    """The digest of the file that the model would read."""
-    if location in contents.external:
-        return digest([contents.external[location]])
-    try:
-        return digest([map_file(contents.path.parent / location)]) if contents.path else None
-    except OSError:
-        return None
+        number = package.description.get("architecture")
+        return cls(Model(contents, None, None if number is None else blobs[number].tobytes()), request, options)
 
 
 def _weight_to_data(value: Any, package: Package) -> dict[str, Any]:

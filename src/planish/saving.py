@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from planish.base.errors import InputError, ModelError, UnsupportedError
-from planish.base.memory import map_file
+from planish.base.memory import read_file
 from planish.frontends import hub
 from planish.ir.checks import BroadcastOfOneError
 from planish.runtime.compiled import Compiled
 from planish.runtime.linker import check_can_run
-from planish.runtime.package import Package
+from planish.runtime.package import Package, described_well
 from planish.runtime.stored import artifact_of, restore
 from planish.runtime.system import check_threads
 
@@ -29,7 +30,8 @@ class SavedCode:
     threads: int | None
 
     def build(self) -> Compiled:
-        compiled = restore(self.contents.description["program"], self.contents, self.threads)
+        with described_well(self.name):
+            compiled = restore(self.contents.description["program"], self.contents, self.threads)
         try:
             check_can_run(artifact_of(compiled))
         except UnsupportedError as error:
@@ -43,13 +45,20 @@ class SavedCode:
             ) from None
         return _recipe(self.contents, self.threads)
 
+    def files(self) -> list[Path]:
+        """None that it needs: it may be saved over the file that it came from."""
+        return []
+
     def package(self, compiled: Compiled | None) -> Package:
         return self.contents
 
 
 def open_package(package: Package, name: str, threads: int | None) -> SavedCode | Recipe:
     check_threads(threads)
-    return SavedCode(package, name, threads) if "program" in package.description else _recipe(package, threads)
+    if "program" in package.description:
+        return SavedCode(package, name, threads)
+    with described_well(name):
+        return _recipe(package, threads)
 
 
 def _recipe(package: Package, threads: int | None) -> Recipe:
@@ -63,7 +72,7 @@ def open_file(path: str | os.PathLike[str], threads: int | None) -> SavedCode | 
         raise InputError(f"a saved program is named by its path, not by a {type(path).__name__}")
     name = os.fspath(path)
     try:
-        data = map_file(hub.local_path(path), huge_pages=True)
+        data = read_file(hub.local_path(path))  # a mapping would show whatever is later written into the file
     except OSError as error:
         raise ModelError(f"{name}: cannot be read: {error.strerror}") from None
     return open_package(Package.parse(data, name), name, threads)

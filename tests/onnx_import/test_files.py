@@ -10,7 +10,7 @@ from support.onnx_text import normal, parse
 
 import planish
 from planish.frontends import hub
-from planish.frontends.onnx import reading
+from planish.frontends.choose import open_model
 
 W, X = normal(40, 30), normal(2, 40)
 
@@ -43,7 +43,7 @@ def test_external_data_is_mapped_from_any_offset(tmp_path, offset):
     write(tmp_path / "data/w.bin", bytes(offset) + W.tobytes())
     path = write(tmp_path / "m.onnx", product(location="./data/w.bin", offset=offset))
     assert_multiplies(path)
-    file = reading.read_path(path, "m")
+    file = open_model(path).frontend().file
     assert np.shares_memory(file.array(file.proto.graph.initializer[0]), file.external["./data/w.bin"])
 
 
@@ -66,7 +66,7 @@ def test_constants_inside_subgraphs_may_be_external(tmp_path):
     stored_in(tensor, location="c.bin")
     write(tmp_path / "c.bin", np.float32([4, 5, 6]).tobytes())
     path = write(tmp_path / "m.onnx", model)
-    assert list(reading.read_path(path, "m").open_external()) == ["c.bin"]
+    assert list(open_model(path).frontend().file.open_external()) == ["c.bin"]
     np.testing.assert_array_equal(planish.compile(path)(True), [4, 5, 6])
 
 

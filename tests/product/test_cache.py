@@ -6,10 +6,9 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support.text_onnx import assert_is_layer, layer, layer_feeds, parsed, saved, summed_over_fed_axes
+from support.text_onnx import assert_is_layer, layer, layer_feeds, saved, summed_over_fed_axes
 
 import planish
-from planish.frontends import contents
 from planish.runtime import cache
 
 WRITER = """
@@ -107,17 +106,6 @@ def test_variants_are_cached_by_value():
     for _ in range(2):
         program = planish.compile(summed_over_fed_axes())
         assert [program(np.ones((2, 3), np.float32), [axis]).tolist() for axis in (0, 1)] == [[2, 2, 2], [3, 3]]
-
-
-def test_a_model_changed_after_compile_does_not_reach_its_variants(tmp_path, monkeypatch):
-    path, x = saved(summed_over_fed_axes(), tmp_path / "m.onnx"), np.ones((2, 3), np.float32)
-    copied = planish.compile(path)
-    monkeypatch.setattr(contents, "_COPIED_BYTES", 0)
-    mapped = planish.compile(path)
-    path.write_bytes(parsed("g (float[1] x) => (float[1] y) { y = Neg(x) }").SerializeToString())
-    assert copied(x, [1]).tolist() == [3, 3]
-    with pytest.raises(planish.PlanishError, match="was changed"):
-        mapped(x, [0])
 
 
 @pytest.mark.parametrize(

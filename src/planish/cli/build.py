@@ -7,7 +7,8 @@ import typer
 
 from planish.base.errors import InputError, suggestion
 from planish.cli.model import Model, takes_model
-from planish.cli.terminal import note, showing_progress, writing
+from planish.cli.outputs import PROGRAM, Force, Outputs
+from planish.cli.terminal import note, showing_progress
 
 if TYPE_CHECKING:
     from planish.program import Program
@@ -39,6 +40,7 @@ def command(
     static: Annotated[
         bool, typer.Option("--static", help="For c: fixed sizes, the caller's arena, no allocation and no threads.")
     ] = False,
+    force: Force = False,
 ) -> None:
     """Compile a model ahead of time."""
     if format not in _TARGET_OF:
@@ -50,17 +52,25 @@ def command(
         raise InputError("--static is for --format c")
     if triple and target != "cpu":
         raise InputError("--triple is for the target cpu")
-    if not model.is_saved and output.exists() and Path(model.name).exists() and output.samefile(model.name):
-        raise InputError(f"{output} is the model itself: write to another file")
+    if triple:
+        from planish.targets.cpu.triples import check_triple
+
+        check_triple(triple, needs_elf=format == "c")
+    outputs = model.outputs_beside(None, force)
+    if format == "planish":
+        outputs.check(output, PROGRAM)
     program = _cross_compiled(model, triple) if triple else model.program(target=target)
-    with showing_progress(), writing(output):
-        written = [output]
+    outputs.inputs += program.source_files()
+    with showing_progress():
         if format == "planish":
+            outputs.check(output, PROGRAM)
             program.save(output)
+            written = [output]
         elif format == "c":
-            written = _write_c(program, output, prefix, static)
+            written = outputs.folder(output, lambda folder: _write_c(program, folder, prefix, static))
         else:
-            program.whole().executable.export(format, output)
+            _export(program, format, output, outputs)
+            written = [output]
     note(f"Wrote {', '.join(map(str, written))}")
 
 
@@ -68,12 +78,20 @@ def _cross_compiled(model: Model, triple: str) -> "Program":
     from dataclasses import replace
 
     from planish.program import Program
-    from planish.recipe import Model as Opened
     from planish.recipe import Recipe
 
     opened, request, options = model.opened()
+    options.check_all_are_read()
     with showing_progress():
-        return Program(Recipe(Opened(opened), request, replace(options, triple=triple), model.cache))
+        return Program(Recipe.of(opened, request, replace(options, triple=triple), model.cache))
+
+
+def _export(program: "Program", format: str, output: Path, outputs: Outputs) -> None:
+    export = program.whole().executable.export
+    if format == "config" and output.suffix in (".yaml", ".yml"):  # one file, and two beside it
+        outputs.folder(output.parent, lambda folder: export(format, folder / output.name))
+    else:
+        outputs.folder(output, lambda folder: export(format, folder))
 
 
 def _write_c(program: "Program", folder: Path, name: str, static: bool) -> list[Path]:

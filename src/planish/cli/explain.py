@@ -10,7 +10,8 @@ import typer
 from planish.base.errors import InputError, NeedsValuesError, suggestion
 from planish.cli.feeds import FeedFiles, feeds_for
 from planish.cli.model import Model, takes_model
-from planish.cli.terminal import note, showing_progress, writing
+from planish.cli.outputs import INSPECTOR, Force, Outputs
+from planish.cli.terminal import note, showing_progress
 
 if TYPE_CHECKING:
     from planish.frontends.request import Request
@@ -31,17 +32,23 @@ def command(
         typer.Option(metavar="NAME", help="Print one stage: import, graph, loops, host, or one of the target's."),
     ] = None,
     files: FeedFiles = None,
+    force: Force = False,
 ) -> None:
     """Show what became of each operation, and why."""
+    if not model.is_saved:
+        model.options().check_all_are_read()
     if stage is not None:
         if as_json or html:
             raise InputError("--stage prints one stage as text, so it cannot go with --json or --html")
         print(_stage_text(model, stage, files))
         return
+    outputs = model.outputs_beside(files, force)
+    outputs.check(html, INSPECTOR)
     script = model.parts() if model.name.lower().endswith(".ps1") and not as_json else None
     if script and not html and _shown_without_types(*script):
         return
     program = model.program()
+    outputs.inputs += program.source_files()
     try:
         report = None if files else program.report
     except InputError:  # it is compiled on first use
@@ -52,7 +59,7 @@ def command(
             report = program.compiled_for(feeds)[0].report
     if script:
         print(_partition(*script, report), end="\n\n")
-    show(report, as_json, html)
+    show(report, as_json, html, outputs)
 
 
 def _shown_without_types(frontend: Any, request: "Request", options: "Options") -> bool:
@@ -76,10 +83,10 @@ def _safe(text: str) -> str:
     return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.rstrip("\n").split("\n"))
 
 
-def show(report: "Report", as_json: bool, html: Path | None) -> None:
+def show(report: "Report", as_json: bool, html: Path | None, outputs: Outputs) -> None:
     if html:
-        with writing(html):
-            html.write_text(report.to_html(), "utf-8")
+        with outputs.file(html, INSPECTOR) as stream:
+            stream.write(report.to_html().encode())
     print(json.dumps(report.to_dict(), indent=1) if as_json else report)
     if html:
         note(f"Wrote {html}")

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import typer
 
+from planish.base.array_files import is_archive, read_array, read_arrays
 from planish.base.dtypes import Array
 from planish.base.errors import InputError
 from planish.cli.terminal import note
@@ -20,7 +22,6 @@ FeedFiles = Annotated[
         "-i", "--input", metavar="FILE", help="inputs.npz, or NAME=file.npy; repeatable. Default: seeded inputs."
     ),
 ]
-_ARCHIVES = (".npz", ".safetensors")
 _MADE_UP_SIZE = 128
 _MOST_SETTINGS = 3
 
@@ -37,7 +38,7 @@ def feeds_for(inputs: Mapping[str, "Declared"], files: list[str] | None) -> dict
 
 def named_feeds(files: list[str]) -> dict[str, Any]:
     """Those whose names are known before the model's inputs are."""
-    named = [file for file in files if file.endswith(_ARCHIVES) or "=" in file]
+    named = [file for file in files if is_archive(file) or "=" in file]
     return {name: array for file in named for name, array in _read(file, {}).items()}
 
 
@@ -51,22 +52,19 @@ def describe_type(array: Array) -> str:
     return f"{dtype_of(array.dtype)}[{','.join(map(str, array.shape))}]"
 
 
-def _read(file: str, inputs: Mapping[str, "Declared"]) -> dict[str, Any]:
-    from planish.api import read_arrays
+def feed_paths(files: list[str] | None) -> list[Path]:
+    return [Path(file if is_archive(file) else file.split("=", 1)[-1]) for file in files or ()]
 
-    if file.endswith(_ARCHIVES):
+
+def _read(file: str, inputs: Mapping[str, "Declared"]) -> dict[str, Any]:
+    if is_archive(file):
         return read_arrays(file)
     name, equals, path = file.partition("=")
     if not equals:
         if len(inputs) != 1:
             raise InputError(f"{file}: say which input it is, as in -i {next(iter(inputs), 'NAME')}={file}")
         name, path = next(iter(inputs)), file
-    try:
-        with open(path, "rb") as stream:
-            return {name: np.lib.format.read_array(stream)}
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path}: cannot be read as a .npy file: {reason}") from None
+    return {name: read_array(path)}
 
 
 def seeded_feeds(inputs: Mapping[str, "Declared"]) -> dict[str, Array]:

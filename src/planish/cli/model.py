@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from planish.base.errors import InputError, ModelError, PlanishError, suggestion
+from planish.cli.feeds import describe_type, feed_paths, named_feeds
+from planish.cli.outputs import Outputs
 from planish.cli.terminal import showing_progress
 
 if TYPE_CHECKING:
@@ -64,7 +66,6 @@ class Model:
         if not files or not (is_script or self.python_file):
             return self
         from planish.api import make_request
-        from planish.cli.feeds import describe_type, named_feeds
 
         request = make_request(self.inputs, self.weights, self.outputs or None, self.entry)
         names = feeds = named_feeds(files)
@@ -77,6 +78,11 @@ class Model:
     def python_file(self) -> str | None:
         file = self.name.rpartition(":")[0]
         return file if file.endswith(".py") else None
+
+    def outputs_beside(self, files: list[str] | None, force: bool) -> Outputs:
+        """Guards the files that the command line names. Add the program's `source_files` once it is compiled."""
+        named = (Path(self.python_file or self.name), self.weights, self.architecture)
+        return Outputs(force, [*filter(None, named), *feed_paths(files)])
 
     def source(self) -> Any:
         """What `planish.compile` takes as its model."""
@@ -117,18 +123,19 @@ class Model:
         return opened.frontend() if isinstance(opened, Contents) else opened, request, options
 
     def opened(self) -> tuple["Contents | Frontend", "Request", "Options"]:
-        from planish.api import make_request
-        from planish.frontends.choose import open_model
-        from planish.targets.base import Options
+        from planish.api import make_request, open_source
 
         if self.is_saved:
             raise InputError(f"{self.name} holds only the finished code: pass the model that it was built from")
+        request = make_request(self.inputs, self.weights, self.outputs or None, self.entry)
+        options = self.options()
+        return open_source(self.source(), self.inputs, request, options), request, options
+
+    def options(self) -> "Options":
+        from planish.targets.base import Options
+
         architecture = str(self.architecture) if self.architecture else None
-        return (
-            open_model(self.source(), self.inputs),
-            make_request(self.inputs, self.weights, self.outputs or None, self.entry),
-            Options(self.target, self.threads, self.fusion, self.precision, self.cpu, architecture),
-        )
+        return Options(self.target, self.threads, self.fusion, self.precision, self.cpu, architecture)
 
 
 def takes_model(command: Callable[..., None]) -> Callable[..., None]:
@@ -140,6 +147,8 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def gathered(**given: Any) -> None:
         model = Model(**{parameter.name: given.pop(parameter.name) for parameter in (name, *flags)})
+        if "against" in given:  # a flag may be meant for the other side of a comparison
+            model.options().check_all_are_read(given["against"])
         try:
             command(model.typed_by(given.get("files")), **given)
         except PlanishError:

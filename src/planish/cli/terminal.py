@@ -4,9 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
-from planish.base.errors import InputError
 from planish.base.progress import listener
 
 _LOG_INTERVAL = 3.0  # seconds between lines of progress, where they cannot replace each other
@@ -45,12 +43,3 @@ def _occasional_lines() -> Callable[[str], None]:
             last = time.monotonic()
 
     return log
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Around the writing of a file that the user named, so that a failure is one message."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None

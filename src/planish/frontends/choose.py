@@ -9,6 +9,7 @@ import numpy as np
 
 from planish.base.errors import InputError, suggestion
 from planish.base.extras import import_optional
+from planish.base.snapshots import Snapshots
 from planish.frontends import hub
 from planish.frontends.contents import LANGUAGES, Contents
 from planish.frontends.request import Frontend
@@ -36,8 +37,11 @@ def frontend_for(model: Any, inputs: Any = None) -> Frontend:
     return opened.frontend() if isinstance(opened, Contents) else opened
 
 
-def open_model(model: Any, inputs: Any = None) -> Contents | Frontend:
-    """The model's bytes if it has any, since its compilation may be in the cache. Otherwise its front end."""
+def open_model(model: Any, inputs: Any = None, *, copies_all: bool = False) -> Contents | Frontend:
+    """The model's bytes if it has any, since its compilation may be in the cache. Otherwise its front end.
+
+    `copies_all` reads even large files into memory.
+    """
     if isinstance(model, Frontend):
         return model
     if isinstance(model, Source):
@@ -45,9 +49,7 @@ def open_model(model: Any, inputs: Any = None) -> Contents | Frontend:
         data = model.text.encode(errors="surrogatepass") if is_text else model.text
         return Contents(model.language, model.name, _array(data), is_text)
     if isinstance(model, str | os.PathLike):
-        if "\0" in str(model):
-            raise InputError(f"{str(model)[:80]!r} is not a path")
-        return Contents.of_file(hub.local_path(model), os.fspath(model))
+        return Contents.of_file(hub.local_path(model), os.fspath(model), Snapshots(copies_all=copies_all))
     if isinstance(model, bytes | bytearray | memoryview):
         return Contents("onnx", "the model", _array(model))
     if _is_instance(model, "onnx", "ModelProto"):

@@ -1,20 +1,17 @@
 """A model as bytes, which can be hashed and stored without reading it as a model."""
 
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from planish.base.dtypes import Array
 from planish.base.errors import ModelError
 from planish.base.extras import import_optional
-from planish.base.memory import map_file
+from planish.base.snapshots import Snapshots
 from planish.frontends.request import Frontend
 
 LANGUAGES = {".ps1": "powershell", ".mlir": "mlir"}
-_COPIED_BYTES = 16 << 20
 
 
 @dataclass
@@ -28,26 +25,35 @@ class Contents:
     """An ONNX model's external data lies beside this."""
     external: dict[str, Array] = field(default_factory=dict)
     """The external files that have been read, by the location that the model gives."""
-    _mapped_as: os.stat_result | None = None
+    files: Snapshots = field(default_factory=Snapshots)
+    """Where `data` and `external` came from, if from files."""
 
     @classmethod
-    def of_file(cls, path: Path, name: str) -> "Contents":
+    def of_file(cls, path: Path, name: str, files: Snapshots) -> "Contents":
         path = path.absolute()
         try:
-            status = path.stat()
-            is_large = status.st_size > _COPIED_BYTES
-            data = map_file(path) if is_large else np.frombuffer(path.read_bytes(), np.uint8)
+            data = files.take(path)
         except OSError as error:
             raise ModelError(f"{name}: cannot be read: {error.strerror}") from None
-        language = LANGUAGES.get(path.suffix.lower(), "onnx")
-        return cls(language, name, data, path=path, _mapped_as=status if is_large else None)
+        return cls(LANGUAGES.get(path.suffix.lower(), "onnx"), name, data, path=path, files=files)
 
-    def check_unchanged(self) -> None:
-        """A mapped file may be replaced or deleted, but what is written into it would mix with what was read."""
-        if self._mapped_as and self.path and self.path.exists():
-            then, now = self._mapped_as, self.path.stat()
-            if os.path.samestat(then, now) and (then.st_size, then.st_mtime_ns) != (now.st_size, now.st_mtime_ns):
-                raise ModelError(f"{self.name}: the file was changed while its program still needed it: compile again")
+    def external_digests(self) -> dict[str, str]:
+        return {location: self.files.digest_of(data) for location, data in self.external.items()}
+
+    def adopt_external(self, digests: Mapping[str, str]) -> bool:
+        """Opens the files that an earlier compilation of this model read. False unless they are all as they were."""
+        found = dict(self.external)
+        for location in digests.keys() - found.keys():
+            if not self.path or not (self.path.parent / location).is_file():
+                return False
+            try:
+                found[location] = self.files.take(self.path.parent / location)
+            except OSError:
+                return False
+        if any(self.files.digest_of(found[location]) != was for location, was in digests.items()):
+            return False
+        self.external |= found
+        return True
 
     def frontend(self) -> Frontend:
         if self.language != "onnx":
@@ -58,6 +64,8 @@ class Contents:
 
         file = reading.read_bytes(self.data, self.name, self.path and self.path.parent)
         file.external = self.external
+        file.files = self.files
+        file.open_external(must_exist=False)  # now, since a later compilation may need what the first does not
         return OnnxModel(file)
 
 

@@ -5,6 +5,8 @@ from planish.ir.tasks import TaskGraph
 
 
 class TaskFrontend(Frontend):
+    has_entries = True
+
     def tasks(self, request: Request) -> TaskGraph:
         """The program as written, for a target that keeps its tasks and updates its buffers in place."""
         raise NotImplementedError

@@ -3,16 +3,17 @@
 import ctypes
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import ExitStack, closing
+from functools import cache, partial
 
-import llvmlite.binding as llvm
 import numpy as np
 
 from planish.base.dtypes import F32
+from planish.base.processes import Background
 from planish.ir.kernel import POINTER, Function
 from planish.kernels.builder import Builder
 from planish.report.profile import Peak
+from planish.runtime.linker import Library
 from planish.targets.cpu import codegen
 from planish.targets.cpu.processor import this_processor
 
@@ -23,21 +24,22 @@ _TRIES = 5
 
 @cache
 def cpu_peak(threads: int) -> Peak:
-    with ThreadPoolExecutor(threads) as pool:
+    with ExitStack() as stack:
+        workers = [stack.enter_context(closing(Background("planish-peak"))) for _ in range(threads)]
 
         def fastest(task: Callable[[int], object]) -> float:
             times = []
             for _ in range(_TRIES):
                 start = time.perf_counter()
-                list(pool.map(task, range(threads)))
+                for job in [worker.submit(partial(task, number)) for number, worker in enumerate(workers)]:
+                    job.result()
                 times.append(time.perf_counter() - start)
             return min(times)
 
         cpu = this_processor()
         lanes, chains = cpu.lanes(F32), cpu.registers * 3 // 4
         code = codegen.object_code([_multiply_adds(lanes, chains)], cpu)
-        engine = llvm.create_lljit_compiler(use_jit_link=True)
-        library = llvm.JITLibraryBuilder().add_object_img(code).export_symbol("peak").link(engine, "peak")
+        library = Library([code], ["peak"])
         kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["peak"])
         memory = np.zeros((threads, lanes * (chains + 1)), np.float32)
         flops = 2 * lanes * chains * _STEPS * threads / fastest(lambda thread: kernel(memory[thread].ctypes.data))

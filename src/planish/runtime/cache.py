@@ -12,11 +12,12 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from planish.base.digests import digest
 from planish.base.errors import InputError, ModelError
 from planish.base.files import PARTIAL
 from planish.base.memory import read_file
 from planish.runtime.linker import this_machine
-from planish.runtime.package import Package, digest
+from planish.runtime.package import Package
 
 _DEFAULT_MEGABYTES = 4096
 _MOST_ENTRIES = 1000  # each write lists the folder

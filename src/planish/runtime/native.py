@@ -3,24 +3,24 @@
 import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from planish.base.dtypes import DTYPES, Array
 from planish.base.errors import InputError
+from planish.base.memory import free
+from planish.base.processes import Lock
 from planish.ir.checks import refusal
 from planish.runtime.abi import MAX_THREADS, Cell, Status
 from planish.runtime.artifact import Artifact, HostTable, Output
 from planish.runtime.executable import Executable, Measurement, seed_value
-from planish.runtime.linker import Driver, link
+from planish.runtime.linker import Driver, Library, link
 from planish.runtime.outputs import LARGE, Recycler
 from planish.runtime.signature import Signature
 from planish.runtime.system import available_cores, total_memory
 
 _DATA_POINTER = object.__basicsize__  # NumPy's ABI: an array's data pointer comes right after the object header
-_free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", ctypes.CDLL(None)))
 
 
 class Frame:
@@ -33,7 +33,7 @@ class Frame:
         self.provided: list[tuple[str, int, Callable[..., Array], tuple[int, ...], np.dtype[Any]]] = []
         """For each output whose size the setup found: its name, its handle, and a call that makes its array."""
 
-    def __del__(self, free: Callable[[int], None] = _free, allocator: int = Cell.ALLOCATOR) -> None:
+    def __del__(self, free: Callable[[int], None] = free, allocator: int = Cell.ALLOCATOR) -> None:
         for slot in () if self.cells[allocator] else self.slots:
             free(self.cells[slot])
 
@@ -46,14 +46,14 @@ class NativeExecutable(Executable):
         self._table = artifact.host.table.ctypes.data
         self._provides_all = all(output.provided for output in self.host.outputs)
         self._driver: Callable[[int, int, int], int]
-
-    @cached_property
-    def _code(self) -> tuple[Driver, Any]:
-        """Linked on first use, so that a program for another processor can still be explained and saved."""
-        return link(self.artifact)
+        self._code: tuple[Driver, Library] | None = None
+        self._linking = Lock()
 
     def new_frame(self) -> Frame:
-        (driver, kernels), cells = self._code, self.host.frame.copy()
+        with self._linking:  # on first use, so that a program for another processor can still be explained and saved
+            self._code = self._code or link(self.artifact)
+        driver, kernels = self._code
+        cells = self.host.frame.copy()
         self._driver = driver.run
         cells[[Cell.THREADS, Cell.POOL, Cell.MEMORY_LEFT]] = self.threads, driver.pool, total_memory()
         cells[Cell.WEIGHTS] = self.artifact.weights.ctypes.data

@@ -2,7 +2,9 @@
 
 import json
 import struct
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,17 +12,17 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from planish.base.digests import digest
 from planish.base.dtypes import Array
 from planish.base.errors import ModelError
 from planish.base.files import write_atomically
-from planish.base.memory import HUGE_PAGE, release
+from planish.base.memory import HUGE_PAGE
 from planish.runtime.abi import ALIGNMENT
 
 MAGIC = b"\x89PLANISH"
 VERSION = 1
 _PREAMBLE = struct.Struct("<8sQQQ")  # the magic, the version, the file's length, and where its JSON starts
 _CHECKSUM_BYTES = 16
-_CHUNK = 16 << 20
 
 
 @dataclass
@@ -76,16 +78,15 @@ class Package:
             or xxhash.xxh3_128_digest(data.data[:-_CHECKSUM_BYTES]) != data[-_CHECKSUM_BYTES:].tobytes()
         ):
             raise ModelError(f"{name}: the file is corrupt: its checksum does not match")
-        description = json.loads(data[text_start:-_CHECKSUM_BYTES].tobytes())
-        return cls(description, [data[first : first + size] for first, size in description.pop("blobs")])
+        with described_well(name):
+            description = json.loads(data[text_start:-_CHECKSUM_BYTES].tobytes())
+            return cls(description, [data[first : first + size] for first, size in description.pop("blobs")])
 
 
-def digest(parts: Iterable[bytes | Array]) -> str:
-    """128 bits that stand for these bytes. A mapped file does not stay in memory for it."""
-    state = xxhash.xxh3_128()
-    for part in parts:
-        for start in range(0, len(part), _CHUNK):
-            state.update((part if isinstance(part, bytes) else part.data)[start : start + _CHUNK])
-            if isinstance(part, np.ndarray):
-                release(part)
-    return state.hexdigest()
+@contextmanager
+def described_well(name: str) -> Iterator[None]:
+    """Around the reading of a description. A good checksum does not show that Planish wrote it."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError, zlib.error) as error:
+        raise ModelError(f"{name}: the file is corrupt: its description cannot be read ({error!r})") from error

@@ -1,6 +1,5 @@
 """What this process may use: cores, memory, and thread pools."""
 
-import ctypes
 import math
 import os
 from functools import cache
@@ -8,7 +7,8 @@ from pathlib import Path
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError
-from planish.base.memory import allocate_zeros
+from planish.base.memory import allocate_zeros, keep_forever
+from planish.base.processes import in_forked_children
 from planish.runtime.abi import MAX_THREADS, POOL_BYTES
 
 
@@ -30,6 +30,11 @@ def available_cores() -> int:
     if len(quota) == 2 and quota[0] > 0:
         cores = min(cores, math.ceil(quota[0] / quota[1]))
     return min(cores, MAX_THREADS)
+
+
+def cache_sizes() -> list[str]:
+    """As the system words them."""
+    return [path.read_text() for path in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))]
 
 
 def check_threads(threads: object) -> None:
@@ -60,6 +65,5 @@ def _forget_workers() -> None:
 
 
 _pools: list[Array] = []
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(_pools))  # workers may still spin on a pool while Python shuts down
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+keep_forever(_pools)
+in_forked_children(_forget_workers)

@@ -11,6 +11,7 @@ Observer = Callable[[str, Callable[[], str]], None]
 """Hears the name of each stage as it is reached, with a function that gives its text."""
 
 PRECISIONS = ("strict", "default", "fast")
+_READ_ONLY_BY = {"cpu": "cpu", "triple": "cpu", "architecture": "cgra"}
 
 
 @dataclass(frozen=True)
@@ -31,3 +32,14 @@ class Options:
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} cannot be '{value}'{suggestion(str(value), choices)}")
         check_threads(self.threads)
+
+    @property
+    def keeps_constants(self) -> bool:
+        """Whether the program reads the model's own arrays as it runs. The other targets pack a copy."""
+        return self.target in ("reference", "cgra")
+
+    def check_all_are_read(self, *other_targets: str) -> None:
+        """Refuses an option that neither `target` nor any of the others would read."""
+        for name, reader in _READ_ONLY_BY.items():
+            if getattr(self, name) is not None and reader not in (self.target, *other_targets):
+                raise InputError(f"the option {name} is for the target {reader}, not {self.target}")

@@ -1,4 +1,4 @@
-"""Tensors that are stored in files beside the model. Those are mapped, never read."""
+"""Tensors that are stored in files beside the model."""
 
 import math
 import posixpath
@@ -8,15 +8,18 @@ import onnx
 
 from planish.base.dtypes import Array
 from planish.base.errors import ModelError
-from planish.base.memory import map_file
+from planish.base.snapshots import Snapshots
 from planish.frontends import hub
 
 
 class DataFiles:
     """The files of one model. `name` is how the user named it, and `folder` is None for a model in memory."""
 
-    def __init__(self, name: str, folder: Path | None, mapped: dict[str, Array]) -> None:
-        self._name, self._folder, self._mapped = name, folder, mapped
+    def __init__(self, name: str, folder: Path | None, opened: dict[str, Array], files: Snapshots) -> None:
+        self._name = name
+        self._folder = folder
+        self._opened = opened
+        self._files = files
 
     def bytes_of(self, tensor: onnx.TensorProto, bits: int) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -28,17 +31,17 @@ class DataFiles:
             raise ModelError(f"{where}, at an offset or with a length that is no number") from None
         if offset < 0 or length != needed:
             raise ModelError(f"{where} as {length} bytes from {offset} on, but its shape takes {needed} bytes")
-        if location not in self._mapped:
+        if location not in self._opened:
             path = self._find(location, where)
             if not path.is_file():
                 raise ModelError(
                     f"{where}, but there is no file {path}; it should have {offset + needed} bytes or more"
                 )
             try:
-                self._mapped[location] = map_file(path)
+                self._opened[location] = self._files.take(path)
             except OSError as error:
                 raise ModelError(f"{where}, but {path} cannot be read: {error.strerror}") from None
-        data = self._mapped[location]
+        data = self._opened[location]
         if offset + needed > len(data):
             path = (self._folder or Path()) / location
             raise ModelError(f"{where} up to byte {offset + needed}, but {path} has only {len(data)} bytes")

@@ -1,18 +1,16 @@
 """Runs LLVM. The kernel builder has already shared and hoisted, so few passes are needed."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
 import llvmlite.binding as llvm
 
+from planish.base.llvm import LLVM_LOCK, run_passes
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
 from planish.targets.cpu.processor import Processor
 from planish.targets.cpu.render import render
-
-_options_lock = threading.Lock()
 
 
 @cache
@@ -38,14 +36,14 @@ def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(_machine(cpu), llvm.create_pipeline_tuning_options()))
+    run_passes(passes, module, _machine(cpu))
     return module
 
 
 @contextmanager
 def _scheduling(enabled: bool) -> Iterator[None]:
     """The options hold for the whole process, so only one thread generates code at a time."""
-    with _options_lock:
+    with LLVM_LOCK:
         for option in ("-enable-post-misched=false", "-post-RA-scheduler=false", f"-enable-misched={int(enabled)}"):
             llvm.set_option("planish", option)
         try:
@@ -68,4 +66,5 @@ def object_from_text(text: str, cpu: Processor, *, in_order: bool = False) -> by
 
 
 def assembly(functions: Sequence[Function], cpu: Processor) -> str:
-    return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))
+    with _scheduling(True):
+        return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))

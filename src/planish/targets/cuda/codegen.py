@@ -4,6 +4,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+from planish.base.llvm import run_passes
+
 _TRIPLE = "nvptx64-nvidia-cuda"
 _PROCESSOR, _PTX_VERSION = "sm_80", "+ptx70"  # the driver compiles this for any later GPU
 
@@ -27,7 +29,7 @@ def optimised(text: str) -> llvm.ModuleRef:
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options()))
+    run_passes(passes, module, _machine())
     return module
 
 

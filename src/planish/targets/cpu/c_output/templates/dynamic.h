@@ -1,6 +1,7 @@
 #ifndef PLANISH_DYNAMIC_
 #define PLANISH_DYNAMIC_
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -174,6 +175,13 @@ static inline planish_status planish_run_(planish_context *context, const planis
 
 #endif
 
+/* A forked child has none of its parent's workers, so it starts its own. */
+static inline void @name@_forget_workers_(void) {
+    memset((void *)(uintptr_t)@name@_frame_[PLANISH_CELL_POOL_], 0, @pool_bytes@);
+}
+
+static inline void @name@_watch_forks_(void) { pthread_atfork(0, 0, @name@_forget_workers_); }
+
 /* weights: the bytes of @name@.weights, aligned to PLANISH_ALIGNMENT, which must outlast the context.
  * threads: 0 for every core. */
 static inline planish_status @name@_open(planish_context *context, const void *weights, size_t weights_bytes,
@@ -181,6 +189,8 @@ static inline planish_status @name@_open(planish_context *context, const void *w
     static const planish_program_ program = {
         @name@_driver_, @name@_table_, @name@_frame_, @name@_faults_, @name@_inputs, @name@_outputs,
         @cells@, @start@, @first_slot@, @slot_count@};
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, @name@_watch_forks_);
     return planish_open_(context, &program, weights, threads,
                          planish_check_weights_(weights, weights_bytes, @NAME@_WEIGHTS_BYTES, "@stamp@"));
 }
