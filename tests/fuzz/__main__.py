@@ -8,10 +8,9 @@ from collections import Counter
 from pathlib import Path
 
 from fuzz.case import generate
-from fuzz.compare import ENGINES, compare
+from fuzz.compare import ENGINES, OTHER_ENGINES, compare
 from fuzz.isolate import Isolated
 from fuzz.shrink import shrink
-from planish.targets.cpu.processor import processor_named, this_processor
 
 
 def _kind(verdict):
@@ -26,23 +25,24 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed of the first graph")
     parser.add_argument("--seeds", type=int, nargs="+", help="only these graphs")
     parser.add_argument(
-        "--engines", nargs="+", default=ENGINES, choices=[*ENGINES, "loops"], help="'loops' interprets the loop IR"
+        "--engines", nargs="+", default=ENGINES, choices=ENGINES + OTHER_ENGINES, help="'loops' interprets the loop IR"
     )
     parser.add_argument("--no-guard", action="store_true", help="use the ordinary allocator, with no guard pages")
+    parser.add_argument("--exit-first", action="store_true", help="stop at the first failure, and do not shrink it")
     parser.add_argument("--failures", type=Path, default=Path("build/fuzz"), help="where shrunk failures are saved")
     arguments = parser.parse_args()
 
     os.environ["PLANISH_VERIFY"] = "1"
-    narrower = processor_named("x86-64-v3")
-    processors = [None, *[narrower.name] * (narrower.features < this_processor().features)]
     compare(generate(0))  # children inherit what a first compile loads and caches
     run, tally = Isolated(guard=not arguments.no_guard), Counter(failures=0)
     for seed in arguments.seeds or range(arguments.first, arguments.first + arguments.count):
-        case = generate(seed, processors)
+        case = generate(seed)
         verdict = run(case, arguments.engines)
         tally.update(verdict.tally, graphs=1, nodes=len(case.model.graph.node), failures=int(bool(verdict.engine)))
         if verdict.engine:
             print(f"\nSeed {seed} fails under {verdict.engine}: {verdict.detail.splitlines()[0]}", flush=True)
+            if arguments.exit_first:
+                break
             engines, kind = [verdict.engine] * (verdict.engine != "reference"), _kind(verdict)
             if "SIGPROF" in kind:  # each step of shrinking would wait as long
                 case.save(arguments.failures / str(seed))

@@ -10,6 +10,7 @@ from onnx import helper
 
 from fuzz.draft import CALLS, Draft
 from fuzz.layers import add_layer
+from fuzz.processors import draw_processor
 from fuzz.recipes import extend
 
 
@@ -18,6 +19,8 @@ class Case:
     model: onnx.ModelProto
     calls: list[dict[str, np.ndarray]]
     options: dict
+    processor: dict | None = None
+    """The traits of the processor to compile for, if not this one."""
 
     def edited(self, nodes, inputs, outputs, calls):
         """Another graph on the same weights, without what its outputs do not need."""
@@ -36,6 +39,7 @@ class Case:
         folder.mkdir(parents=True, exist_ok=True)
         onnx.save(self.model, folder / "model.onnx")
         (folder / "options.json").write_text(json.dumps(self.options))
+        (folder / "processor.json").write_text(json.dumps(self.processor))
         for number, feeds in enumerate(self.calls):
             np.savez(folder / f"inputs{number}.npz", **feeds)
 
@@ -43,7 +47,7 @@ class Case:
         lines = [line[:300] for line in onnx.printer.to_text(self.model.graph).splitlines()]
         for feeds in self.calls:
             lines.append(f"feeds: { {name: x.tolist() if 0 < x.size < 9 else x.shape for name, x in feeds.items()} }")
-        return "\n".join([*lines, f"opset {self.model.opset_import[0].version}, {self.options}"])
+        return "\n".join([*lines, f"opset {self.model.opset_import[0].version}, {self.options}, {self.processor}"])
 
 
 def names_read(node):
@@ -51,10 +55,10 @@ def names_read(node):
     return set(node.input).union(*inner)
 
 
-def generate(seed, processors=(None,)):
+def generate(seed):
     rng = random.Random(seed)
     draft = Draft(rng, rng.choice((12, 13, 14, 17, 17, 18, 20, 21, 22, 23)))
-    if seed % 20 == 10:
+    if seed % 10 == 5:
         add_layer(draft)
         extend(draft, rng.choice((0, 1, 2)))
     while not any(x.name[0] == "v" for x in draft.values):
@@ -63,7 +67,10 @@ def generate(seed, processors=(None,)):
     made = [x for x in dict.fromkeys(draft.values) if x.name[0] == "v"]
     outputs = [x.info() for x in made if x.name not in read or x is made[-1] or rng.random() < 0.08]
     whole = helper.make_graph([], "fuzzed", [], [], draft.weights)
-    options = {"threads": rng.choice((1, 1, 2, 3)), "cpu": processors[seed % len(processors)]}
-    case = Case(helper.make_model(whole, opset_imports=[helper.make_opsetid("", draft.opset)]), [], options)
+    model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", draft.opset)])
+    options = {"threads": rng.choice((1, 1, 2, 3)), "precision": rng.choice(["default"] * 7 + ["strict"])}
+    # Products of bytes use instructions that exist only at some widths.
+    any_width = "Integer" not in onnx.printer.to_text(helper.make_graph(draft.nodes, "nodes", [], []))
+    case = Case(model, [], options, draw_processor(rng, any_width=any_width) if rng.random() < 0.8 else None)
     calls = [{name: arrays[call] for name, (_, arrays) in draft.inputs.items()} for call in range(CALLS)]
     return case.edited(draft.nodes, [info for info, _ in draft.inputs.values()], outputs, calls)

@@ -1,21 +1,21 @@
 """Runs one case in every fusion mode, and holds it to the interpreter, and the interpreter to onnxruntime."""
 
-import os
 import traceback
 from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cache
 
 import planish
 from fuzz.guard import guarded
 from fuzz.oracle import Oracle, Unstable
+from fuzz.peer import peer
+from fuzz.processors import compiling_for
 from fuzz.stages import lowered_text, pin, results_by_stage
 from planish.lower.partition import FUSION_MODES
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime
-
 ENGINES = ("onnxruntime", "full", "runs", "none")
+OTHER_ENGINES = ("loops", "webgpu")
 
 
 @dataclass
@@ -27,13 +27,16 @@ class Verdict:
 
 
 def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
+    with compiling_for(case.processor):  # around the calls too, since one may compile a variant
+        return _compare(case, engines, guard, starting)
+
+
+def _compare(case, engines, guard, starting):
     verdict, engine = Verdict(), "reference"
     try:
         starting(engine)
         reference = planish.compile(case.model, target="reference", cache=False)
         oracles = [Oracle(reference, feeds) for feeds in case.calls]
-        # Winograd's method may spread a value that is not finite.
-        precision = "default" if all(oracle.is_finite for oracle in oracles) else "strict"
         lowered = set()
         for engine in engines:
             starting(engine)
@@ -42,9 +45,9 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
                     verdict.tally["modes that gave the same loop IR as another"] += 1
                     continue
                 lowered.add(text)
-            run = _runner(case, engine, precision, guard)
+            run = _runner(case, engine, guard)
             for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
-                results = run(call, feeds) if engine != "onnxruntime" or oracle.is_portable else None
+                results = run(call, feeds) if _can_judge(oracle, engine) else None
                 try:
                     detail = results and oracle.mismatch(results, is_peer=engine == "onnxruntime")
                 except Unstable:
@@ -61,14 +64,35 @@ def compare(case, engines=ENGINES, *, guard=True, starting=lambda engine: None):
     return verdict
 
 
-def _runner(case, engine, precision, guard):
+def _can_judge(oracle, engine):
+    return {"onnxruntime": oracle.is_portable, "webgpu": oracle.suits_a_gpu}.get(engine, True)
+
+
+def _runner(case, engine, guard):
     if engine == "loops":
         return lambda call, feeds: dict(results_by_stage(case.model, "full", feeds))["lowering"]
-    return _peer(case) if engine == "onnxruntime" else _compiled(case, engine, precision, guard)
+    if engine == "onnxruntime":
+        session = peer(case.model)
+        return lambda call, feeds: session(feeds)
+    return _on_webgpu(case) if engine == "webgpu" else _compiled(case, engine, guard)
 
 
-def _compiled(case, fusion, precision, guard):
-    program = planish.compile(case.model, fusion=fusion, precision=precision, cache=False, **case.options)
+def _on_webgpu(case):
+    compiled = cache(lambda: planish.compile(case.model, target="webgpu", cache=False))
+
+    def run(call, feeds):
+        try:
+            return list(compiled().run(feeds).values())
+        except planish.PlanishError as error:
+            if "no 64-bit floats" in str(error) or "this software adapter stops" in str(error):
+                return None
+            raise
+
+    return run
+
+
+def _compiled(case, fusion, guard):
+    program = planish.compile(case.model, fusion=fusion, cache=False, **case.options)
 
     def run(call, feeds):
         with guarded(at_start=call == 1) if guard else nullcontext() as pages:
@@ -76,24 +100,5 @@ def _compiled(case, fusion, precision, guard):
             results = list(program.run(passed).values())
         assert all(passed[name].tobytes() == x.tobytes() for name, x in feeds.items()), "a feed was changed"
         return results
-
-    return run
-
-
-def _peer(case):
-    """Gives None for what onnxruntime cannot run: it lacks many element types, and many ops on empty tensors."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
-    except Exception:
-        return lambda call, feeds: None
-
-    def run(call, feeds):
-        try:
-            return session.run(None, feeds)
-        except Exception:
-            return None
 
     return run

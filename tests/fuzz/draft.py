@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import ml_dtypes
@@ -10,12 +11,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from fuzz.contents import contents, draw_style
+
 CALLS = 3
 LARGEST = 40_000  # elements of one value
 
 F16, F32, F64, I32, I64, BOOL = map(np.dtype, ("float16", "float32", "float64", "int32", "int64", "bool"))
 BF16 = np.dtype(ml_dtypes.bfloat16)
-FLOATS = [F32] * 12 + [F64, F64, F16, F16, BF16]
+FLOATS = [F32] * 12 + [F64, F64, F16, F16, F16, BF16]
 INTEGERS = [I64, I64, I32, I32, *map(np.dtype, ("int8", "int16", "uint8", "uint16", "uint32", "uint64"))]
 ANY = FLOATS + INTEGERS + [BOOL]
 
@@ -116,28 +119,11 @@ class Draft:
         return [axis - x.rank * self.chance(0.3) for axis in chosen]
 
     def filler(self, dtype):
-        """A function from a shape to an array: of ordinary values, of many ties, or with the extremes among them."""
-        numbers, style = self.numbers, self.rng.choices(("plain", "ties", "extremes"), (12, 5, 2))[0]
+        """A function from a shape to an array, which holds the same kind of values in every call."""
+        return partial(contents, self.numbers, draw_style(self.rng, dtype), dtype)
 
-        def fill(shape):
-            if dtype == BOOL:
-                return np.asarray(numbers.random(shape) < 0.5)
-            if dtype.kind in "iu":
-                limits, reach = np.iinfo(dtype), 3 if style == "ties" else 100
-                array = np.asarray(numbers.integers(max(limits.min, -reach), reach, shape, dtype))
-                extremes = np.array([limits.min, limits.max, limits.max // 2 + 1, 0], dtype)
-            else:
-                array = np.asarray(numbers.standard_normal(shape))
-                array = np.asarray(np.rint(array * 2) / 2 if style == "ties" else array).astype(dtype)
-                extremes = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 200, -200]).astype(dtype)
-            if style == "extremes":
-                array = np.where(numbers.random(shape) < 0.1, numbers.choice(extremes, shape), array)
-            return array
-
-        return fill
-
-    def constant(self, contents, dtype=I64):
-        array = np.asarray(contents).astype(dtype)
+    def constant(self, values, dtype=I64):
+        array = np.asarray(values).astype(dtype)
         self.weights.append(numpy_helper.from_array(array, self.name("c")))
         return Value(self.weights[-1].name, dtype, list(map(fixed, array.shape)), [array] * CALLS)
 

@@ -2,11 +2,12 @@
 
 A random graph can be as ill-conditioned as it likes, so no fixed tolerance serves. Where results differ by more than
 a few ulps, the interpreter runs again with a rounding error added after every inexact op. An element may be off by
-a few times what that moves it.
+a few times what that moves it. So it is with the sign of a zero, and with the last bit of a 16-bit float: each must be
+the interpreter's unless such a run changes it.
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import ml_dtypes
 import numpy as np
@@ -19,6 +20,8 @@ from planish.operators import FUNCTIONS
 from planish.rewrite import expand_composites
 
 _NOISY_RUNS = (3, 32)  # a few explain most differences
+_LOUD = 8  # times the usual error, so that what it does not move is surely far from where a 16-bit float rounds
+_MOST_SPILL = 256  # in Winograd's convolution: how much more an output may round than its own window accounts for
 _ROUNDED = {"mul", "div", "pow", "sqrt", "rsqrt"} | {n for n, f in FUNCTIONS.items() if f.cost == 16}
 
 
@@ -35,8 +38,10 @@ class Oracle:
     def __init__(self, reference, feeds):
         compiled, self.arrays = reference.compiled_for(feeds)
         self.graph = compiled.executable.graph
-        self.is_finite = self.is_portable = True
+        self.is_portable = True
         """Whether ONNX defines every step, and onnxruntime can be held to it."""
+        self.suits_a_gpu = True
+        """Whether no step gives a subnormal f32, which WGSL may take for 0."""
         self.results = self._run(self._note_undefined)
         self._spreads = {}
 
@@ -54,7 +59,7 @@ class Oracle:
         name = value.node.op.name if value.node else "input"
         if value.dtype.is_float:
             is_finite = bool(np.isfinite(array.astype(np.float64)).all())
-            self.is_finite &= is_finite
+            self.suits_a_gpu &= not ((array != 0) & (np.abs(array) < np.finfo(np.float32).tiny)).any()
             is_padding = name == "reindex" or (name == "constant" and array.size == 1 and array < 0)
             self.is_portable &= is_finite or bool(is_padding)
         elif name == "cast" and value.source.dtype.is_float and value.dtype.is_integer:
@@ -76,21 +81,29 @@ class Oracle:
     def _expanded(self):
         expand_composites(self.graph, tiled_attention=False)
 
-    def _spread(self, is_peer, count):
-        if (is_peer, count) not in self._spreads:
+    def _spread(self, is_peer, count, loudness=1):
+        key = is_peer, count, loudness
+        if key not in self._spreads:
             _ = self._expanded
             rng = np.random.default_rng(0)
             try:
-                runs = [self._run(lambda *step: _disturb(rng, is_peer, *step)) for _ in range(count)]
+                runs = [self._run(partial(_disturb, rng, is_peer, loudness)) for _ in range(count)]
                 runs += [self._run(_cancel)] if count == _NOISY_RUNS[-1] else []
             except planish.PlanishError:
                 raise Unstable from None
             if any(got.shape != want.shape for run in runs for got, want in zip(run, self.results)):
                 raise Unstable
-            self._spreads[is_peer, count] = [
+            self._spreads[key] = [
                 np.max([_spread_of(run[n], want) for run in runs], 0) for n, want in enumerate(self.results)
             ]
-        return self._spreads[is_peer, count]
+        return self._spreads[key]
+
+    def _beyond_rounding(self, excess, number, is_peer, loudness=1):
+        wrong = excess > 0
+        for runs in _NOISY_RUNS:
+            if wrong.any():
+                wrong &= excess > 6 * self._spread(is_peer, runs, loudness)[number]
+        return wrong
 
     def mismatch(self, results, *, is_peer=False):
         """Describes the first result that is wrong, if any is."""
@@ -98,11 +111,10 @@ class Oracle:
             if (got.dtype, got.shape) != (want.dtype, want.shape):
                 self._spread(is_peer, _NOISY_RUNS[-1])
                 return f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
-            excess = _distance(got, want) - _few_ulps(want)
-            wrong = excess > 0
-            for runs in _NOISY_RUNS:
-                if wrong.any():
-                    wrong &= excess > 6 * self._spread(is_peer, runs)[number]
+            distance = _distance(got, want, signed_zeros=not is_peer)
+            wrong = self._beyond_rounding(distance - _few_ulps(want), number, is_peer)
+            if _is_float(want) and want.itemsize == 2 and not is_peer:
+                wrong |= self._beyond_rounding(distance, number, is_peer, _LOUD)
             if wrong.any():
                 at = tuple(map(int, np.argwhere(wrong)[0]))
                 return f"{name}{list(at)} is {got[at]}, not {want[at]} ({wrong.sum()} of {wrong.size} differ)"
@@ -117,20 +129,29 @@ def _magnitudes(array):
     return np.nan_to_num(np.abs(array.astype(np.float64)), nan=0, posinf=0)
 
 
+def _floor(dtype):
+    """The difference that is always allowed."""
+    limits = ml_dtypes.finfo(dtype)
+    return float(limits.smallest_subnormal if dtype == np.float16 else limits.tiny)
+
+
 def _few_ulps(want):
     if not _is_float(want):
         return 0
-    limits = ml_dtypes.finfo(want.dtype)
-    return _magnitudes(want) * float(limits.eps) * (8 if want.itemsize > 2 else 1) + float(limits.tiny)
+    epsilon = float(ml_dtypes.finfo(want.dtype).eps)
+    return _magnitudes(want) * epsilon * (8 if want.itemsize > 2 else 1) + _floor(want.dtype)
 
 
-def _distance(got, want):
+def _distance(got, want, *, signed_zeros=True):
+    """The two zeros lie just too far apart."""
     if not _is_float(want):
         return np.where(got == want, 0, np.maximum(np.abs(got.astype(np.float64) - want.astype(np.float64)), 1))
+    between_zeros = 2 * _floor(want.dtype) * signed_zeros
     with np.errstate(all="ignore"):
         got, want = got.astype(np.float64), want.astype(np.float64)
-        same = (got == want) | (np.isnan(got) & np.isnan(want))
-        return np.where(same, 0, np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf))
+        apart = np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf)
+        apart = np.where(got == want, (np.signbit(got) != np.signbit(want)) * between_zeros, apart)
+        return np.where(np.isnan(got) & np.isnan(want), 0, apart)
 
 
 def _spread_of(noisy, want):
@@ -146,7 +167,24 @@ def _cancel(value, array, operands):
         array[np.abs(array.astype(np.float64)) < terms * np.finfo(value.dtype.compute.numpy).eps] = 0
 
 
-def _disturb(rng, is_peer, value, array, operands):
+def _product_error(op, result, operands):
+    """What each element's rounding error is in proportion to. Terms that it does not sum have next to no say."""
+    wide = replace(op, dtype=F64)
+    left, right = map(_magnitudes, operands)
+    if all((x == np.rint(x)).all() for x in (left, right)) and (wide.evaluate(left, right) < 2**24).all():
+        return 0  # sums of small whole numbers are exact in any order
+    terms = wide.evaluate(np.ones(left.shape), np.ones(right.shape))
+    # A few large terms may cancel, and a direct sum in f32 is typically off by sqrt(terms) / 7 epsilons.
+    direct = (_magnitudes(result) + np.sqrt(wide.evaluate(left**2, right**2))) * np.sqrt(np.maximum(terms / 25, 1))
+    if op.name != "conv":
+        return direct
+    # In Winograd's method, the largest element of a tile sets the error of all. Two axes magnify a long sum's.
+    tile = 3 * np.sqrt(np.maximum(terms / 50, 1)) if op.strides == (1, 1) else 3
+    window = np.sqrt(wide.evaluate(left**2, np.ones(right.shape)) * np.sum(right**2) / max(right.size, 1))
+    return np.maximum(direct, np.minimum(tile * np.max(_magnitudes(result) + window), _MOST_SPILL * window))
+
+
+def _disturb(rng, is_peer, loudness, value, array, operands):
     """Changes a result in place, by as much as another correct way to compute it might."""
     op = value.node.op if value.node else None
     if op is None or not value.dtype.is_float or op.kind in (Kind.SOURCE, Kind.VIEW, Kind.HOST) or not array.size:
@@ -155,22 +193,15 @@ def _disturb(rng, is_peer, value, array, operands):
         return
     function = getattr(op, "combine", None) or op.name
     if function in ("min", "max") or op.kind is not Kind.POINTWISE:
-        array[...] = np.where((array == 0) & (rng.random(array.shape) < 0.5), -array, array)
+        is_negative = rng.random(array.shape) < rng.choice([0, 0.5, 1])
+        array[...] = np.where(array == 0, np.where(is_negative, -0.0, 0.0), array)
     if function in ("exp", "sigmoid"):  # these may give 0 in place of a subnormal number
         array[...] = np.where((array < np.finfo(np.float32).tiny * 2) & (rng.random() < 0.5), 0, array)
     if op.name == "cumulate" and function == "add" and array.itemsize == 4 and rng.random() < 0.5:
         array[...] = np.cumsum(operands[0], op.axis)  # engines add in f32, where equal terms make the sum drift
     scale = _magnitudes(array)
     if op.kind is Kind.CONTRACTION:
-        wide = replace(op, dtype=F64)
-        terms = wide.evaluate(*(np.ones(x.shape) for x in operands)) if array.itemsize > 2 else 1
-        # In Winograd's method, the largest element of a tile sets the error of all. Two axes magnify a long sum's.
-        tile = 3 * np.sqrt(np.maximum(terms / 50, 1)) if getattr(op, "strides", ()) == (1, 1) else 3
-        typical = [np.sqrt(np.sum(_magnitudes(x) ** 2) / max(x.size, 1)) for x in operands]
-        scale = scale + typical[0] * typical[1] * 2 + (tile * scale.max() if op.name == "conv" else scale.mean())
-        # A few large terms may cancel, and a direct sum in f32 is typically off by sqrt(terms) / 7 epsilons.
-        squares = wide.evaluate(*(_magnitudes(x) ** 2 for x in operands))
-        scale = np.maximum(scale, np.sqrt(squares * np.maximum(terms / 25, 1)))
+        scale = _product_error(op, array, operands)
     elif op.kind is not Kind.POINTWISE and function == "add":
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))
     elif op.kind is not Kind.POINTWISE and function == "mul":
@@ -184,16 +215,12 @@ def _disturb(rng, is_peer, value, array, operands):
         scale = sum(map(_magnitudes, operands))
     elif function == "normal_cdf" or (is_peer and FUNCTIONS.get(function, FUNCTIONS["add"]).cost == 16):
         scale = scale + 1  # their error is absolute
-    # Planish rounds 16-bit floats once, from f32. onnxruntime keeps f32 from one op to the next.
-    epsilon = float(ml_dtypes.finfo(array.dtype).eps) * (2 if array.itemsize > 2 else 1)
-    noise = rng.uniform(-1, 1, array.shape) * scale * epsilon * (4 if is_peer and array.itemsize > 2 else 1)
+    epsilon = float(np.finfo(value.dtype.compute.numpy).eps) * 2
+    noise = rng.uniform(-1, 1, array.shape) * scale * epsilon * loudness * (4 if is_peer else 1)
     array[...] = np.where(noise == 0, array, (array.astype(np.float64) + noise).astype(array.dtype))
 
 
 def _may_round_otherwise(value, function, is_peer):
     if function in ("add", "sub"):  # as part of a fused multiply-add
         return is_peer or any(x.operands("mul") for x in value.node.inputs)
-    if function == "cast" and value.dtype.bits == 16:  # a norm that is computed whole keeps its mean in f32
-        is_mean = any(x.node and x.node.op.kind is Kind.REDUCTION for x in value.source.operands("div"))
-        return is_peer or (is_mean and any(user.op.name == "sub" for user in value.users))
     return function in _ROUNDED

@@ -19,7 +19,7 @@ def _info(name, array, *, with_sizes=True):
 
 
 def _candidates(case):
-    """One call only; an inner value as the one output; an inner value as an input; fixed sizes; one thread."""
+    """One call only; an inner value as the one output, or as an input; fixed sizes; one thread; this processor."""
     graph = case.model.graph
     nodes, inputs, outputs = list(graph.node), list(graph.input), list(graph.output)
     if len(case.calls) > 1:
@@ -47,6 +47,8 @@ def _candidates(case):
         yield case.edited(nodes, exact, outputs, case.calls)
     if case.options["threads"] > 1:
         yield replace(case, options=case.options | {"threads": 1})
+    if case.processor:
+        yield replace(case, processor=None)
 
 
 def _value(case, name):

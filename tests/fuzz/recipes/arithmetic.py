@@ -37,6 +37,21 @@ def binary(d):
     return d.add(op, *(operands if op == "PRelu" or d.chance(0.7) else operands[::-1]))
 
 
+@recipe(4)
+def nearly_an_identity(d):
+    """What a rule may drop only if it holds for both zeros, NaN and the infinities, which the operand is full of."""
+    x = d.pick(FLOATS)
+    if d.chance(0.7):
+        specials = [0.0, -0.0, 0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1.5, 0.3]
+        x = d.fresh(x.dtype, x.shape, 0, lambda shape: d.numbers.choice(specials, shape))
+    op = d.one_of("Add", "Add", "Sub", "Sub", "Mul", "Div", "Pow", "Neg")
+    if op == "Neg":
+        return d.add("Neg", d.add("Neg", x) if d.chance(0.5) else d.add("Sub", x, d.partner(x.shape, x.dtype)))
+    numbers = {"Mul": (0.0, -0.0, 1, -1), "Div": (0.0, 1, -1, 4), "Pow": (0, 1, 0.5, -0.5, -1)}.get(op, (0.0, -0.0))
+    other = x if d.chance(0.1) else d.constant(d.rng.choice(numbers), x.dtype)
+    return d.add(op, *((x, other) if d.chance(0.75) else (other, x)))
+
+
 @recipe(2)
 def power(d):
     x = d.pick(FLOATS + INTEGERS)
@@ -50,7 +65,7 @@ def power(d):
 @recipe(4)
 def integer_operation(d):
     op = d.one_of("Mod", "Mod", "Div", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "Abs", "Sign")
-    x = d.pick(INTEGERS + FLOATS[-6:] * (op == "Mod"))
+    x = d.pick(INTEGERS + FLOATS[-7:] * (op == "Mod"))
     if op in ("BitwiseNot", "Abs", "Sign"):
         return d.add(op, x)
     other = d.partner(x.shape, x.dtype)

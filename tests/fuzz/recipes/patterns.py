@@ -87,7 +87,7 @@ def attention(d):
             hidden = d.constant(d.one_of(-np.inf, -1e4, -100), dtype)
             score = d.add("Where", d.add("Trilu", ones, upper=d.one_of(0, 0, 1)), score, hidden)
         elif step == "Where":
-            hidden = d.constant(d.one_of(-np.inf, -1e4), dtype)
+            hidden = d.constant(d.one_of(-np.inf, -1e4, -65504), dtype)
             score = d.add(step, d.partner(score.shape, BOOL, may_widen=False), *d.rng.sample([score, hidden], 2))
         elif step == "Add":
             score = _either_order(d, step, score, d.partner(score.shape, dtype, may_widen=d.chance(0.1)))

@@ -136,7 +136,7 @@ def move_depth(d):
 def resize(d):
     mode = d.one_of("nearest", "nearest", "linear", "cubic")
     x = d.pick(ANY if mode == "nearest" else [F32], (4,) if mode == "cubic" else (3, 4))
-    scales = [1, 1, *(d.one_of(1, 2, 2, 4, 0.5) for _ in x.shape[2:])]
+    scales = [1, 1, *(d.one_of(1, 2, 2, 4, 0.5, *[3, 1.5, 0.75] * (mode == "nearest")) for _ in x.shape[2:])]
     need(d.opset >= 13 and all(min(size) * scale >= 1 for size, scale in zip(x.shape, scales)))
     rule = d.one_of(
         "half_pixel", "asymmetric", "pytorch_half_pixel", *["align_corners"] * (min(scales) == 1 and mode != "nearest")
