@@ -120,7 +120,7 @@ def test_ops_agree_with_eager(subject):
     agree(model, ["f32[2,4,T,6]"], [normal(2, 4, 9, 6)])
 
 
-def test_updates_in_place_leave_the_input_alone():
+def test_updates_in_place_reach_the_input():
     def edit(x):
         x.mul_(2)
         y = torch.zeros_like(x)
@@ -130,8 +130,8 @@ def test_updates_in_place_leave_the_input_alone():
         return y
 
     x = normal(4, 5)
-    assert torch.equal(planish.compile(Calls(edit), inputs=[x])(x), edit(x.clone()))
-    assert torch.equal(x, normal(4, 5))
+    assert torch.equal(planish.compile(Calls(edit), inputs=[x])(x), edit(normal(4, 5)))
+    assert torch.equal(x, normal(4, 5) * 2)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])

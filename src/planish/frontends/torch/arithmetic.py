@@ -6,7 +6,7 @@ Integers and truth values are sizes. A float that depends on a size or on data i
 import ast
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -94,8 +94,8 @@ def arithmetic_named(name: str) -> Callable[..., Any] | None:
 _SYNTAX = {"Mult": "mul", "Div": "truediv", "USub": "neg", "NotEq": "ne", "LtE": "le", "GtE": "ge"}
 
 
-def evaluate_guard(text: str, arguments: Any) -> Size:
-    """1 where a condition such as `L['x'].size()[1] % 2 == 0` holds, else 0. The text is parsed, and never run."""
+def evaluate(text: str, names: Mapping[str, Any]) -> Size:
+    """A size, or 1 or 0 for a condition such as `L['x'].size()[1] % 2 == 0`. The text is parsed, and never run."""
 
     def operate(symbol: ast.AST, *operands: Any) -> Any:
         name = type(symbol).__name__
@@ -105,8 +105,8 @@ def evaluate_guard(text: str, arguments: Any) -> Size:
         match part:
             case ast.Constant(value):
                 return value
-            case ast.Name("L"):
-                return arguments
+            case ast.Name(name):
+                return names[name]
             case ast.Subscript(whole, key):
                 return visit(whole)[visit(key)]
             case ast.Call(ast.Attribute(tensor, "size"), []):
@@ -127,4 +127,4 @@ def evaluate_guard(text: str, arguments: Any) -> Size:
     try:
         return visit(ast.parse(text, mode="eval").body)
     except (SyntaxError, LookupError, TypeError, AttributeError):
-        raise UnsupportedError(f"cannot check a condition that the trace relied on: {text}") from None
+        raise UnsupportedError(f"cannot work out what the trace relied on: {text}") from None

@@ -1,114 +1,107 @@
 """torch.compile(model, backend="planish")."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import fx
+from torch._C import DispatchKey
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import TensorProperty, TensorPropertySource
+from torch._export.utils import _special_op_to_preserve_cia
+from torch._functorch._aot_autograd import runtime_wrappers
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._guards import TracingContext
+from torch._subclasses import FakeTensorMode
+from torch.export.exported_program import _override_composite_implicit_decomp
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree
 
 import planish
-from planish import operators as ops
-from planish.base.dtypes import F64, I64
 from planish.base.errors import InputError, UnsupportedError
-from planish.frontends.convention import Convention, Tree
-from planish.frontends.request import Frontend, Request
-from planish.frontends.torch.exported import blamed_on, refuse_complex
-from planish.frontends.torch.importer import Importer, as_tensor, check_supported, decompositions
-from planish.frontends.torch.tensors import element_type
-from planish.ir.declared import Declared
-from planish.ir.graph import Graph
+from planish.frontends.torch.aliases import Aliases, example_of
+from planish.frontends.torch.captured import compile_graph
+from planish.frontends.torch.exported import tracing
+from planish.frontends.torch.importer import decompositions
+from planish.frontends.torch.registry import CONVERTERS
+from planish.frontends.torch.sharing import Arrangement, Groups, entangled
+from planish.frontends.torch.storage import strided_nodes
 
 _OPTIONS = ("target", "threads", "fusion", "precision", "cpu")
+_MOST_ARRANGEMENTS = 64
 
 
-class _Captured(Frontend):
-    """A graph from TorchDynamo, which checks its own assumptions. The weights are inputs, so no change is missed."""
+class _Compiled:
+    """The code of one graph from TorchDynamo."""
 
-    name = "the compiled function"
+    def __init__(self, module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
+        self._module = module
+        self._options = options
+        self._written: list[int] = []
+        self._uses_strides = False
+        self._arranged = lru_cache(_MOST_ARRANGEMENTS)(self._compile_arranged)
 
-    def __init__(self, module: fx.GraphModule) -> None:
-        check_supported(module)
-        self.module = module
-        self.examples = {node.name: node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")}
-        self.results = [getattr(x, "meta", {}).get("val", x) for x in module.graph.output_node().args[0]]  # type: ignore
-        refuse_complex(self.results)
-        self.types = {
-            name: Declared(element_type(x.dtype), tuple(map(_dimension, x.shape)))
-            for name, x in self.examples.items()
-            if isinstance(x, torch.Tensor)
-        }
-        self.sizes = {n: (name, d) for name, type in self.types.items() for d, n in enumerate(type.shape or ())}
-        for name, x in self.examples.items():
-            if isinstance(x, torch.SymFloat) or (isinstance(x, torch.SymInt) and _dimension(x) not in self.sizes):
-                self.types[name] = Declared(F64 if isinstance(x, torch.SymFloat) else I64, ())
-        outputs = (Tree("fixed") if x is None else Tree("array", f"output_{i}") for i, x in enumerate(self.results))
-        parameters = tuple((name, Tree("array", name)) for name in self.types)
-        self.convention = Convention(parameters, Tree("list", children=tuple(outputs)), "torch")
+        def compile_apart(graph: fx.GraphModule, _: Any) -> Callable[..., Any]:
+            inputs = TracingContext.get().fw_metadata.input_info[-len(examples) :]  # type: ignore[union-attr]
+            self._written = [place for place, info in enumerate(inputs[: len(examples)]) if info.mutates_data]
+            self._uses_strides = any(strided_nodes(graph.graph))
+            if self._uses_strides:
+                _guard_offsets(module)
+            if not self._entangled(examples):
+                return make_boxed_func(self._compile(graph))
+            later = cache(lambda: self._compile(graph))  # no call may ever need it
+            return make_boxed_func(lambda *arguments: later()(*arguments))
 
-    def declared(self, request: Request) -> tuple[dict[str, Declared], dict[str, Declared | None]]:
-        return self.types, {}
+        lower = aot_autograd(fw_compiler=compile_apart, decompositions=decompositions(ahead_of_autograd=False))
+        all_apart: Any = patch.object(runtime_wrappers, "compute_overlapping_inputs", lambda *_: set())
+        with torch.no_grad(), _whole_interpolation(), all_apart:
+            self._apart = lower(module, examples)
 
-    def build(self, request: Request) -> Graph:
-        with blamed_on(self.name), ops.building(request.new_graph(self.name)) as graph:
-            values = request.add_inputs(self.types)
+    def __call__(self, *arguments: Any) -> Any:
+        if groups := self._entangled(arguments):
+            arrangement = Arrangement.of(groups, arguments)
+            return self._arranged(arrangement)(*arrangement.inputs(arguments))
+        return self._apart(*arguments)
 
-            def argument(name: str, example: Any) -> Any:
-                if not isinstance(example, torch.SymInt):
-                    return values.get(name, example)
-                if name in values:
-                    return ops.read_size(values[name])
-                tensor, axis = self.sizes[_dimension(example)]
-                return values[tensor].shape[axis]
+    def _entangled(self, arguments: Sequence[Any]) -> Groups:
+        return entangled(arguments, self._written, uses_strides=self._uses_strides) if self._written else ()
 
-            results = Importer().run(self.module, [argument(*item) for item in self.examples.items()])
-            for number, result in enumerate(results):
-                if result is not None:
-                    graph.add_output(f"output_{number}", as_tensor(result))
-        return graph
+    def _compile(self, graph: fx.GraphModule) -> Callable[..., Any]:
+        return compile_graph(graph, planish.compile, self._options)
 
-
-def _dimension(size: Any) -> int | str:
-    return int(size) if isinstance(size, int) or size.node.expr.is_number else str(size.node.expr)
-
-
-def _compile(module: fx.GraphModule, options: Mapping[str, Any]) -> Callable[..., Any]:
-    captured = _Captured(module)
-    on_gpu = options.get("target", "cuda") == "cuda" and _is_on_gpu(captured)
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        program = planish.compile(captured, **{"target": "cuda" if on_gpu else "cpu", **options})
-
-    def run(*arguments: Any) -> list[Any]:
-        given = dict(zip(captured.examples, arguments))
-        feeds = {name: given[name] for name in captured.types}
-        results = _run_on_gpu(program, feeds, captured) if on_gpu else program(*feeds.values())
-        return [_like(result, example) for result, example in zip(results, captured.results)]
-
-    return make_boxed_func(run)
+    def _compile_arranged(self, arrangement: Arrangement) -> Callable[..., Any]:
+        function = torch.nn.Module()
+        function.forward = arrangement.function(self._module)
+        with tracing(), _whole_interpolation():
+            with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True):
+                examples = arrangement.examples()
+            return aot_module_simplified(
+                function,  # type: ignore[arg-type]
+                examples,
+                lambda graph, _: make_boxed_func(self._compile(graph)),
+                decompositions=decompositions(ahead_of_autograd=False),
+            )
 
 
-def _is_on_gpu(captured: _Captured) -> bool:
-    return any(getattr(x, "is_cuda", False) for x in (*captured.examples.values(), *captured.results))
+def _guard_offsets(module: fx.GraphModule) -> None:
+    """Has TorchDynamo compile again when an input starts elsewhere in its storage, which it does not check itself."""
+    for node in module.graph.find_nodes(op="placeholder"):
+        example = example_of(node)
+        if isinstance(example, torch.Tensor) and isinstance(example.storage_offset(), int):
+            offset = TensorPropertySource(node.meta["grapharg"].source, TensorProperty.STORAGE_OFFSET)
+            install_guard(offset.make_guard(GuardBuilder.EQUALS_MATCH))
 
 
-def _run_on_gpu(program: Any, feeds: Mapping[str, Any], captured: _Captured) -> list[Any]:
-    """Tensors pass both ways through DLPack, with no copy unless one is not contiguous."""
-    dense = {name: x.detach().contiguous() if isinstance(x, torch.Tensor) else x for name, x in feeds.items()}
-    outputs = program.run(dense, on_device=True)
-    return [None if x is None else torch.from_dlpack(outputs[f"output_{i}"]) for i, x in enumerate(captured.results)]
-
-
-def _like(result: Any, example: Any) -> Any:
-    """The code after a graph may take views of its results, so they get the order in memory that PyTorch expects."""
-    if not isinstance(example, torch.Tensor):
-        return None if result is None else result.item()
-    strides = [n if isinstance(n, int) else n.node.hint or 0 for n in example.stride()]
-    order = sorted(range(example.ndim), key=lambda d: -strides[d])
-    if 0 not in strides and order != sorted(order):
-        result = result.permute(order).contiguous().permute([order.index(d) for d in range(example.ndim)])
-    return result.to(example.device)
+def _whole_interpolation() -> AbstractContextManager[None]:
+    """PyTorch would decompose these ops before the graph gets here, into code that differs from eager's."""
+    packets = [getattr(torch.ops.aten, name) for name in CONVERTERS if "upsample" in name]
+    overloads = [overload for packet in packets for overload in (packet.vec, packet.default)]
+    composite = [op for op in overloads if DispatchKey.CompositeImplicitAutograd in op.py_kernels]
+    return _override_composite_implicit_decomp(dict.fromkeys(composite, _special_op_to_preserve_cia))
 
 
 class _NoGradient(torch.autograd.Function):
@@ -129,16 +122,12 @@ def backend(
     """`options` holds keywords of `planish.compile`."""
     for name in set(options or ()).difference(_OPTIONS):
         raise InputError(f"'{name}' is not an option of this backend; there are {', '.join(_OPTIONS)}")
-    lower = aot_autograd(
-        fw_compiler=lambda graph, _: _compile(graph, options or {}),
-        decompositions=decompositions(ahead_of_autograd=False),
-    )
-    with torch.no_grad():
-        compiled = lower(module, examples)
+    aliases = Aliases(module)
+    compiled = _Compiled(module, examples, options or {})
 
     def run(*arguments: Any) -> Any:
         if torch.is_grad_enabled() and _pytree.tree_any_only(torch.Tensor, lambda x: x.requires_grad, arguments):
-            return _NoGradient.apply(compiled, *arguments)
-        return compiled(*arguments)
+            return aliases.restored(arguments, _NoGradient.apply(compiled, *arguments))
+        return aliases.restored(arguments, compiled(*arguments))
 
     return run

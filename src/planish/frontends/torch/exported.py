@@ -3,22 +3,29 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import torch
+from torch import fx
+from torch._dynamo.convert_frame import compile_lock
 from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils import _pytree
 
 from planish import operators as ops
 from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError, suggestion
-from planish.frontends.convention import Convention, Tree, describe, describe_result
+from planish.frontends.convention import LAYOUTS, Convention, Tree, describe, describe_result
 from planish.frontends.request import Frontend, Request
-from planish.frontends.torch.arithmetic import evaluate_guard
-from planish.frontends.torch.importer import Importer, as_tensor, check_supported, decompositions
-from planish.frontends.torch.tensors import element_type, snapshot
+from planish.frontends.torch.arithmetic import evaluate
+from planish.frontends.torch.importer import Importer, as_tensor, check_supported, decompositions, named_arguments
+from planish.frontends.torch.registry import typed
+from planish.frontends.torch.small_sizes import Assumption, least_sizes, squeezes_in
+from planish.frontends.torch.state import keeps_state
+from planish.frontends.torch.storage import source_of_storage, strided_nodes
+from planish.frontends.torch.tensors import Weights, element_type, identity
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
 from planish.symbolic import Size
@@ -27,9 +34,12 @@ _UNBOUNDED = 1 << 62
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """PyTorch's warnings about its own internals say nothing that a user could act on."""
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+def tracing() -> Iterator[None]:
+    """PyTorch traces by patching itself, so one thread does it at a time, under the lock that torch.compile takes.
+
+    Its warnings about its own internals say nothing that a user could act on.
+    """
+    with compile_lock, warnings.catch_warnings(action="ignore"), torch.no_grad():
         yield
 
 
@@ -44,14 +54,14 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
+def decomposed(program: ExportedProgram) -> ExportedProgram:
     if mode := detect_fake_mode([node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]):
         # torch.export.load records sizes such as 2*s0 where PyTorch's own passes then expect only symbols.
         known = mode.shape_env.var_to_range if mode.shape_env else {}
         for size in [size for size in known if not size.is_Symbol]:
             del known[size]
     try:
-        with quietly():
+        with tracing():
             return program.run_decompositions(decompositions(ahead_of_autograd=True))
     except Exception as error:  # PyTorch raises many unrelated classes
         raise UnsupportedError(f"PyTorch cannot decompose it: {first_line(error)}") from error
@@ -60,21 +70,22 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
 class Exported:
     """An exported program in the ops that have converters, with its weights as they are now."""
 
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, weights: Weights, assumptions: Sequence[Assumption] = ()) -> None:
         self.guards: list[str] = list(program._guards_code)
         self.ranges, self.arguments = program.range_constraints, program.call_spec.in_spec
         self.argument_names = program.module_call_graph[0].signature.forward_arg_names
         nodes = program.graph.find_nodes(op="placeholder")
         kinds = [spec.kind for spec in program.graph_signature.input_specs]
-        self.examples = [node.meta.get("val") for node, kind in zip(nodes, kinds) if kind is InputKind.USER_INPUT]
-        self.program = _decomposed(program)
-        check_supported(self.program.graph_module)
+        inputs = [node for node, kind in zip(nodes, kinds) if kind is InputKind.USER_INPUT]
+        self.examples = [node.meta.get("val") for node in inputs]
+        self.layouts = _assumed_layouts(program.graph, inputs)
+        self.least = least_sizes([*assumptions, *squeezes_in(program.graph)])
+        self.program = decomposed(program)
+        self._weights = _weights_of(self.program, weights)
         for spec in self.program.graph_signature.output_specs:
             if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
-                raise UnsupportedError(
-                    f"a call changes '{spec.target}', but Planish is for inference only, and a program keeps no state: "
-                    "call model.eval() first, or pass the state in and return it"
-                )
+                raise keeps_state((spec.target or "").removeprefix("model."))
+        check_supported(self.program.graph_module)
 
     def nested(self, leaves: Sequence[Any]) -> dict[str, Any]:
         """The arguments by name, given one value for each input."""
@@ -83,13 +94,7 @@ class Exported:
 
     def require_traced_sizes(self, inputs: Sequence[Any], *, can_retrace: bool) -> None:
         """What the trace assumed of the sizes. Where it can be redone, a failure asks for that as a broadcast does."""
-
-        def require(condition: Size, what: str) -> None:
-            message = f"the model was traced for sizes where {what}".replace("{", "{{").replace("}", "}}")
-            if can_retrace:
-                ops.require(condition, message, 1, is_broadcast=True)
-            ops.require(condition, message)
-
+        require = partial(_require, can_retrace=can_retrace)
         symbols: dict[Any, Size] = {}
         for value, example in zip(inputs, self.examples):
             for axis, (size, traced) in enumerate(zip(getattr(value, "shape", ()), getattr(example, "shape", ()))):
@@ -102,7 +107,7 @@ class Exported:
                 for sign in (1, -1):
                     require(sign * (known * factor + offset - size), f"{place} is {expression}")
                 limits = self.ranges.get(expression)
-                # As in PyTorch, a trace for 2 and more also serves 0 and 1.
+                # PyTorch gives most sizes the range from 2, and lets 0 and 1 through all the same.
                 if limits is not None and limits.lower > 2:
                     require(size - int(limits.lower), f"{place} is at least {limits.lower}")
                 if limits is not None and limits.upper < _UNBOUNDED:
@@ -113,31 +118,72 @@ class Exported:
             if number.isdigit() and isinstance(starred := arguments.setdefault(stem, {}), dict):
                 starred[int(number)] = value
         for text in self.guards:
-            require(evaluate_guard(text, arguments) - 1, text)
+            require(evaluate(text, {"L": arguments}) - 1, text)
 
-    def run(self, inputs: Sequence[Any], importer: Importer) -> list[Any]:
-        program, given = self.program, iter(inputs)
+    def require_least_sizes(self, inputs: Sequence[Any], *, can_retrace: bool) -> None:
+        """Keeps the sizes 0 and 1 from a trace that they would have changed."""
+        for value, example in zip(inputs, self.examples):
+            for axis, (size, traced) in enumerate(zip(getattr(value, "shape", ()), getattr(example, "shape", ()))):
+                for symbol in self.least.keys() & free_symbols(traced):
+                    least = int(traced.node.expr.subs(symbol, self.least[symbol]))
+                    _require(size - least, f"axis {axis} of '{value.name}' is at least {least}", can_retrace)
+
+    def run(self, inputs: Sequence[Any], importer: Importer) -> tuple[list[Any], dict[int, Value]]:
+        """The results, and by its place the new value of each input that is changed."""
+        signature, given = self.program.graph_signature, iter(inputs)
         arguments = [
             next(given) if spec.kind is InputKind.USER_INPUT else self._weight(spec.target)
-            for spec in program.graph_signature.input_specs
+            for spec in signature.input_specs
         ]
-        results = zip(importer.run(program.graph_module, arguments), program.graph_signature.output_specs)
-        return [result for result, spec in results if spec.kind is OutputKind.USER_OUTPUT]
+        names = [spec.arg.name for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
+        results, changed = [], {}
+        for result, spec in zip(importer.run(self.program.graph_module, arguments), signature.output_specs):
+            if spec.kind is OutputKind.USER_OUTPUT:
+                results.append(result)
+            else:
+                place = names.index(spec.target)
+                changed[place] = typed(result, inputs[place].dtype)
+        return results, changed
 
     def _weight(self, name: str | None) -> Value:
         if name not in self._weights:
             raise UnsupportedError(f"'{name}' is not a tensor")
         return ops.constant(self._weights[name])
 
-    @cached_property
-    def _weights(self) -> dict[str | None, Any]:
-        copies: dict[Any, Any] = {}  # tied weights stay one
-        found: dict[str | None, Any] = {}
-        for name, x in {**self.program.state_dict, **self.program.constants}.items():
-            if isinstance(x, torch.Tensor):
-                key = x.data_ptr(), x.dtype, x.shape, x.stride()
-                found[name] = copies[key] = copies[key] if key in copies else snapshot(x)
-        return found
+
+def _require(condition: Size, what: str, can_retrace: bool) -> None:
+    message = f"the model was traced for sizes where {what}".replace("{", "{{").replace("}", "}}")
+    if can_retrace:
+        ops.require(condition, message, 1, is_broadcast=True)
+    ops.require(condition, message)
+
+
+def _weights_of(program: ExportedProgram, weights: Weights) -> dict[str | None, Any]:
+    arrays: dict[Any, Any] = {}  # tied weights stay one
+    found: dict[str | None, Any] = {}
+    for name, x in {**program.state_dict, **program.constants}.items():
+        if isinstance(x, torch.Tensor):
+            key = identity(x) if x.layout is torch.strided else name
+            found[name] = arrays[key] = arrays[key] if key in arrays else weights.array(x)
+    return found
+
+
+def _assumed_layouts(graph: fx.Graph, inputs: Sequence[fx.Node]) -> dict[int, str]:
+    """By its place, how each input must lie in memory for `as_strided` to see what it saw in the trace."""
+    layouts: dict[int, str] = {}
+    for node in strided_nodes(graph):
+        source = source_of_storage(node.args[0])
+        has_offset = named_arguments(node).get("storage_offset") is not None
+        for place, each in enumerate(inputs):
+            example = each.meta.get("val")
+            if not isinstance(example, torch.Tensor) or (each is not source and source.op == "placeholder"):
+                continue
+            if not example.is_contiguous() or example.storage_offset():
+                raise UnsupportedError("it calls as_strided, so export it with inputs that are contiguous copies")
+            # Most ops give their result the order of axes that their operands have.
+            layout = "ordered" if each is not source else "whole" if has_offset else "contiguous"
+            layouts[place] = max(layout, layouts.get(place, layout), key=list(LAYOUTS).index)
+    return layouts
 
 
 def add_outputs(request: Request, result: Tree, outputs: Mapping[str, Any], inner: Mapping[str, Value]) -> Tree:
@@ -147,10 +193,25 @@ def add_outputs(request: Request, result: Tree, outputs: Mapping[str, Any], inne
         if name not in known:
             raise InputError(f"{graph.provenance.model} has no value '{name}'{suggestion(name, known)}")
         graph.add_output(name, as_tensor(known[name]))
-    if not graph.outputs:
-        raise ModelError("it returns no tensor")
     arrays = tuple(Tree("array", name) for name in request.outputs or ())
     return result if not arrays else arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays)
+
+
+def add_writes(request: Request, changed: Mapping[str, Value]) -> dict[str, str]:
+    """Returns the new value of each input that the model changes in place, and gives the names of those outputs."""
+    writes = {}
+    for name, value in changed.items():
+        if name in request.weights:
+            raise InputError(f"the model changes '{name}' in place, so it cannot be a weight")
+        writes[name] = f"{name}.changed"
+        ops.current().add_output(writes[name], value)
+    if not ops.current().outputs:
+        raise ModelError("it returns no tensor")
+    return writes
+
+
+def named_layouts(request: Request, names: Sequence[str], layouts: Mapping[int, str]) -> dict[str, str]:
+    return {names[place]: layout for place, layout in layouts.items() if names[place] not in request.weights}
 
 
 def refuse_complex(results: Any) -> None:
@@ -173,7 +234,7 @@ class ExportedModel(Frontend):
 
     def __init__(self, program: ExportedProgram) -> None:
         with blamed_on(self.name):
-            self._exported = exported = Exported(program)
+            self._exported = exported = Exported(program, Weights())
             results = [getattr(x, "meta", {}).get("val") for x in program.graph.output_node().args[0]]
             refuse_complex(results)
             self._trees: dict[str, Tree] = {}
@@ -199,19 +260,23 @@ class ExportedModel(Frontend):
     def build(self, request: Request) -> Graph:
         with blamed_on(self.name), ops.building(request.new_graph(self.name)) as graph:
             values: dict[str, Any] = request.add_inputs(self._types) | self._fixed
-            inputs = [values[path] for path in sorted(self._places, key=self._places.__getitem__)]
+            names = sorted(self._places, key=self._places.__getitem__)
+            inputs = [values[path] for path in names]
             with ops.source_operation("input sizes", "check"):
                 inputs = [
                     ops.read_size(x) if isinstance(example, torch.SymInt) else x
                     for x, example in zip(inputs, self._exported.examples)
                 ]
                 self._exported.require_traced_sizes(inputs, can_retrace=False)
+                self._exported.require_least_sizes(inputs, can_retrace=False)
             importer = Importer()
-            results = self._exported.run(inputs, importer)
+            results, changed = self._exported.run(inputs, importer)
             outputs = {name: results[place] for name, place in self._outputs.items() if results[place] is not None}
             result = with_fixed(self._result, dict.fromkeys(self._outputs.keys() - outputs.keys()))
             result = add_outputs(request, result, outputs, importer.named)
-        self.convention = Convention(tuple(self._trees.items()), result, "torch")
+            writes = add_writes(request, {names[place]: value for place, value in changed.items()})
+        layouts = named_layouts(request, names, self._exported.layouts)
+        self.convention = Convention(tuple(self._trees.items()), result, "torch", writes, layouts, importer.draws)
         return graph
 
 

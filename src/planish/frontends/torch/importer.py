@@ -4,7 +4,7 @@ import operator
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.frontends.torch import aten  # noqa: F401  (fills the registry)
 from planish.frontends.torch.arithmetic import arithmetic_named
 from planish.frontends.torch.registry import CONVERTERS, Call, converter_of, typed
+from planish.frontends.torch.storage import Storages
 from planish.frontends.torch.tensors import element_type, snapshot
 from planish.ir.graph import Value
 
@@ -43,7 +44,7 @@ def decompositions(*, ahead_of_autograd: bool) -> dict[Any, Callable[..., Any]]:
 
 
 _ALSO_DECOMPOSED = (
-    "_native_batch_norm_legit_functional _native_batch_norm_legit addmv addr baddbmm diag_embed diagonal_scatter dist"
+    "_native_batch_norm_legit_functional _native_batch_norm_legit addmv addr baddbmm diag_embed dist"
     " exp2 hypot lerp logaddexp2 max_unpool2d nan_to_num native_batch_norm rad2deg deg2rad renorm signbit copysign"
 )
 
@@ -65,6 +66,20 @@ def check_supported(module: fx.GraphModule) -> None:
         raise UnsupportedError("unsupported ops: " + ", ".join(f"{op} ({count})" for op, count in missing.items()))
 
 
+def named_arguments(node: Any) -> dict[str, Any]:
+    names = (parameter.name for parameter in node.target._schema.arguments)
+    return {**dict(zip(names, node.args)), **node.kwargs}
+
+
+def draws(node: fx.Node) -> bool:
+    """Whether it draws random numbers."""
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = named_arguments(node)
+    is_attention = "attention" in str(node.target)
+    return bool(given.get("dropout_p")) if is_attention else given.get("train") is not False
+
+
 def as_tensor(result: Any) -> Value:
     """A result of a graph, which may be a Python number."""
     if isinstance(result, Value):
@@ -77,9 +92,14 @@ class Importer:
         self.root = root
         """What the paths of the model's modules start with, if a wrapper was traced."""
         self.named: dict[str, Value] = {}
+        self.draws = False
 
-    def run(self, module: fx.GraphModule, arguments: Sequence[Any]) -> list[Any]:
+    def run(
+        self, module: fx.GraphModule, arguments: Sequence[Any], stored: Mapping[fx.Node, Value] | None = None
+    ) -> list[Any]:
+        """`stored` holds the storages of the inputs that may not fill theirs."""
         values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
+        storages = Storages(values, stored or {})
         for node in module.graph.nodes:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "get_attr":
@@ -88,18 +108,19 @@ class Importer:
             elif node.target is operator.getitem:
                 values[node] = args[0][args[1]]
             elif node.op == "call_function":
-                values[node] = self._convert(node, args, kwargs)
+                values[node] = self._convert(node, args, kwargs, storages)
+                self.draws |= draws(node)
             if isinstance(value := values.get(node), Value) and value.graph.parent is None:
                 value.name = value.name or node.name
                 self.named[node.name] = value
         return list(args[0]) if isinstance(args[0], tuple | list) else [args[0]]
 
-    def _convert(self, node: Any, args: Any, kwargs: Any) -> Any:
+    def _convert(self, node: Any, args: Any, kwargs: Any, storages: Storages) -> Any:
         kind = node.target.__name__.partition(".")[0]
         with ops.source_operation(node.name, kind, self._scope(node), *_source_line(node)) as origins:
             try:
                 if isinstance(node.target, torch._ops.OpOverload):
-                    return _call(node, kind, args, kwargs)
+                    return _call(node, kind, args, kwargs, storages)
                 if isinstance(node.target, torch._ops.HigherOrderOperator):
                     return self._branch(*args) if kind == "cond" else self._repeat(*args)
                 return arithmetic_named(kind)(*args)  # type: ignore[misc]
@@ -144,7 +165,7 @@ def _source_line(node: fx.Node) -> tuple[str | None, int | None]:
     return (frames[-1][0], int(frames[-1][1])) if frames else (None, None)
 
 
-def _call(node: Any, kind: str, args: Any, kwargs: Any) -> Any:
+def _call(node: Any, kind: str, args: Any, kwargs: Any, storages: Storages) -> Any:
     def arranged(args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
         ordered, named = list(args), {}
         for parameter in node.target._schema.arguments[len(args) :]:
@@ -163,7 +184,9 @@ def _call(node: Any, kind: str, args: Any, kwargs: Any) -> Any:
     if not found.takes_complex and any(x.is_complex() for x in tensors):
         names = ", ".join(sorted(name for name, each in CONVERTERS.items() if each.takes_complex))
         raise UnsupportedError(f"complex tensors are supported only by {names}: use torch.view_as_real")
-    return _conformed(found.function(Call(kind, tuple(examples), result), *ordered, **named), result)
+    if named.get("generator") is not None:
+        raise UnsupportedError("a generator of the model's own is not supported: use PyTorch's default one")
+    return _conformed(found.function(Call(kind, tuple(examples), result, node, storages), *ordered, **named), result)
 
 
 def _conformed(found: Any, example: Any) -> Any:

@@ -1,12 +1,14 @@
 """Exports a torch.nn.Module for the types of its inputs."""
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.export import Dim
+from torch.export import Dim, ExportedProgram
 
 from planish import operators as ops
 from planish.base.dtypes import dtype_of
@@ -17,14 +19,21 @@ from planish.frontends.torch.aten.recurrent import WholeRecurrentLayers
 from planish.frontends.torch.exported import (
     Exported,
     add_outputs,
+    add_writes,
     blamed_on,
+    decomposed,
     first_line,
-    quietly,
+    named_layouts,
     refuse_complex,
+    tracing,
     with_fixed,
 )
-from planish.frontends.torch.importer import Importer
+from planish.frontends.torch.frozen import FrozenModule
+from planish.frontends.torch.importer import Importer, draws
+from planish.frontends.torch.small_sizes import Assumption, slices_in
+from planish.frontends.torch.state import TwoCalls, calls_agree, keeps_state, state_of, suspects
 from planish.frontends.torch.tensors import TORCH_TYPES, element_type
+from planish.frontends.torch.watching import Watcher
 from planish.frontends.trace.function import named_arguments, signature_of, with_types
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph
@@ -33,33 +42,77 @@ from planish.ir.graph import Graph
 _TRIED_SIZES = ((48, 16), (6, 1), (48, 0), (1024, 0))
 
 
+@dataclass
+class _Seen:
+    """What the model did in a trace, beyond the graph."""
+
+    result: Tree
+    outputs: list[str]
+    assumptions: list[Assumption]
+    assigned: list[str]
+    """The attributes through which this call may affect the next."""
+    reshaped: list[int]
+    """The places of the inputs of which it took a view that is a copy unless they are contiguous."""
+
+
 class _Flat(torch.nn.Module):
     """Takes and gives plain tensors, so that torch.export need know none of the model's containers."""
 
     def __init__(self, model: torch.nn.Module, trees: Mapping[str, Tree], names: Sequence[str]) -> None:
         super().__init__()
         self.model = model
-        results: list[tuple[Tree, list[str]]] = []
-        self.results = lambda: results[-1]  # torch.export would undo a change to an attribute
+        seen: list[_Seen] = []
+        self.seen = lambda: seen[-1]  # torch.export would undo a change to an attribute
 
         def call(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
             named = {name: tree.put_together(dict(zip(names, tensors))) for name, tree in trees.items()}
-            with WholeRecurrentLayers():
-                tree, leaves = describe_result(_call_with(model, named))
-            tree, leaves = describe_result(tree.put_together({name: _opened(x) for name, x in leaves.items()}))
-            for name, leaf in leaves.items():
-                if not isinstance(leaf, torch.Tensor | torch.SymInt | int | float):
-                    raise UnsupportedError(
-                        f"the result '{name}' is a {type(leaf).__name__}: return tensors, in tuples, lists and dicts"
-                    )
-            refuse_complex(leaves.values())
-            results.append((tree, list(leaves)))
+            before = state_of(model)
+            watcher = Watcher()
+            with _arguments_keep_their_form(named), WholeRecurrentLayers(), watcher, watcher.comparisons():
+                result = _call_with(model, dict(named))
+            tree, leaves = _flattened(result)
+            returned = {id(leaf) for leaf in leaves.values()}
+            assigned = suspects(before, state_of(model), lambda x: watcher.has_read(x) or id(x) in returned)
+            reshaped = [place for place, x in enumerate(tensors) if watcher.has_reshaped(x)]
+            seen.append(_Seen(tree, list(leaves), watcher.assumptions, assigned, reshaped))
             return tuple(leaves.values())
 
         self.call = call
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.call(tensors)
+
+
+@contextmanager
+def _arguments_keep_their_form(named: Mapping[str, Any]) -> Iterator[None]:
+    """A program can give the elements of an argument new values, and no more."""
+
+    def form(value: Any) -> Any:
+        tree, leaves = describe(value, "")
+        tensors = (x for x in leaves.values() if isinstance(x, torch.Tensor))
+        return tree, [(id(x), x.shape, x.stride()) for x in tensors]
+
+    before = {name: form(value) for name, value in named.items()}
+    yield
+    for name, value in named.items():
+        # As text, which adds no guard. Both are spelt now, since the trace may have fixed a size meanwhile.
+        if str(form(value)) != str(before[name]):
+            raise UnsupportedError(
+                f"a call changes the items or the shape of its argument '{name}', which a program cannot do: "
+                "return the new value, or use torch.compile"
+            )
+
+
+def _flattened(result: Any) -> tuple[Tree, dict[str, Any]]:
+    tree, leaves = describe_result(result)
+    tree, leaves = describe_result(tree.put_together({name: _opened(x) for name, x in leaves.items()}))
+    for name, leaf in leaves.items():
+        if not isinstance(leaf, torch.Tensor | torch.SymInt | torch.SymFloat | int | float):
+            raise UnsupportedError(
+                f"the result '{name}' is a {type(leaf).__name__}: return tensors, in tuples, lists and dicts"
+            )
+    refuse_complex(leaves.values())
+    return tree, leaves
 
 
 def _opened(result: Any) -> Any:
@@ -82,22 +135,35 @@ def _call_with(model: torch.nn.Module, named: dict[str, Any]) -> Any:
 @dataclass(frozen=True)
 class _Trace:
     exported: Exported
-    result: Tree
-    outputs: list[str]
+    seen: _Seen
     is_general: bool
     """Whether every symbolic size stayed one."""
 
 
 class ModuleModel(Frontend):
     def __init__(self, module: torch.nn.Module, inputs: Any) -> None:
-        self.module, self.name = getattr(module, "_orig_mod", module), type(module).__name__
-        self._signature = signature_of(self.module.forward)
+        self.name = type(module).__name__
+        module = getattr(module, "_orig_mod", module)
+        self._signature = signature_of(module.forward)
         if isinstance(inputs, Mapping):
             self._given = dict(with_types(inputs))
         else:
             args = () if inputs is None else inputs if isinstance(inputs, tuple | list) else (inputs,)
             self._given = named_arguments(self._signature, with_types(args), {})
-        self._traces: dict[tuple[Declared, ...], _Trace] = {}
+        with tracing():
+            self._frozen = FrozenModule(module)
+        self._first: tuple[dict[str, Declared], _Trace] | None = None
+        """Only the trace for the types that the user gave is kept, since only that is built more than once."""
+        self._built = threading.local()
+
+    @property
+    def convention(self) -> Convention | None:
+        """Of this thread's last build, since calls in several threads may ask for different traces."""
+        return getattr(self._built, "convention", None)
+
+    @convention.setter
+    def convention(self, convention: Convention | None) -> None:
+        self._built.convention = convention
 
     def _parameters(self, request: Request) -> tuple[dict[str, Tree], dict[str, Declared]]:
         """The structure of each argument in the order of `forward`, and the type of each tensor."""
@@ -130,46 +196,80 @@ class ModuleModel(Frontend):
         trees, types = self._parameters(request)
         symbolic = frozenset(name for name, type in types.items() if not all(map(_is_number, type.shape or ())))
         with blamed_on(self.name), ops.building(request.new_graph(self.name)) as graph:
-            trace = self._trace(trees, types)
-            self.convention = Convention(tuple(trees.items()), trace.result, "torch")
+            is_first = self._first is None or self._first[0] == types
+            trace = self._first[1] if self._first and is_first else self._trace(trees, types)
+            self._first = self._first or (types, trace)
+            self.convention = Convention(tuple(trees.items()), trace.seen.result, "torch")
             inputs = list(replace(request, types={}).add_inputs(types).values())
             if symbolic:
                 with ops.source_operation("input sizes", "check") as origins:
                     if not trace.is_general or origins & request.general_broadcasts:
                         raise NeedsValuesError("PyTorch's trace holds only for some sizes", frozenset(), symbolic)
                     trace.exported.require_traced_sizes(inputs, can_retrace=True)
+            if symbolic and is_first and trace.exported.least:  # in a later trace, each size of 0 or 1 is fixed
+                with ops.source_operation("sizes 0 and 1", "check") as origins:
+                    if origins & request.general_broadcasts:
+                        raise NeedsValuesError("a size of 0 or 1 takes another path", frozenset(), symbolic, True)
+                    trace.exported.require_least_sizes(inputs, can_retrace=True)
             importer = Importer(root="model")
-            outputs = dict(zip(trace.outputs, trace.exported.run(inputs, importer), strict=True))
-            result = add_outputs(request, trace.result, outputs, importer.named)
-        self.convention = Convention(tuple(trees.items()), result, "torch")
+            results, changed = trace.exported.run(inputs, importer)
+            outputs = dict(zip(trace.seen.outputs, results, strict=True))
+            result = add_outputs(request, trace.seen.result, outputs, importer.named)
+            names = list(types)
+            writes = add_writes(request, {names[place]: value for place, value in changed.items()})
+        layouts = dict(trace.exported.layouts)
+        layouts |= {p: "contiguous" for p in trace.seen.reshaped if p in changed and layouts.get(p) != "whole"}
+        parameters = tuple(trees.items())
+        self.convention = Convention(
+            parameters, result, "torch", writes, named_layouts(request, names, layouts), importer.draws
+        )
         return graph
 
     def _trace(self, trees: Mapping[str, Tree], types: Mapping[str, Declared]) -> _Trace:
-        key = tuple(types.values())
-        if key not in self._traces:
-            self._traces[key] = self._first_trace(_Flat(self.module, trees, list(types)), key)
-        return self._traces[key]
-
-    def _first_trace(self, flat: _Flat, types: Sequence[Declared]) -> _Trace:
         failures = []
-        for examples, dynamic in _attempts(types):
+        for examples, dynamic in _attempts(list(types.values())):
+            flat = _Flat(self._frozen.thawed(), trees, list(types))
             try:
-                with quietly():
-                    shapes = [tuple(dynamic)] if any(dynamic) else None
-                    program = torch.export.export(flat, examples, dynamic_shapes=shapes)
+                program = _export(flat, examples, [tuple(dynamic)] if any(dynamic) else None)
             except PlanishError:
                 raise
             except Exception as error:  # the model's own code runs here, and may raise anything
                 failures.append(error)
                 continue
-            exported = Exported(program)
+            seen = flat.seen()
+            exported = Exported(program, self._frozen.weights, [*seen.assumptions, *slices_in(program.graph)])
+            if seen.assigned and not _repeats_itself(_Flat(self._frozen.thawed(), trees, list(types)), examples):
+                raise keeps_state(seen.assigned[0])
             is_general = all(
                 _is_number(asked) or (not isinstance(traced, int) and not traced.node.expr.is_number)
-                for type, example in zip(types, exported.examples)
+                for type, example in zip(types.values(), exported.examples)
                 for asked, traced in zip(type.shape or (), example.shape)
             )
-            return _Trace(exported, *flat.results(), is_general)
+            return _Trace(exported, seen, is_general)
         raise ModelError(f"torch.export cannot trace it: {first_line(failures[0])}") from failures[0]
+
+
+def _export(module: torch.nn.Module, examples: tuple[torch.Tensor, ...], shapes: Any = None) -> ExportedProgram:
+    with tracing():
+        before = torch.get_rng_state()
+        program = torch.export.export(module, examples, dynamic_shapes=shapes)
+        after = torch.get_rng_state()
+    # A trace draws nothing, and another thread's draws do not leave the generator freshly seeded.
+    is_fresh = after.equal(torch.Generator().manual_seed(torch.initial_seed()).get_state())
+    if is_fresh and not after.equal(before) and any(map(draws, program.graph.nodes)):
+        torch.set_rng_state(before)
+        raise UnsupportedError("it calls torch.manual_seed, which a program cannot do: call that before the program")
+    return program
+
+
+def _repeats_itself(flat: _Flat, examples: tuple[torch.Tensor, ...]) -> bool:
+    try:
+        program = _export(TwoCalls(flat.model, flat.call), (*examples, *map(torch.empty_like, examples)))
+    except PlanishError:
+        raise
+    except Exception:  # the first call was traced before, so the second did something else
+        return False
+    return calls_agree(decomposed(program))
 
 
 def _attempts(types: Sequence[Declared]) -> Iterator[tuple[tuple[torch.Tensor, ...], list[Any]]]:

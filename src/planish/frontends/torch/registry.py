@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
@@ -11,6 +11,9 @@ from planish.base.dtypes import DType
 from planish.frontends.torch.tensors import element_type
 from planish.ir.graph import Value
 from planish.symbolic import Expr
+
+if TYPE_CHECKING:
+    from planish.frontends.torch.storage import Storages
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Call:
     examples: tuple[Any, ...]
     """The arguments as PyTorch traced them: tensors without data."""
     result: Any
+    node: torch.fx.Node
+    storages: "Storages"
 
     @property
     def dtype(self) -> DType:

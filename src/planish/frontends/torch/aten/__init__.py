@@ -10,6 +10,18 @@ from planish.frontends.torch.aten import (
     shapes,
     spatial,
     spectra,
+    strided,
 )
 
-__all__ = ["creation", "indexing", "layers", "pointwise", "recurrent", "reductions", "shapes", "spatial", "spectra"]
+__all__ = [
+    "creation",
+    "indexing",
+    "layers",
+    "pointwise",
+    "recurrent",
+    "reductions",
+    "shapes",
+    "spatial",
+    "spectra",
+    "strided",
+]

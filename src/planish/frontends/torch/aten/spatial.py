@@ -3,15 +3,18 @@
 import math
 from typing import Any
 
+import torch
+
 from planish import operators as ops
 from planish.base.dtypes import F32
 from planish.frontends.torch.registry import Call, converter, typed
+from planish.frontends.torch.storage import traced
 from planish.ir.graph import Value
 from planish.operators.pooling import Pool
 from planish.operators.resampling import Sampler, Stretch, resize
 from planish.operators.sampling import grid_sample
 from planish.operators.transposed import conv_transpose
-from planish.symbolic import Size, ceil_div, product
+from planish.symbolic import Size, ceil_div, is_equal, is_less, maximum, product
 
 
 def _each(amounts: Any, rank: int) -> list[Any]:
@@ -106,11 +109,6 @@ def adaptive_max_pool(call: Call, x: Value, counts: list[Size]) -> list[Value]:
     return [x, places]
 
 
-def _resize(x: Value, lengths: list[Size], factors: Any, sampler: Sampler) -> Value:
-    scales = [typed(factor, F32) if factor else None for factor in factors]
-    return resize(x, [Stretch(2 + d, length, scales[d]) for d, length in enumerate(lengths)], sampler)
-
-
 def _lengths(x: Value, lengths: Any, factors: Any) -> tuple[list[Size], Any]:
     """The `vec` overloads take either lengths or factors. PyTorch multiplies in f64."""
     if lengths is not None:
@@ -124,6 +122,22 @@ def _lengths(x: Value, lengths: Any, factors: Any) -> tuple[list[Size], Any]:
     ], factors
 
 
+def _ignores_factors(call: Call, lengths: list[Size]) -> Size:
+    """1 where eager's nearest neighbour copies an axis that keeps its length, and repeats one that doubles.
+
+    One of its two kernels does so, whatever the factor. That one takes small images, and channels that lie last.
+    """
+    example = call.examples[0]
+    if "exact" in call.name or len(lengths) == 1 or example.is_cuda:
+        return 0
+    layout = torch.channels_last if len(lengths) == 2 else torch.channels_last_3d
+    strides = [traced(n) for n in example.stride()]
+    shape = [traced(n) for n in example.shape]
+    if shape[1] > 3 and torch.empty_strided(shape, strides, device="meta").is_contiguous(memory_format=layout):
+        return 1
+    return is_less(lengths[0] + lengths[1], 129) if len(lengths) == 2 else 0
+
+
 @converter(" ".join(f"{name}{rank}d" for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)))
 def nearest(call: Call, x: Value, lengths: Any, *scales: Any) -> Value:
     lengths, factors = _lengths(x, lengths, list(scales))
@@ -135,10 +149,19 @@ def nearest(call: Call, x: Value, lengths: Any, *scales: Any) -> Value:
             x = resize(x, [Stretch(axis, length)], Sampler("nearest", "asymmetric", "floor"))
             continue
         # PyTorch multiplies by the rounded inverse of the scale, which picks other elements than dividing would.
-        step = typed(1 / factor, F32) if factor else typed(extent, F32) / length
+        step = typed(extent, F32) / length
+        if factor:
+            is_plain = maximum(is_equal(length, extent), is_equal(length, 2 * extent)) * _ignores_factors(call, lengths)
+            step = _chosen(is_plain, step, typed(1 / factor, F32))
         at = ops.cast((ops.cast(ops.iota(length), F32) + shift) * step, ops.iota(length).dtype)
         x = ops.gather(x, [ops.minimum(at, extent - 1)], axis)
     return x
+
+
+def _chosen(condition: Size, if_true: Value, if_false: Value) -> Value:
+    if isinstance(condition, int):
+        return if_true if condition else if_false
+    return ops.where(ops.sizes(condition) > 0, if_true, if_false)
 
 
 @converter("upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d")
@@ -146,18 +169,25 @@ def nearest(call: Call, x: Value, lengths: Any, *scales: Any) -> Value:
 def interpolate(call: Call, x: Value, lengths: Any, align_corners: bool, *scales: Any) -> Value:
     lengths, factors = _lengths(x, lengths, list(scales))
     smooth = call.name.endswith("aa")
-    mode, coordinates = (
-        "cubic" if "cubic" in call.name else "linear",
-        "align_corners" if align_corners else "half_pixel",
-    )
-    if align_corners:  # only the width of the filter against aliasing then depends on the scale
-        factors = [
-            ops.where(ops.sizes(m) > 1, typed(m - 1, F32) / (n - 1), math.inf) for m, n in zip(lengths, x.shape[2:])
-        ]
+    mode = "cubic" if "cubic" in call.name else "linear"
+    stretches = []
+    for axis, (length, factor) in enumerate(zip(lengths, factors), 2):
+        extent = x.shape[axis]
+        scale = typed(factor, F32) if factor else None
+        if align_corners:
+            scale = _chosen(is_less(1, length), typed(length - 1, F32) / (extent - 1), typed(math.inf, F32))
+        elif isinstance(factor, float) and factor.is_integer() and length == extent * int(factor):
+            scale = None
+        if scale and (smooth or mode == "linear"):
+            # Eager copies an axis that keeps its length, except in plain cubic interpolation.
+            scale = _chosen(is_equal(length, extent), typed(1, F32), scale)
+        stretches.append(Stretch(axis, length, scale))
+    # Against aliasing, eager takes only the scale from the corners, and still samples at the centres.
+    coordinates = "align_corners" if align_corners and not smooth else "half_pixel"
     sampler = Sampler(
         mode, coordinates, cubic_coefficient=-0.5 if smooth else -0.75, exclude_outside=smooth, antialias=smooth
     )
-    return _resize(x, lengths, factors, sampler)
+    return resize(x, stretches, sampler)
 
 
 @converter("grid_sampler_2d grid_sampler_3d")

@@ -1,0 +1,167 @@
+"""A module as it was when it was compiled, for the traces that later calls ask for."""
+
+import copy
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from types import CellType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from planish.frontends.torch.tensors import Weights
+
+_MAPPINGS = (dict, OrderedDict, defaultdict)
+
+
+class FrozenModule:
+    """Holds the one copy of the weights that all traces share."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.weights = Weights()
+        self._module = _Copier(self.weights.freeze).copy(module)
+        for tensor in _global_tensors(self._module):
+            self.weights.remember(tensor)
+
+    def thawed(self) -> torch.nn.Module:
+        """A module for one trace, which may change its attributes. Its tensors are the frozen ones."""
+        return _Copier(lambda tensor: tensor).copy(self._module)
+
+
+def _has_own_attributes(value: Any) -> bool:
+    """True of modules, and of objects such as configurations, whose classes say nothing about being copied."""
+    kind = type(value)
+    if isinstance(value, torch.nn.Module) or kind is SimpleNamespace:
+        return True
+    is_plain = kind.__new__ is object.__new__ and kind.__reduce__ is object.__reduce__
+    is_library = kind.__module__.partition(".")[0] in ("torch", "planish", "threading")
+    return is_plain and not is_library and hasattr(value, "__dict__") and not hasattr(kind, "__del__")
+
+
+def _captured(function: FunctionType) -> dict[str, Any]:
+    """The modules and tensors that a closure holds."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # the cell is empty
+            if isinstance(cell.cell_contents, torch.nn.Module | torch.Tensor):
+                found[name] = cell.cell_contents
+    return found
+
+
+class _Copier:
+    """Unlike copy.deepcopy, it cannot fail: what it does not know, such as a lock or a file, is shared."""
+
+    def __init__(self, copy_tensor: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        self._copy_tensor = copy_tensor
+        self._copies: dict[int, tuple[Any, Any]] = {}  # holds the original too, so that its id is not used again
+
+    def copy(self, value: Any) -> Any:
+        if id(value) not in self._copies:
+            self._note(value, self._new(value))
+        return self._copies[id(value)][1]
+
+    def _note(self, value: Any, made: Any) -> Any:
+        """A container is noted before it is filled, since its parts may refer to it."""
+        self._copies[id(value)] = value, made
+        return made
+
+    def _new(self, value: Any) -> Any:
+        kind = type(value)
+        if isinstance(value, torch.Tensor):
+            return self._copy_tensor(value)
+        if kind in (np.ndarray, set):
+            return value.copy()
+        if kind is tuple:
+            return tuple(map(self.copy, value))
+        if isinstance(value, tuple) and hasattr(kind, "_make"):
+            return kind._make(map(self.copy, value))
+        if kind in (list, deque):
+            made = self._note(value, copy.copy(value))
+            made.clear()
+            made.extend(map(self.copy, value))
+            return made
+        if kind in _MAPPINGS:
+            made = self._note(value, copy.copy(value))
+            made.clear()
+            made.update({self.copy(key): self.copy(part) for key, part in value.items()})
+            return made
+        if kind is MethodType:
+            return MethodType(value.__func__, self.copy(value.__self__))
+        if kind is partial:
+            made = partial(self.copy(value.func), *self.copy(value.args), **self.copy(value.keywords))
+            vars(made).update(vars(value))
+            return made
+        if kind is FunctionType:
+            return self._function(value)
+        if _has_own_attributes(value):
+            made = self._note(value, SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind))
+            vars(made).update({name: self.copy(part) for name, part in vars(value).items()})
+            for name, part in (_slots(value) or {}).items():
+                object.__setattr__(made, name, self.copy(part))
+            return made
+        return value
+
+    def _function(self, function: FunctionType) -> FunctionType:
+        captured = _captured(function)
+        if not captured:
+            return function
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+        cells |= {name: CellType() for name in captured}
+        made = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(cells.values()))
+        made.__kwdefaults__ = function.__kwdefaults__
+        vars(made).update(vars(function))
+        self._note(function, made)
+        for name, part in captured.items():
+            cells[name].cell_contents = self.copy(part)
+        return made
+
+
+def _slots(value: Any) -> dict[str, Any] | None:
+    state = object.__getstate__(value)
+    return state[1] if isinstance(state, tuple) else None
+
+
+def reachable(module: torch.nn.Module) -> Iterator[tuple[str, Any]]:
+    """All that the module holds, each with a path such as `layers.0.cache[1]`."""
+    seen: dict[int, Any] = {}
+    pending: deque[tuple[str, Any]] = deque([("", module)])
+    while pending:
+        path, value = pending.popleft()
+        yield path.lstrip("."), value
+        if id(value) not in seen:
+            seen[id(value)] = value
+            pending.extend((path + step, part) for step, part in _parts(value).items())
+
+
+def _parts(value: Any) -> dict[str, Any]:
+    if type(value) in _MAPPINGS:
+        return {f"[{key!r}]": part for key, part in value.items()}
+    if isinstance(value, tuple) or type(value) in (list, deque):
+        return {f"[{place}]": part for place, part in enumerate(value)}
+    attributes: dict[str, Any]
+    if type(value) is MethodType:
+        attributes = {"__self__": value.__self__}
+    elif type(value) is partial:
+        attributes = {"func": value.func, "args": value.args, "keywords": value.keywords}
+    elif type(value) is FunctionType:
+        attributes = _captured(value)
+    else:
+        attributes = dict(vars(value)) if _has_own_attributes(value) else {}
+    if isinstance(value, torch.nn.Module):
+        for registry in ("_parameters", "_buffers", "_modules"):
+            attributes |= attributes.pop(registry).items()
+    return {f".{name}": part for name, part in attributes.items()}
+
+
+def _global_tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
+    """The tensors that the module's code names as global variables. They cannot be replaced by copies."""
+    held = [value for _, value in reachable(module)]
+    classes = {base for value in held if isinstance(value, torch.nn.Module) for base in type(value).__mro__}
+    methods = [method for kind in classes for method in vars(kind).values()]
+    for function in (each for each in held + methods if type(each) is FunctionType):
+        named = [function.__globals__.get(name) for name in function.__code__.co_names]
+        for value in (*named, *_captured(function).values()):
+            parts = [part for _, part in reachable(value)] if isinstance(value, torch.nn.Module) else [value]
+            yield from (part for part in parts if isinstance(part, torch.Tensor))
