@@ -71,7 +71,9 @@ class Builder:
 
     def constant(self, value: Any, dtype: DType = I64, lanes: int = 1) -> Reg:
         """`value` is a number, or a tuple with one for each lane."""
-        key = (repr(value), dtype, lanes)
+        # A repr tells the two zeros apart, but not the two NaNs.
+        signs = np.signbit(np.asarray(value, np.float64)).tobytes() if dtype.is_float else None
+        key = (repr(value), signs, dtype, lanes)
         if key not in self._constants:
             self._constants[key] = self._register(dtype, lanes, self.function.body, value)
         return self._constants[key]

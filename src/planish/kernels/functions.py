@@ -95,7 +95,7 @@ def convert(b: Builder, x: Reg, dtype: DType) -> Reg:
     if dtype is BF16:
         wide = b.cast(x, F32)
         bits = b.bitcast(wide, U32)
-        rounded = b.select(wide.differs(wide), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+        rounded = b.select(wide.differs(wide), bits >> 16 | 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
         return b.bitcast(b.cast(rounded, U16), BF16)
     if x.dtype.is_float and dtype.is_integer:
         x = b.select(x.differs(x), 0, b.op("max", float(dtype.lowest), x))

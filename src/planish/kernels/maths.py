@@ -14,6 +14,8 @@ from planish.kernels.large_angles import reduce_large_angles
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025525412068001")
+_LOG10_2_HIGH = 1233 / 4096  # so few bits that its product with an exponent is exact
+_LOG10_2_LOW = float(Fraction("0.301029995663981195213738894724493026768") - Fraction(_LOG10_2_HIGH))
 
 
 def _pieces(value: Fraction, dtype: DType, count: int) -> list[float]:
@@ -74,6 +76,19 @@ class Maths:
     def _exp_near_zero(self, r: Reg) -> Reg:
         return self.b.fma(self.b.fma(self._polynomial("exp", r), r, 1), r, 1)
 
+    def _scaled(self, x: Reg, exponent: Reg) -> Reg:
+        """Two factors, since one power of two may be out of range where the result is not."""
+        half = exponent >> 1
+        return x * self._power_of_two(half + self.bias) * self._power_of_two(exponent - half + self.bias)
+
+    def exp2(self, x: Reg) -> Reg:
+        """Exact at whole numbers."""
+        b = self.b
+        x = self._clamp(x, -(self.bias + self.fraction_bits + 2), self.bias + 2)
+        n = b.op("round", x)
+        exponent = b.cast(b.cast(b.select(n.equals(n), n, 0), integer_type(32)), self.integer)
+        return self._scaled(self._exp_near_zero((x - n) * math.log(2)), exponent)
+
     def exp(self, x: Reg) -> Reg:
         biased, r = self._split_exponential(self._clamp(x, *((-105, 90) if self.is_single else (-747, 711))))
         # Two factors, since 2^n alone may be out of range where the result is not.
@@ -102,7 +117,8 @@ class Maths:
         moderate = self.b.select(x.equals(0), x, self._expm1_of_moderate(self._clamp(x, -40, 40)))
         return self.b.select(x > 40, self.exp(x), moderate)
 
-    def log(self, x: Reg) -> Reg:
+    def _split_logarithm(self, x: Reg) -> tuple[Reg, Reg, Reg]:
+        """(n, f, correction) such that log x = n ln 2 + f + correction. The last two are 0 for a power of two."""
         b, spare = self.b, self.fraction_bits + 1
         subnormal = x < 2.0 ** (1 - self.bias)
         bits = self._bits(b.select(subnormal, x * 2.0**spare, x))
@@ -112,11 +128,28 @@ class Maths:
         n = b.select(subnormal, n - spare, n)
         # log(1 + f) = 2 atanh(s) for s = f / (2 + f), and 2s = f - sf.
         s = f / (f + 2)
-        high, low = _pieces(_LN2, self.dtype, 2)
-        correction = s * b.fma(2 * s * s, self._polynomial("atanh", s * s), -f)
-        found = b.fma(n, high, f + b.fma(n, low, correction))
+        return n, f, s * b.fma(2 * s * s, self._polynomial("atanh", s * s), -f)
+
+    def _with_limits_of_logarithm(self, x: Reg, found: Reg) -> Reg:
+        b = self.b
         found = b.select(x < math.inf, found, x)
         return b.select(x <= 0, b.select(x.equals(0), b.constant(-math.inf, self.dtype), math.nan), found)
+
+    def log(self, x: Reg) -> Reg:
+        n, f, correction = self._split_logarithm(x)
+        high, low = _pieces(_LN2, self.dtype, 2)
+        return self._with_limits_of_logarithm(x, self.b.fma(n, high, f + self.b.fma(n, low, correction)))
+
+    def log2(self, x: Reg) -> Reg:
+        """Exact at powers of two."""
+        n, f, correction = self._split_logarithm(x)
+        return self._with_limits_of_logarithm(x, self.b.fma(f + correction, 1 / math.log(2), n))
+
+    def log10(self, x: Reg) -> Reg:
+        """Whole at the floats nearest to powers of ten, since only the last addition rounds by much."""
+        n, f, correction = self._split_logarithm(x)
+        small = self.b.fma(n, _LOG10_2_LOW, (f + correction) * math.log10(math.e))
+        return self._with_limits_of_logarithm(x, self.b.fma(n, _LOG10_2_HIGH, small))
 
     def log1p(self, x: Reg) -> Reg:
         u = x + 1
@@ -224,12 +257,13 @@ class Maths:
 
     def pow(self, x: Reg, y: Reg) -> Reg:
         b, wide = self.b, Maths(self.b, F64)
-        magnitude = b.cast(wide.exp(b.cast(y, F64) * wide.log(b.cast(abs(x), F64))), self.dtype)
+        magnitude = b.cast(wide.exp2(b.cast(y, F64) * wide.log2(b.cast(abs(x), F64))), self.dtype)
         whole = b.op("trunc", y).equals(y)
-        if (
-            not self.is_single
-        ):  # with no wider type to round from, results that people expect exactly are multiplied out
-            magnitude = b.select(whole & (y >= 0) & (y < 64), self._small_power(abs(x), y), magnitude)
+        if not self.is_single:
+            # With no wider type to round from, results that people expect exactly are multiplied out.
+            product = self._small_power(abs(x), abs(y))
+            is_exact = whole & (abs(y) < 64) & ((y >= 0) | ((product > 1e-300) & (product < 1e300)))
+            magnitude = b.select(is_exact, b.select(y < 0, 1 / product, product), magnitude)
             magnitude = b.select(y.equals(0.5), b.op("sqrt", abs(x)), magnitude)
         magnitude = b.select(y.equals(0) | x.equals(1) | (x.equals(-1) & abs(y).equals(math.inf)), 1, magnitude)
         found = b.select(whole & b.op("trunc", y * 0.5).differs(y * 0.5), self._with_sign(magnitude, x), magnitude)

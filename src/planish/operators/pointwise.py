@@ -65,6 +65,7 @@ _TRANSCENDENTAL: dict[str, Callable[[Array], Array]] = {
         for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")
     },
     **{f"a{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: getattr(np, name) for name in ("exp2", "log2", "log10")},
     "erf": _each(math.erf),
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "normal_cdf": _each(lambda x: math.erfc(-x / math.sqrt(2)) / 2),

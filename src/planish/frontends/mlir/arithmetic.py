@@ -1,6 +1,5 @@
 """The arith and math dialects, and affine expressions, as scalar expressions."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -82,7 +81,7 @@ def _widely(function: Function) -> Function:
 
 
 _SAME_NAME = "ceil floor trunc sqrt rsqrt exp expm1 log log1p sin cos tan sinh cosh tanh erf"
-_SAME_NAME += " asin acos atan asinh acosh atanh"
+_SAME_NAME += " asin acos atan asinh acosh atanh exp2 log2 log10"
 
 FUNCTIONS: dict[str, Function] = {
     **{f"arith.{name}i": _on(signed, name) for name in ("add", "sub", "mul", "shl")},
@@ -102,9 +101,6 @@ FUNCTIONS: dict[str, Function] = {
     "math.powf": partial(compute, "pow"),
     "math.ipowi": _on(signed, "pow"),
     "math.fpowi": _widely(partial(compute, "pow")),
-    "math.exp2": partial(compute, "pow", 2.0),
-    "math.log2": _widely(lambda x: compute("div", compute("log", x), math.log(2))),
-    "math.log10": _widely(lambda x: compute("div", compute("log", x), math.log(10))),
     "math.fma": _widely(lambda a, b, c: compute("add", compute("mul", a, b), c)),
     "math.roundeven": partial(compute, "round"),
     "math.round": _round_away,

@@ -164,6 +164,8 @@ class Action:
 
 
 def immediate(value: Any, dtype: DType) -> str:
+    if dtype.is_float and np.isnan(value) and np.signbit(value):
+        return "#-nan"  # a repr drops this sign
     return f"#{float(value)!r}" if dtype.is_float else f"#{int(value)}"
 
 
