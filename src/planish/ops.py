@@ -17,6 +17,7 @@ from planish.frontends.trace.arithmetic import (
     bitwise_not,
     bitwise_or,
     bitwise_xor,
+    cbrt,
     ceil,
     clip,
     copysign,
@@ -87,7 +88,11 @@ from planish.frontends.trace.arithmetic import (
 )
 from planish.frontends.trace.creation import (
     arange,
+    array,
     asarray,
+    copy,
+    empty,
+    empty_like,
     eye,
     full,
     full_like,
@@ -171,12 +176,12 @@ from planish.frontends.trace.shapes import (
     transpose,
     vstack,
 )
+from planish.frontends.trace.writes import copyto, fill_diagonal
 
 newaxis = None
 abs = absolute
 amax = max
 amin = min
-array = asarray
 concat = concatenate
 pow = power
 permute_dims = transpose
@@ -211,12 +216,15 @@ __all__ = [
     "bitwise_xor",
     "broadcast_arrays",
     "broadcast_to",
+    "cbrt",
     "ceil",
     "clip",
     "concat",
     "concatenate",
     "conv",
+    "copy",
     "copysign",
+    "copyto",
     "cos",
     "cosh",
     "count_nonzero",
@@ -231,6 +239,8 @@ __all__ = [
     "dot",
     "e",
     "einsum",
+    "empty",
+    "empty_like",
     "equal",
     "erf",
     "exp",
@@ -239,6 +249,7 @@ __all__ = [
     "expm1",
     "eye",
     "fabs",
+    "fill_diagonal",
     "flatnonzero",
     "flip",
     "floor",

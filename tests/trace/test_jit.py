@@ -137,10 +137,6 @@ def test_python_numbers_in_control_flow_take_the_type_that_they_meet():
         np.testing.assert_array_equal(found, np.float16(expected), strict=True)
 
 
-def assign(x):
-    x[0] = 1
-
-
 @pytest.mark.parametrize(
     ("function", "said"),
     [
@@ -150,12 +146,11 @@ def assign(x):
         (lambda x: float(x[0, 0]), "static_argnames"),
         (lambda x: np.asarray(x), "a NumPy array"),
         (lambda x: np.fft.fft(x), "fft cannot be traced"),
-        (assign, r"\.at\[index\]\.set"),
         (lambda x: x + np.ones(4), r"add: cannot broadcast"),
         (lambda x: x.sum(0.5), "an axis is an integer"),
         (lambda x: x[0.5], "an index is"),
         (lambda x: x[0, 3], "out of range"),
-        (lambda x: x.astype("i8") + 300, "does not fit in i8"),
+        (lambda x: x.astype("int8") + 300, "does not fit in i8"),
         (lambda x: ops.sum(x, dim=1), "it takes x, axis"),
         (lambda x: planish.cond(x > 0, lambda: x, lambda: x), "a condition is one value"),
         (lambda x: planish.cond(x[0, 0], lambda: (x, x), lambda: x), r"one branch gives \(array, array\)"),
@@ -166,7 +161,7 @@ def assign(x):
 def test_errors_name_the_line(function, said):
     with pytest.raises(planish.PlanishError, match=said) as raised:
         planish.compile(function, inputs={"x": "f32[N,3]"}, target="reference")
-    assert str(raised.value).startswith(f"{__file__}:{function.__code__.co_firstlineno + (function is assign)}: ")
+    assert str(raised.value).startswith(f"{__file__}:{function.__code__.co_firstlineno}: ")
 
 
 def test_a_value_cannot_leave_its_trace():

@@ -11,8 +11,10 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, I64, integer_type
 from planish.base.errors import ModelError
 from planish.frontends.trace import promotion
+from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, common_type, element_type, fits, lift, promote_weakly, truth
-from planish.frontends.trace.tracer import Tracer, traced
+from planish.frontends.trace.tracer import Tracer, is_ordered, traced, traced_creation, traced_with_memory
+from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 
 _apply = ops.elementwise
@@ -93,6 +95,16 @@ def _hypot(a: Value, b: Value) -> Value:
     return ops.where(_is_infinite(a) | _is_infinite(b), math.inf, large * _apply("sqrt", 1 + ratio * ratio))
 
 
+def _cube_root(x: Value) -> Value:
+    """One step of Newton's method after an estimate. The cube of a whole number gives that number."""
+    size = _apply("abs", x)
+    estimate = _apply("exp2", _apply("log2", size) / 3)
+    root = estimate - (estimate - size / (estimate * estimate)) / 3
+    whole = _apply("round", root)
+    root = ops.where(ops.equal(whole * whole * whole, size), whole, root)
+    return ops.where((size > 0) & (size < math.inf), ops.where(x < 0, -root, root), x)
+
+
 def _log_add_exp(a: Value, b: Value) -> Value:
     gap = ops.where(ops.equal(a, b), 0, _apply("abs", a - b))
     return ops.maximum(a, b) + _apply("log1p", _apply("exp", -gap))
@@ -122,9 +134,8 @@ sin, cos, tan, sinh, cosh, tanh = map(_inexact, ("sin", "cos", "tan", "sinh", "c
 arcsin, arccos, arctan = map(_inexact, ("arcsin", "arccos", "arctan"))
 arcsinh, arccosh, arctanh = map(_inexact, ("arcsinh", "arccosh", "arctanh"))
 reciprocal = _inexact("reciprocal", lambda x: 1 / x)
-exp2 = _inexact("exp2", lambda x: _apply("pow", 2.0, x))
-log2 = _inexact("log2", lambda x: _apply("log", x) / math.log(2))
-log10 = _inexact("log10", lambda x: _apply("log", x) / math.log(10))
+exp2, log2, log10 = map(_inexact, ("exp2", "log2", "log10"))
+cbrt = _inexact("cbrt", _cube_root)
 deg2rad = _inexact("deg2rad", lambda x: x * (math.pi / 180))
 rad2deg = _inexact("rad2deg", lambda x: x * (180 / math.pi))
 arctan2, hypot = _inexact("arctan2", _arctan2, 2), _inexact("hypot", _hypot, 2)
@@ -146,7 +157,7 @@ def divmod(a: Any, b: Any) -> Any:
     return floor_divide(a, b), remainder(a, b)
 
 
-@traced
+@traced_creation
 def where(condition: Any, x: Any, y: Any) -> Tracer:
     lifted = [lift(x), lift(y)]
     values, weak = promote_weakly(*lifted)
@@ -193,6 +204,10 @@ def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf:
     return ops.where(_apply("isnan", value), nan, found)
 
 
-@traced
-def astype(x: Any, dtype: Any) -> Value:
-    return ops.rounding_cast(lift(x).value, element_type(dtype))
+@traced_with_memory
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tracer:
+    given, wanted = lift(x), element_type(dtype)
+    if not copy and given.value.dtype is wanted and not given.is_scalar:
+        return view_of(x, lambda source: source.value)
+    view = View(ops.rounding_cast(given.value, wanted), is_ordered=is_ordered(x))
+    return Tracer(view, is_scalar=given.is_scalar)

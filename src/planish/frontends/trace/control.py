@@ -4,10 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from planish import operators as ops
 from planish.base.dtypes import DType
 from planish.base.errors import ModelError
-from planish.frontends.convention import Tree, describe
+from planish.frontends.convention import Tree, describe, is_sparse
+from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, common_type, converted, lift, truth
 from planish.frontends.trace.recording import is_tracing, operation
 from planish.frontends.trace.tracer import Tracer
@@ -52,7 +55,9 @@ class _State:
         return [converted(lift(leaves[name]), dtype) for name, (dtype, _) in self.types.items()]
 
     def nest(self, values: list[Value]) -> Any:
-        return self.tree.put_together({n: Tracer(x, weak) for (n, (_, weak)), x in zip(self.types.items(), values)})
+        return self.tree.put_together(
+            {n: Tracer(View(x, is_ordered=True), weak) for (n, (_, weak)), x in zip(self.types.items(), values)}
+        )
 
 
 def _structure(tree: Tree) -> Tree:
@@ -66,6 +71,14 @@ def _structure(tree: Tree) -> Tree:
 
 def _spelt(tree: Tree) -> str:
     return repr(tree.put_together(dict.fromkeys(tree.names(), ...))).replace("Ellipsis", "array")
+
+
+def _copied(nested: Any) -> Any:
+    """So that no write in a branch or a loop is seen outside it."""
+    tree, leaves = describe(nested, "")
+    kind = Tracer if is_tracing() else np.ndarray
+    copies = {name: leaf.copy() for name, leaf in leaves.items() if type(leaf) is kind}
+    return tree.put_together(leaves | copies) if copies and not is_sparse(nested) else nested
 
 
 def _predicate(x: Any) -> Value:
@@ -88,13 +101,16 @@ def _until_typed(build: Callable[[], list[Value]]) -> list[Value]:
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
-    """true_fun(*operands) if pred, else false_fun(*operands). Both are traced, and only one runs."""
+    """true_fun(*operands) if pred, else false_fun(*operands). Both are traced, and only one runs.
+
+    The operands and the results are copies.
+    """
     if not is_tracing():
-        return (true_fun if pred else false_fun)(*operands)
+        return _copied((true_fun if pred else false_fun)(*map(_copied, operands)))
     states: list[_State] = []
 
     def branch(function: Callable[..., Any]) -> list[Value]:
-        result = function(*operands)
+        result = function(*map(_copied, operands))
         if not states:
             states.append(_State(result))
         return states[0].flatten(result, "one branch gives {}, and the other {}")
@@ -106,11 +122,14 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
 
 def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any) -> Any:
-    """Replaces the state by body_fun(state) for as long as cond_fun(state) holds, and gives the last one."""
+    """Replaces the state by body_fun(state) for as long as cond_fun(state) holds, and gives the last one.
+
+    Each is given a copy of the state.
+    """
     if not is_tracing():
-        while cond_fun(init_val):
-            init_val = body_fun(init_val)
-        return init_val
+        while cond_fun(_copied(init_val)):
+            init_val = body_fun(_copied(init_val))
+        return _copied(init_val)
     with operation("while_loop", has_body=True):
         state = _State(init_val)
 

@@ -8,45 +8,78 @@ from planish import operators as ops
 from planish import symbolic
 from planish.base.dtypes import BOOL, F32, F64, I64
 from planish.base.errors import ModelError
-from planish.frontends.trace.promotion import array, converted, element_type, lift, promote, size, sizes
-from planish.frontends.trace.tracer import Tracer, traced
+from planish.frontends.trace import promotion
+from planish.frontends.trace.promotion import converted, element_type, lift, promote, size, sizes
+from planish.frontends.trace.tracer import Tracer, traced, traced_creation, traced_with_memory
+from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 
 
-@traced
-def asarray(x: Any, dtype: Any = None) -> Value:
-    return array(x) if dtype is None else converted(lift(x), element_type(dtype))
+def _typed(x: Any, dtype: Any) -> Value:
+    return promotion.array(x) if dtype is None else converted(lift(x), element_type(dtype))
 
 
-@traced
+@traced_creation
+def array(x: Any, dtype: Any = None) -> Value:
+    """A new array, which can be changed."""
+    return _typed(x, dtype)
+
+
+@traced_creation
+def copy(x: Any) -> Value:
+    return promotion.array(x)
+
+
+@traced_with_memory
+def asarray(x: Any, dtype: Any = None) -> Tracer:
+    """x itself if it is an array of this type, and else a new one."""
+    is_array = isinstance(x, np.ndarray) or (isinstance(x, Tracer) and not x.is_scalar)
+    if is_array and (dtype is None or element_type(dtype).numpy == x.dtype):
+        return view_of(x, lambda source: _typed(source, dtype))
+    return array(x, dtype)
+
+
+@traced_creation
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
-    return ops.broadcast_to(asarray(fill_value, dtype).value, sizes(shape))
+    return ops.broadcast_to(_typed(fill_value, dtype), sizes(shape))
 
 
-@traced
+@traced_creation
 def zeros(shape: Any, dtype: Any = None) -> Value:
     return ops.full(sizes(shape), 0, element_type(dtype))
 
 
-@traced
+@traced_creation
 def ones(shape: Any, dtype: Any = None) -> Value:
     return ops.full(sizes(shape), 1, element_type(dtype))
 
 
-@traced
+@traced_creation
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Value:
-    like = array(x)
+    like = promotion.array(x)
     return ops.broadcast_to(converted(lift(fill_value), element_type(dtype, like.dtype)), like.shape)
 
 
-@traced
+@traced_creation
 def zeros_like(x: Any, dtype: Any = None) -> Tracer:
     return full_like(x, 0, dtype)
 
 
-@traced
+@traced_creation
 def ones_like(x: Any, dtype: Any = None) -> Tracer:
     return full_like(x, 1, dtype)
+
+
+@traced_creation
+def empty(shape: Any, dtype: Any = None) -> Tracer:
+    """Zeros."""
+    return zeros(shape, dtype)
+
+
+@traced_creation
+def empty_like(x: Any, dtype: Any = None) -> Tracer:
+    """Zeros."""
+    return zeros_like(x, dtype)
 
 
 @traced
@@ -95,17 +128,17 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
 
 @traced
 def tril(x: Any, k: Any = 0) -> Value:
-    return ops.triangle(array(x), size(k), upper=False)
+    return ops.triangle(promotion.array(x), size(k), upper=False)
 
 
 @traced
 def triu(x: Any, k: Any = 0) -> Value:
-    return ops.triangle(array(x), size(k), upper=True)
+    return ops.triangle(promotion.array(x), size(k), upper=True)
 
 
 @traced
 def meshgrid(*vectors: Any, indexing: str = "xy") -> tuple[Value, ...]:
-    values = [ops.reshape(array(x), [-1]) for x in vectors]
+    values = [ops.reshape(promotion.array(x), [-1]) for x in vectors]
     places = list(range(len(values)))
     places[:2] = places[:2][:: -1 if indexing == "xy" else 1]
     shape = [values[place].size for place in places]
@@ -115,4 +148,4 @@ def meshgrid(*vectors: Any, indexing: str = "xy") -> tuple[Value, ...]:
 
 @traced
 def one_hot(indices: Any, num_classes: Any, *, dtype: Any = None, axis: int = -1) -> Value:
-    return ops.cast(ops.one_hot(array(indices), size(num_classes), axis, BOOL), element_type(dtype))
+    return ops.cast(ops.one_hot(promotion.array(indices), size(num_classes), axis, BOOL), element_type(dtype))

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from planish import operators as ops
-from planish.base.dtypes import F32, F64, I64, dtype_of
+from planish.base.dtypes import F32, F64, I64, Array, dtype_of
 from planish.base.errors import InputError, ModelError, NeedsValuesError, suggestion
 from planish.frontends.convention import Convention, Tree, describe, describe_result
 from planish.frontends.request import Frontend, Request
+from planish.frontends.trace.memory import LayoutError, View
 from planish.frontends.trace.promotion import array, is_python_number
 from planish.frontends.trace.recording import Trace, TraceError, tracing
+from planish.frontends.trace.state import OuterVariables
 from planish.frontends.trace.tracer import SparseTracer, Tracer
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
@@ -75,31 +77,55 @@ class TracedFunction(Frontend):
         self.name = getattr(function, "__name__", type(function).__name__)
         self._trees: dict[str, Tree] = {}
         self._leaves: dict[str, Any] = {}  # types and Python numbers: no example array is kept alive
+        self._arrays: set[str] = set()  # without axes, a NumPy array can be changed and a scalar cannot
+        self._closed_over: list[Array] = []
+        """The weights of the first trace, if a call may prove a guess about sizes wrong and ask for a second."""
         for name, value in examples.items():
             tree, leaves = (Tree("fixed", value.value), {}) if isinstance(value, Fixed) else describe(value, name)
             self._trees[name] = tree
             self._leaves |= {path: _type_of(path, leaf) for path, leaf in leaves.items()}
+            self._arrays |= {path for path, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
             for data, indices, _ in _sparse_parts(tree):  # one compile serves any number of entries
                 for part in (data, indices):
                     self._leaves[part] = Declared(self._leaves[part].dtype, (f"{data.removesuffix('.data')}.nnz",))
         self._leaves |= {path: type for path, type in (types or {}).items() if path in self._leaves}
 
     def build(self, request: Request) -> Graph:
+        try:
+            return self._trace(request, is_contiguous=False)
+        except LayoutError:  # the few functions that can tell how their arguments lie in memory
+            return self._trace(request, is_contiguous=True)
+
+    def _trace(self, request: Request, *, is_contiguous: bool) -> Graph:
         trees, weights = self._parameters(request.weights), leaves_of(request.weights)
         leaves = {path: self._leaves.get(path, weights.get(path)) for tree in trees.values() for path in tree.names()}
         is_wide = any(
             str(getattr(x, "dtype", "")) in ("f64", "float64") and not is_python_number(x) for x in leaves.values()
         )
-        trace = Trace(F64 if is_wide else F32)
+        trace = Trace(F64 if is_wide else F32, earlier=self._closed_over)
         declared = {path: _declared(leaf, trace) if path not in weights else None for path, leaf in leaves.items()}
         with ops.building(request.new_graph(self.name)) as graph, tracing(trace):
             values = replace(request, weights=weights, types={}).add_inputs(declared)
-            tracers = {path: Tracer(value, is_python_number(leaves[path])) for path, value in values.items()}
+            tracers = {}
+            for path, value in values.items():
+                view = View(value, is_ordered=is_contiguous)
+                view.read_only = f"'{path}' is a weight" if path in weights else None
+                tracers[path] = Tracer(view, is_python_number(leaves[path]), is_scalar=path not in self._arrays)
+            outer = OuterVariables(self.function)
             result = self._call({name: tree.put_together(tracers, SparseTracer) for name, tree in trees.items()})
+            outer.check_unchanged(trace, self.name)
+            changed = _changed({path: x for path, x in tracers.items() if path not in weights})
             tree, outputs = self._outputs(result, request.outputs, values | trace.named)
+            writes = {path: _unused_name(f"{path}.changed", outputs) for path in changed if request.outputs is None}
+            outputs |= {name: changed[path] for path, name in writes.items()}
+            if not outputs:
+                raise TraceError(f"{self.name} returns no array, and changes none")
             for name, value in outputs.items():
                 graph.add_output(name, ops.capture(value))
-        self.convention = Convention(tuple(trees.items()), tree)
+        layouts = {path: "contiguous" for path, x in values.items() if is_contiguous and x.rank and path not in weights}
+        self.convention = Convention(tuple(trees.items()), tree, writes=writes, layouts=layouts)
+        if any(check.is_broadcast for region in graph.with_regions() for check in region.requirements):
+            self._closed_over = trace.copies
         return graph
 
     def _parameters(self, weights: Mapping[str, Any]) -> dict[str, Tree]:
@@ -143,17 +169,30 @@ class TracedFunction(Frontend):
         tree, leaves = describe_result(result)
         try:
             outputs = {name: ops.capture(array(leaf)) for name, leaf in leaves.items()}
+        except TraceError:
+            raise
         except ModelError as error:
             raise TraceError(f"the result of {self.name}: {error}") from None
         if wanted is None:
-            if not outputs:
-                raise TraceError(f"{self.name} returns no array")
             return tree, outputs
         known = {**inner, **outputs}
         for name in (name for name in wanted if name not in known):
             raise InputError(f"{self.name} has no value '{name}'{suggestion(name, known)}")
         arrays = tuple(Tree("array", name) for name in wanted)
         return arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays), {name: known[name] for name in wanted}
+
+
+def _changed(arguments: Mapping[str, Tracer]) -> dict[str, Value]:
+    """The new contents of the arguments that were written."""
+    for argument in arguments.values():
+        argument.view.memory.check_is_known()
+    return {path: argument.value for path, argument in arguments.items() if argument.view.memory.is_written}
+
+
+def _unused_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _sparse_parts(tree: Tree) -> list[list[str]]:

@@ -1,5 +1,6 @@
 """NumPy's indexing, for reading and for making changed copies. Positions are checked when the program runs."""
 
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,15 @@ import numpy as np
 from planish import operators as ops
 from planish.base.dtypes import BOOL, I32, I64
 from planish.base.errors import ModelError
+from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, common_type, converted, lift, promote, size, truth
 from planish.frontends.trace.shapes import along
-from planish.frontends.trace.tracer import traced
+from planish.frontends.trace.tracer import Tracer, is_ordered, traced, traced_with_memory
+from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 from planish.symbolic import maximum
+
+_BASIC = (int, np.integer, slice, EllipsisType, NoneType)
 
 
 def _part(key: Any) -> Any:
@@ -59,9 +64,27 @@ def _select(x: Value, key: Any) -> Value:
     return ops.gather(ops.transpose(x, [*chosen, *(d for d in range(x.rank) if d not in chosen)]), [*chosen.values()])
 
 
-@traced
-def index(x: Any, key: Any) -> Value:
-    return _select(array(x), key)
+def gives_view(key: Any) -> bool:
+    """Whether this is NumPy's basic indexing: no array or list, not even one without axes."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return all(part.is_scalar if isinstance(part, Tracer) else isinstance(part, _BASIC) for part in parts)
+
+
+def view_at(x: Any, key: Any) -> Tracer:
+    return view_of(x, lambda source: _select(array(source), key))
+
+
+@traced_with_memory
+def index(x: Any, key: Any) -> Tracer:
+    if gives_view(key):
+        found = view_at(x, key)
+    else:
+        value = _select(array(x), key)
+        # Where an index array is not the first part of the key, NumPy lays the result out transposed.
+        is_first = not isinstance(key, tuple) and is_ordered([x, key])
+        found = Tracer(View(value, is_ordered=is_first or value.rank < 2), is_scalar=False)
+    has_ellipsis = any(part is ... for part in (key if isinstance(key, tuple) else (key,)))
+    return found if found.ndim or has_ellipsis else Tracer(found.value)
 
 
 @traced

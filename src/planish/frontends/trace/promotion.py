@@ -116,10 +116,12 @@ def truth(x: Any) -> Value:
 
 
 def element_type(dtype: Any, default: DType = F32) -> DType:
-    """A NumPy type or one of our names, which win: "i8" has 8 bits. Python's float is f32."""
-    if dtype is None or dtype is float:
-        return default if dtype is None else active().python_float
-    if isinstance(dtype, str) and dtype in DTYPES:
+    """A type as NumPy spells it, so "i8" has 8 bytes; or one of our names to which NumPy gives no meaning."""
+    if dtype is None:
+        return default
+    if isinstance(dtype, str) and dtype == "f16":
+        raise ModelError("'f16' has 16 bytes in NumPy, and 16 bits in `inputs`: write 'float16'")
+    if isinstance(dtype, str) and dtype in DTYPES and dtype not in ("i8", "u8"):
         return DTYPES[dtype]
     try:
         return dtype_of(np.dtype(dtype))

@@ -2,7 +2,7 @@
 
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -38,13 +38,26 @@ class Trace:
     weights: dict[int, tuple[Array, Array]] = field(default_factory=dict)
     """By identity, the arrays that the function used, and our copies of them."""
     named: dict[str, Value] = field(default_factory=dict)
+    copies: list[Array] = field(default_factory=list)
+    """What each use of such an array saw, in order."""
+    earlier: Sequence[Array] = ()
+    """The `copies` of an earlier trace of the same program, whose weights this one must keep."""
 
     def weight(self, array: Array) -> Value:
+        return ops.constant(self.copy_of(array))
+
+    def copy_of(self, array: Array) -> Array:
         """The function's own array may change later, or even between two uses."""
         known = self.weights.get(id(array))
-        if known is None or known[1].shape != array.shape or known[1].tobytes() != array.tobytes():
-            known = self.weights[id(array)] = array, np.array(array, order="C")
-        return ops.constant(known[1])
+        if len(self.copies) < len(self.earlier):
+            known = array, self.earlier[len(self.copies)]
+            if (known[1].dtype, known[1].shape) != (array.dtype, array.shape):
+                raise ModelError("an array that the function closes over has changed its type: compile it again")
+        elif known is None or known[1].shape != array.shape or known[1].tobytes() != array.tobytes():
+            known = array, np.array(array, order="C")
+        self.weights[id(array)] = known
+        self.copies.append(known[1])
+        return known[1]
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)

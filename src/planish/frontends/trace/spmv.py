@@ -14,7 +14,7 @@ from planish.base.errors import ModelError
 from planish.frontends.convention import is_sparse, sparse_parts
 from planish.frontends.trace import indexing
 from planish.frontends.trace.promotion import common_type, lift
-from planish.frontends.trace.recording import operation, scope
+from planish.frontends.trace.recording import active, operation, scope
 from planish.frontends.trace.tracer import LIBRARY, SparseTracer, Tracer
 from planish.ir.graph import Value
 from planish.ir.types import TensorType
@@ -70,7 +70,7 @@ class KnownMatrix(Matrix):
 
     def __init__(self, matrix: Any, dtype: DType) -> None:
         self.shape, self.dtype = (int(matrix.shape[0]), int(matrix.shape[1])), dtype
-        data, columns, starts = sparse_parts(matrix)
+        data, columns, starts = map(active().copy_of, sparse_parts(matrix))
         data, lengths = data.astype(dtype.compute.numpy), np.diff(starts)
         rows = np.repeat(np.arange(len(lengths)), lengths)
         self._diagonal = np.zeros(self.shape[0], data.dtype)

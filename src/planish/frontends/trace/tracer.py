@@ -11,6 +11,7 @@ import numpy as np
 
 from planish import operators as ops
 from planish.base.errors import ModelError
+from planish.frontends.trace.memory import View
 from planish.frontends.trace.recording import TraceError, active, operation
 from planish.ir.graph import Value
 from planish.symbolic import Size, is_equal, is_less
@@ -18,22 +19,36 @@ from planish.symbolic import Size, is_equal, is_less
 Arguments = ParamSpec("Arguments")
 LIBRARY: dict[str, Callable[..., Any]] = {}
 """Every traced function by name, through which operators, methods and NumPy's own functions reach them."""
-_METHODS = "all any argmax argmin argsort astype clip cumprod cumsum diagonal dot max mean min nonzero prod ravel "
-_METHODS += "repeat round squeeze std sum swapaxes take trace var"
+_METHODS = "all any argmax argmin argsort astype clip cumprod cumsum diagonal dot fill max mean min nonzero prod "
+_METHODS += "ravel repeat round squeeze std sum swapaxes take trace var"
 
 
 def traced(function: Callable[Arguments, Any], name: str | None = None) -> Callable[Arguments, Any]:
-    """Makes each call of a function one source operation."""
-    kind = name or function.__name__
+    """Makes each call of a function one source operation. Its results are new arrays, or scalars if without axes."""
+    return _recorded(function, name or function.__name__, _new)
 
+
+def traced_creation(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
+    """As `traced`, where NumPy gives an array that can be changed even if it has no axes."""
+    return _recorded(function, function.__name__, partial(_new, is_scalar=False))
+
+
+def traced_with_memory(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
+    """As `traced`, for a function that gives tracers and decides itself what memory they show."""
+    return _recorded(function, function.__name__, lambda result, _: result)
+
+
+def _recorded(function: Callable[..., Any], kind: str, finish: Callable[[Any, bool], Any]) -> Callable[..., Any]:
     @wraps(function)
-    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         with operation(kind) as label:
             try:
-                result = _wrapped(function(*args, **kwargs))
+                result = finish(function(*args, **kwargs), is_ordered([*args, *kwargs.values()]))
             except TypeError:
                 _check_arguments(function, args, kwargs)
                 raise
+            if out is not None:
+                result = _stored(result, out)
         if label and type(result) is Tracer and result.value.graph.parent is None:
             active().named[label] = result.value
         return result
@@ -43,6 +58,25 @@ def traced(function: Callable[Arguments, Any], name: str | None = None) -> Calla
     return call
 
 
+def _stored(result: Any, out: Any) -> Any:
+    """NumPy's ufuncs pass `out` as a tuple, with an array for each result."""
+    targets = out if isinstance(out, tuple) else (out,)
+    results = result if isinstance(result, tuple) else (result,)
+    if len(targets) != len(results) or not all(isinstance(x, Tracer) for x in results):
+        raise ModelError("`out` must have one array for each result")
+    found = tuple(map(LIBRARY["store"], targets, results))
+    return found if isinstance(result, tuple) else found[0]
+
+
+def is_ordered(operand: Any) -> bool:
+    """Whether the axes of every array in it are in row-major order. NumPy's results then are too."""
+    if isinstance(operand, list | tuple):
+        return all(map(is_ordered, operand))
+    if isinstance(operand, np.ndarray):
+        return operand.ndim < 2 or operand.flags.c_contiguous
+    return type(operand) is not Tracer or operand.ndim < 2 or operand.view.is_ordered
+
+
 def _check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     try:
         signature(function).bind(*args, **kwargs)
@@ -50,15 +84,26 @@ def _check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs
         raise ModelError(f"{error}; it takes {', '.join(signature(function).parameters)}") from None
 
 
-def _wrapped(result: Any) -> Any:
+def _new(result: Any, is_ordered: bool, is_scalar: bool | None = None) -> Any:
     if type(result) in (list, tuple):
-        return type(result)(map(_wrapped, result))
-    return Tracer(result) if isinstance(result, Value) else result
+        return type(result)(_new(part, is_ordered, is_scalar) for part in result)
+    if not isinstance(result, Value | Tracer):
+        return result
+    given = result if isinstance(result, Tracer) else Tracer(result)
+    return Tracer(View(given.value, is_ordered=is_ordered or given.ndim < 2), given.weak, is_scalar=is_scalar)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
         return LIBRARY[name](*(operands[::-1] if reflected else operands))
+
+    return apply
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def apply(self: "Tracer", other: Any) -> Any:
+        # Nothing changes a scalar: Python then falls back on `x = x + y`.
+        return NotImplemented if self.is_scalar else LIBRARY[name](self, other, out=self)
 
     return apply
 
@@ -70,28 +115,38 @@ def _both_ways(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 class Tracer:
     """An array whose elements are not known yet. A weak one came from Python numbers, and widens no other."""
 
-    def __init__(self, value: Value, weak: bool = False) -> None:
-        self._value, self.weak = value, weak
+    __slots__ = ("__weakref__", "_view", "is_scalar", "weak")
+
+    def __init__(self, shown: Value | View, weak: bool = False, *, is_scalar: bool | None = None) -> None:
+        """Given a value, it has a memory of its own. Without axes it is a scalar, unless `is_scalar` says otherwise."""
+        self._view = shown if isinstance(shown, View) else View(shown)
+        self.weak = weak
+        self.is_scalar = not shown.type.shape and is_scalar is not False
+
+    @property
+    def view(self) -> View:
+        return self._view
 
     @property
     def value(self) -> Value:
-        return self._value
+        """Its elements, as they are now."""
+        return self.view.read()
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(length, self.value.shape))
+        return tuple(map(length, self.view.type.shape))
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.value.dtype.numpy
+        return self.view.type.dtype.numpy
 
     @property
     def ndim(self) -> int:
-        return self.value.rank
+        return len(self.view.type.shape)
 
     @property
     def size(self) -> Any:
-        return length(self.value.size)
+        return length(self.view.type.size)
 
     @property
     def T(self) -> "Tracer":
@@ -113,10 +168,19 @@ class Tracer:
         return LIBRARY["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self) -> "Tracer":
-        return self.ravel()
+        return self.copy().ravel()
 
     def copy(self) -> "Tracer":
-        return self
+        return Tracer(View(self.value, is_ordered=True), self.weak, is_scalar=self.is_scalar)
+
+    def __copy__(self, memo: Any = None) -> "Tracer":
+        """Unlike `copy`, it keeps the order of the axes in memory."""
+        return Tracer(View(self.value, is_ordered=is_ordered(self)), self.weak, is_scalar=self.is_scalar)
+
+    __deepcopy__ = __copy__
+
+    def sort(self, axis: int = -1) -> None:
+        LIBRARY["sort_in_place"](self, axis)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("item", "tolist"):
@@ -126,7 +190,7 @@ class Tracer:
         return partial(LIBRARY[name], self)
 
     def __repr__(self) -> str:
-        return f"Traced<{self.value.type}>"
+        return f"Traced<{self.view.type}>"
 
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
@@ -142,15 +206,17 @@ class Tracer:
     __xor__, __rxor__ = _both_ways("bitwise_xor")
     __lshift__, __rlshift__ = _both_ways("left_shift")
     __rshift__, __rrshift__ = _both_ways("right_shift")
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "subtract", "multiply", "divide"))
+    __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, ("floor_divide", "remainder", "power", "matmul"))
+    __iand__, __ior__, __ixor__ = map(_in_place, ("bitwise_and", "bitwise_or", "bitwise_xor"))
+    __ilshift__, __irshift__ = map(_in_place, ("left_shift", "right_shift"))
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __neg__, __pos__, __abs__, __invert__ = map(_operator, ("negative", "positive", "absolute", "invert"))
-    __getitem__, __round__ = _operator("index"), _operator("round")
+    __getitem__, __setitem__, __round__ = map(_operator, ("index", "assign", "round"))
     __hash__ = object.__hash__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs:
-            raise TraceError("a NumPy array cannot hold a traced value: write a = a + x, not a += x")
         return self._from_numpy(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -170,9 +236,6 @@ class Tracer:
 
     def __iter__(self) -> Iterator["Tracer"]:
         return (self[i] for i in range(len(self)))
-
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise TraceError("a traced array cannot be changed: write x = x.at[index].set(y)")
 
     def __bool__(self) -> bool:
         raise TraceError(
@@ -218,11 +281,18 @@ class Length(Tracer):
     """A symbolic size. Whole-number arithmetic keeps it one; in any other it is a traced Python integer."""
 
     def __init__(self, expression: Size) -> None:
-        self.expression, self.weak = expression, True
+        self.expression = expression
+        self.weak = True
+        self.is_scalar = True
 
     @property
-    def value(self) -> Value:
-        return ops.sizes(self.expression)
+    def view(self) -> View:
+        return View(ops.sizes(self.expression))
+
+    def __copy__(self, memo: Any = None) -> Tracer:
+        return self
+
+    __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
         return str(self.expression)
