@@ -71,10 +71,10 @@ def feeds_of(operands, sizes):
     }
 
 
-def agree(op, *operands, sizes=({},), tolerance=2e-5, steps=0, **attributes):
+def agree(op, *operands, sizes=({},), tolerance=2e-5, steps=0, target="cpu", **attributes):
     """Compiles once and compares at each of `sizes`. Integers may lie `steps` apart where floats were rounded."""
     model = one_node(op, *operands, **attributes)
-    program, peer = planish.compile(model, threads=2), session(model)
+    program, peer = planish.compile(model, target=target, threads=2), session(model)
     for each in sizes:
         feeds = feeds_of(operands, each)
         for got, want in zip(program.run(feeds).values(), peer.run(None, feeds), strict=True):

@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 from planish.base.dtypes import DType
 from planish.base.errors import ModelError, UnsupportedError, suggestion
 from planish.frontends.onnx.containers import Item, OptionalValue, TensorList
+from planish.frontends.onnx.microsoft import microsoft_schema
 from planish.ir.graph import Value
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -27,7 +28,8 @@ class _Parameter:
 class Schema:
     """A copy in Python of what is needed for every node, since each look into `OpSchema` rebuilds its answer."""
 
-    def __init__(self, schema: OpSchema) -> None:
+    def __init__(self, schema: OpSchema, newest: OpSchema) -> None:
+        """`newest` is the op's latest form."""
         self.schema, self.version = schema, schema.since_version
         attributes = schema.attributes
         self.defaults = {name: a.default_value for name, a in attributes.items() if a.default_value.type}
@@ -36,7 +38,7 @@ class Schema:
         self._required = [name for name, a in attributes.items() if a.required]
         self._counts = (schema.min_input, schema.max_input), (0, schema.max_output)
         # Later opsets only added element types, and exporters have not always waited for them.
-        newest = {p.name: p.types for p in onnx.defs.get_schema(schema.name, schema.domain).inputs}
+        later_types = {p.name: p.types for p in newest.inputs}
         self._inputs = [
             _Parameter(
                 p.name,
@@ -45,7 +47,7 @@ class Schema:
                 frozenset(
                     kind
                     for kind, words in _TYPE_NAMES.items()
-                    if any(word in type for type in (*p.types, *newest.get(p.name, ())) for word in words)
+                    if any(word in type for type in (*p.types, *later_types.get(p.name, ())) for word in words)
                 ),
             )
             for p in schema.inputs
@@ -110,9 +112,12 @@ class Schema:
 def schema_of(domain: str, op_type: str, opset: int) -> Schema | None:
     """For an op that was standardised later than `opset`, the first form that it had."""
     if not onnx.defs.has(op_type, domain):
-        return None
+        fused = microsoft_schema(domain, op_type)
+        return Schema(fused, fused) if fused else None
     version = next((v for v in range(opset, NEWEST_OPSET + 1) if onnx.defs.has(op_type, v, domain)), None)
-    return Schema(onnx.defs.get_schema(op_type, version, domain)) if version else None
+    if not version:
+        return None
+    return Schema(onnx.defs.get_schema(op_type, version, domain), onnx.defs.get_schema(op_type, domain))
 
 
 def check_opset(version: int) -> None:

@@ -201,6 +201,8 @@ class Scope:
         return _call(schema.body(resolved, inputs, opset), node, inputs, context, self)
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
+        if len({a.name for a in node.attribute}) < len(node.attribute):
+            raise ModelError("it has two attributes of one name")
         found = (
             (a.name, self._context.attributes.get(a.ref_attr_name) if a.ref_attr_name else a) for a in node.attribute
         )

@@ -50,7 +50,8 @@ def attention(
         return x if heads == shared else ops.reshape(x, (x.shape[0], *groups, *x.shape[2:]))
 
     products = ops.matmul(grouped(q), ops.move_axis(grouped(k), -1, -2))
-    stages = [products * (node.get("scale") or 1 / ops.elementwise("sqrt", ops.as_value(depth, wide)))]
+    scale = node["scale"] if "scale" in node.attributes else 1 / ops.elementwise("sqrt", ops.as_value(depth, wide))
+    stages = [products * scale]
     cap = node.get("softcap", 0)
     stages.append(ops.elementwise("tanh", stages[0] / cap) * cap if cap > 0 else stages[0])
     key_counts = None if key_counts is None else ops.reshape(key_counts, (batch, 1, 1, 1))
@@ -65,7 +66,9 @@ def attention(
     y = ops.reshape(ops.cast(y, q.dtype), (batch, heads, queries, v.shape[3]))
     if query.rank == 3:
         y = ops.reshape(ops.transpose(y, (0, 2, 1, 3)), (batch, queries, heads * v.shape[3]))
-    shown = ops.cast(stages[node.get("qk_matmul_output_mode", 0)], q.dtype)
+    if node["qk_matmul_output_mode"] not in range(len(stages)):
+        raise ModelError(f"the attribute 'qk_matmul_output_mode' must lie between 0 and {len(stages) - 1}")
+    shown = ops.cast(stages[node["qk_matmul_output_mode"]], q.dtype)
     return [y, k, v, ops.reshape(shown, (batch, heads, queries, keys))]
 
 

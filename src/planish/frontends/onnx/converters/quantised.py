@@ -8,6 +8,8 @@ from planish import operators as ops
 from planish.base.dtypes import F32, U8
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.onnx.converters.linear import window_attributes
+from planish.frontends.onnx.converters.pooling import pool_of
+from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.reading import element_type
 from planish.frontends.onnx.registry import CONVERTERS, OnnxNode, converter
 from planish.ir.graph import Value
@@ -21,8 +23,6 @@ from planish.operators.quantised import (
 )
 from planish.symbolic import ceil_div
 
-MICROSOFT = "com.microsoft"
-
 
 def _parameters(node: OnnxNode, x: Value, scale: Value, zero: Value | None) -> tuple[Value, Value | None]:
     axis, block = node.get("axis", 1), node.get("block_size", 0)
@@ -35,9 +35,14 @@ def quantize_linear(node: OnnxNode, x: Value, scale: Value, zero: Value | None =
     dtype = zero.dtype if zero else element_type(node["output_dtype"]) if node.get("output_dtype") else U8
     if not dtype.is_integer:
         raise UnsupportedError(f"cannot quantise to {dtype}")
+    if node.get("output_dtype") and element_type(node["output_dtype"]) is not dtype:
+        raise ModelError(f"the attribute 'output_dtype' does not fit a zero point of {dtype}")
     precision = element_type(node["precision"]) if node.get("precision") else scale.dtype
     precision = precision if precision.is_float else F32
     scale, zero = _parameters(node, x, scale, zero)
+    if node.get("precision"):  # the model asks for this rounding, as it does with a Cast
+        x, scale = (ops.rounding_cast(ops.widen(each), precision) for each in (x, scale))
+        return saturate(ops.rounding_cast(ops.widen(x) / ops.widen(scale), precision), zero, dtype)
     return saturate(ops.cast(x, precision) / ops.cast(scale, precision), zero, dtype)
 
 
@@ -61,6 +66,12 @@ def _by_column(parameter: Value) -> Value:
     return ops.reshape(parameter, ()) if parameter.size == 1 else parameter
 
 
+def _single(parameter: Value, name: str) -> Value:
+    """A scale or zero point that must hold for the whole tensor."""
+    ops.require_equal(parameter.size, 1, f"{name} has {{}} elements, but must have {{}}")
+    return ops.reshape(parameter, ())
+
+
 @converter("MatMulInteger")
 def matmul_integer(
     node: OnnxNode, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
@@ -79,8 +90,13 @@ def matmul_integer_to_float(
     b_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    scale = ops.widen(_by_row(a_scale)) * ops.widen(_by_column(b_scale))
-    y = dequantise(matmul_integer(node, a, b, a_zero, b_zero), scale)
+    """Each scale broadcasts over the result, as in the Mul that was fused. So a vector is by column, on either side."""
+    varying = [scale for scale in (a_scale, b_scale) if scale.size != 1]
+    if bias and (len(varying) == 2 or any(scale.rank > 1 and scale.shape[-2] != 1 for scale in varying)):
+        # onnxruntime scales the bias too in these cases, against its own definition, so no answer is safe.
+        raise UnsupportedError("a bias is supported only where at most one scale varies, and by column")
+    total = matmul_integer(node, a, b, a_zero and _single(a_zero, "a_zero_point"), b_zero)
+    y = dequantise(total, ops.widen(_by_column(a_scale)) * ops.widen(_by_column(b_scale)))
     return ops.cast(y + ops.widen(bias) if bias else y, a_scale.dtype)
 
 
@@ -125,12 +141,20 @@ def quantised_gemm(
     scale: Value | None = None,
     zero: Value | None = None,
 ) -> Value:
-    a, b = ops.transpose(a) if node.get("transA") else a, ops.transpose(b) if node.get("transB") else b
-    total = matmul_integer(node, a, b, a_zero, b_zero)
-    total, left = total + bias if bias else total, _by_row(a_scale) * node.get("alpha", 1.0)
+    if a.rank != 2 or b.rank != 2:
+        raise ModelError(f"cannot multiply {a.type} by {b.type}: both must be matrices")
+    a = ops.transpose(a) if node["transA"] else a
+    b = ops.transpose(b) if node["transB"] else b
+    total = matmul_integer(node, a, b, _single(a_zero, "a_zero_point"), b_zero)
+    total = total + ops.broadcast_to(bias, total.shape) if bias else total
+    left = _single(a_scale, "a_scale") * node["alpha"]
+    if zero and not scale:
+        raise ModelError("it has a y_zero_point, but no y_scale")
     if scale and zero:
-        return _requantise(total, left, _by_column(b_scale), scale, zero)
-    return dequantise(total, left * _by_column(b_scale))
+        return _requantise(total, left, _by_column(b_scale), _single(scale, "y_scale"), zero)
+    multiplier = left * _by_column(b_scale)
+    # With no zero point to give it a type, the result stays in floats, but it is still divided by its scale.
+    return dequantise(total, multiplier / _single(scale, "y_scale") if scale else multiplier)
 
 
 @converter("ConvInteger")
@@ -157,29 +181,38 @@ def qlinear_conv(
     return _requantise(total, ops.reshape(x_scale, ()), spread_over(w_scale, total, 1), scale, zero)
 
 
-_FLOAT_DEFAULTS = {"alpha": 0.01, "axis": -1, "ceil_mode": 0, "count_include_pad": 0, "auto_pad": "NOTSET"}
+def _average_pool(node: OnnxNode, x: Value) -> Value:
+    """Unlike AveragePool, it counts what overhangs the padding as padding too."""
+    pool = pool_of(node, x)
+    if node["count_include_pad"]:
+        return ops.mean(pool.windows(x, 0), pool.tap_axes)
+    return pool.average(x, count_padding=False)
 
 
 def _in_floats(node: OnnxNode, operands: tuple[Value, ...], scale: Value, zero: Value | None, *first: Value) -> Value:
     """Restores operands that come as (value, scale, zero point), runs the op without 'QLinear', and rounds."""
     op_type = node.op_type.removeprefix("QLinear")
+    if not operands or len(operands) % 3:
+        raise ModelError("each operand must come with its scale and its zero point")
     triples = zip(operands[::3], operands[1::3], operands[2::3])
-    floats = [dequantise(q, _by_column(step), offset and _by_column(offset)) for q, step, offset in triples]
+    floats = [
+        dequantise(q, _single(step, "a scale"), offset and _single(offset, "a zero point"))
+        for q, step, offset in triples
+    ]
     if node.get("channels_last"):
         floats = [ops.move_axis(x, -1, 1) for x in floats]
-    plain = OnnxNode(op_type, node.get("opset", 13), _FLOAT_DEFAULTS | node.attributes, 1)
-    convert: Callable[..., Value] = CONVERTERS["", op_type]
+    plain = OnnxNode(op_type, node.get("opset", 13), node.attributes, 1)
+    convert: Callable[..., Value] = _average_pool if op_type == "AveragePool" else CONVERTERS["", op_type]
     y = convert(plain, *first, *floats)
     y = ops.move_axis(y, 1, -1) if node.get("channels_last") else y
-    return saturate(y / _by_column(scale), zero and _by_column(zero), operands[0].dtype)
+    dtype = zero.dtype if zero else operands[0].dtype
+    return saturate(y / _single(scale, "a scale"), zero and _single(zero, "a zero point"), dtype)
 
 
 @converter("QLinearAdd", "QLinearMul", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", domain=MICROSOFT)
 @converter("QLinearAveragePool", "QLinearGlobalAveragePool", domain=MICROSOFT)
 def qlinear_function(node: OnnxNode, *inputs: Value) -> Value:
     end = 6 if node.op_type in ("QLinearAdd", "QLinearMul") else 3
-    if len(inputs) <= end:
-        raise ModelError("the scale of the result is missing")
     return _in_floats(node, inputs[:end], inputs[end], inputs[end + 1] if len(inputs) > end + 1 else None)
 
 
@@ -212,9 +245,13 @@ def matmul_n_bits(
     groups: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    depth, width, bits, block = node["K"], node["N"], node.get("bits", 4), node["block_size"]
+    """`accuracy_level` only permits rounding `a` to fewer bits, which is never done."""
+    node.refuse("weight_prepacked")
+    depth, width, bits, block = node["K"], node["N"], node["bits"], node["block_size"]
     if bits not in (2, 4, 8) or block < 1:
         raise UnsupportedError(f"weights of {bits} bits in blocks of {block} are not supported")
+    if packed.size == 0:  # a projection that is left out
+        return ops.broadcast_to(bias or ops.constant(0, a.dtype), (*a.shape[:-1], width))
     blocks = ceil_div(depth, block)
     levels = ops.cast(ops.reshape(_unpack(ops.reshape(packed, (width, -1)), bits), (width, blocks, block)), F32)
     if zeros and zeros.dtype is U8:

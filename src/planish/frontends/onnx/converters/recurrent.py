@@ -6,6 +6,7 @@ from functools import partial
 
 from planish import operators as ops
 from planish.base.errors import ModelError
+from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
 from planish.operators.quantised import dequantise
@@ -72,6 +73,7 @@ def recurrent(
     if direction not in _DIRECTIONS:
         raise ModelError(f"the direction '{direction}' is none of {', '.join(_DIRECTIONS)}")
     backward = _DIRECTIONS[direction]
+    node.confirm("hidden_size", r.shape[-1], "the recurrent weights")
     activations = _activations(node, kind, len(backward))
     if node.get("layout"):
         x = ops.move_axis(x, 0, 1)
@@ -97,7 +99,7 @@ def recurrent(
     return [ops.move_axis(result, -2, 0) for result in results] if node.get("layout") else results
 
 
-@converter("DynamicQuantizeLSTM", domain="com.microsoft")
+@converter("DynamicQuantizeLSTM", domain=MICROSOFT)
 def quantised_lstm(
     node: OnnxNode,
     x: Value,

@@ -14,7 +14,9 @@ from planish.symbolic import Size, maximum
 
 @converter("ConvTranspose")
 def transposed_convolution(node: OnnxNode, x: Value, w: Value, bias: Value | None = None) -> Value:
-    rank, mode = x.rank - 2, node.get("auto_pad", "NOTSET")
+    rank = x.rank - 2
+    mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") if node["auto_pad"] else "NOTSET"
+    node.confirm("kernel_shape", w.shape[2:], "the weights")
     strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
     extras, stated = node.get("output_padding") or [0] * rank, node.get("pads") or [0] * 2 * rank
     wanted = node.get("output_shape", [])[-rank:]
@@ -83,7 +85,8 @@ def resize_(
     factors, lengths = _elements(scales), [] if sizes is None else ops.read_shape(sizes)
     if sorted([len(factors), len(lengths)]) != [0, len(axes)]:
         raise ModelError(f"give either {len(axes)} scales or {len(axes)} sizes, not {len(factors)} and {len(lengths)}")
-    extents, policy = [x.shape[axis] for axis in axes], node.get("keep_aspect_ratio_policy", "stretch")
+    extents = [x.shape[axis] for axis in axes]
+    policy = node.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     if factors:
         lengths = list(map(scaled_length, extents, factors))
     elif policy != "stretch":

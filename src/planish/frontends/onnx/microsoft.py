@@ -1,0 +1,163 @@
+"""The signatures of onnxruntime's own ops, which the `onnx` package does not know.
+
+An op's inputs are written `name:type`, with `?` after one that may be left out and `*` after one that repeats. An
+attribute is given by its default, or by its kind where it has none.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+MICROSOFT = "com.microsoft"
+
+_FLOATS = ("float", "double", "float16", "bfloat16")
+_BYTES = ("int8", "uint8")
+_TYPES = {  # inputs that share one of these names have one element type
+    "F": _FLOATS,
+    "G": _FLOATS,
+    "A": _BYTES,
+    "B": _BYTES,
+    "Y": _BYTES,
+    "Q": (*_BYTES, "int16", "uint16", "int32"),
+    "I": ("int32",),
+    "J": ("int32",),
+    "bool": ("bool",),
+    "mixed": (*_BYTES, *_FLOATS),
+}
+_OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
+_INT, _INTS = OpSchema.AttrType.INT, OpSchema.AttrType.INTS
+_FLOAT, _FLOAT_LIST = OpSchema.AttrType.FLOAT, OpSchema.AttrType.FLOATS
+
+
+@dataclass(frozen=True)
+class _Signature:
+    inputs: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    required: tuple[str, ...] = ()
+    outputs: int = 1
+
+
+_ATTENDING = {"num_heads": _INT, "scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
+_SELF_ATTENDING = _ATTENDING | {"do_rotary": 0, "past_present_share_buffer": 0}
+_PRODUCT = {"alpha": 1.0, "transA": 0, "transB": 0}
+_UNARY = "X:A x_scale:F x_zero_point:A? y_scale:F y_zero_point:A?"
+_BINARY = "A:A A_scale:F A_zero_point:A? B:A B_scale:F B_zero_point:A? C_scale:F C_zero_point:A?"
+
+_SIGNATURES = {
+    "Attention": _Signature(
+        "input:F weights:F bias:F? mask_index:I? past:F? attention_bias:F? past_sequence_length:J?",
+        _SELF_ATTENDING | {"qkv_hidden_sizes": _INTS, "rotary_embedding_dim": 0},
+        required=("num_heads",),
+        outputs=2,
+    ),
+    "BiasGelu": _Signature("A:F B:F"),
+    "DequantizeLinear": _Signature("x:Q x_scale:F x_zero_point:Q?", {"axis": _INT}),
+    "DynamicQuantizeLSTM": _Signature(
+        "X:F W:B R:B B:F? sequence_lens:I? initial_h:F? initial_c:F? P:F?"
+        " W_scale:F W_zero_point:B R_scale:F R_zero_point:B",
+        {
+            "activation_alpha": _FLOAT_LIST,
+            "activation_beta": _FLOAT_LIST,
+            "activations": OpSchema.AttrType.STRINGS,
+            "clip": _FLOAT,
+            "direction": "forward",
+            "hidden_size": _INT,
+            "input_forget": 0,
+        },
+        outputs=3,
+    ),
+    "DynamicQuantizeMatMul": _Signature("A:F B:B b_scale:F b_zero_point:B? bias:F?"),
+    "EmbedLayerNormalization": _Signature(
+        "input_ids:I segment_ids:I? word_embedding:F position_embedding:F segment_embedding:F? gamma:F beta:F"
+        " mask:J? position_ids:I?",
+        {"epsilon": 1e-12, "mask_index_type": _INT},
+        outputs=3,
+    ),
+    "FastGelu": _Signature("X:F bias:F?"),
+    "FusedMatMul": _Signature("A:F B:F", _PRODUCT | {"transBatchA": 0, "transBatchB": 0}),
+    "Gelu": _Signature("X:F"),
+    "MatMulIntegerToFloat": _Signature("A:A B:B a_scale:F b_scale:F a_zero_point:A? b_zero_point:B? bias:F?"),
+    "MatMulNBits": _Signature(
+        "A:F B:B scales:F zero_points:mixed? g_idx:I? bias:F?",
+        {"K": _INT, "N": _INT, "bits": 4, "block_size": _INT, "accuracy_level": 0, "weight_prepacked": 0},
+        required=("K", "N", "block_size"),
+    ),
+    "MultiHeadAttention": _Signature(
+        "query:F key:F? value:F? bias:F? key_padding_mask:I? attention_bias:F? past_key:F? past_value:F?"
+        " past_sequence_length:J? cache_indirection:J?",
+        _ATTENDING,
+        required=("num_heads",),
+        outputs=4,
+    ),
+    "QAttention": _Signature(
+        "input:A weight:B bias:F input_scale:F weight_scale:F mask_index:I? input_zero_point:A? weight_zero_point:B?"
+        " past:F?",
+        _SELF_ATTENDING,
+        required=("num_heads",),
+        outputs=2,
+    ),
+    "QGemm": _Signature(
+        "A:A a_scale:F a_zero_point:A B:B b_scale:F b_zero_point:B C:I? y_scale:F? y_zero_point:Y?", _PRODUCT
+    ),
+    "QLinearAdd": _Signature(_BINARY),
+    "QLinearAveragePool": _Signature(
+        _UNARY,
+        {
+            "auto_pad": "NOTSET",
+            "ceil_mode": 0,
+            "channels_last": 0,
+            "count_include_pad": 0,
+            "kernel_shape": _INTS,
+            "pads": _INTS,
+            "strides": _INTS,
+        },
+        required=("kernel_shape",),
+    ),
+    "QLinearConcat": _Signature("Y_scale:F Y_zero_point:A inputs:mixed*", {"axis": _INT}, required=("axis",)),
+    "QLinearGlobalAveragePool": _Signature(_UNARY, {"channels_last": 0}),
+    "QLinearLeakyRelu": _Signature(_UNARY, {"alpha": 0.01}),
+    "QLinearMul": _Signature(_BINARY),
+    "QLinearSigmoid": _Signature(_UNARY),
+    "QLinearSoftmax": _Signature(_UNARY, {"axis": -1, "opset": _INT}, required=("opset",)),
+    "QLinearWhere": _Signature(
+        "condition:bool X:A x_scale:F x_zero_point:A Y:A y_scale:F y_zero_point:A z_scale:F z_zero_point:A"
+    ),
+    "QuantizeLinear": _Signature("x:F y_scale:F y_zero_point:Q?", {"axis": _INT}),
+    "QuickGelu": _Signature("X:F", {"alpha": 1.702}),
+    "SimplifiedLayerNormalization": _Signature(
+        "X:F scale:G", {"axis": -1, "epsilon": 1e-5, "stash_type": 1}, outputs=2
+    ),
+    "SkipLayerNormalization": _Signature("input:F skip:F gamma:F beta:F? bias:F?", {"epsilon": 1e-12}, outputs=4),
+    "SkipSimplifiedLayerNormalization": _Signature("input:F skip:F gamma:F bias:F?", {"epsilon": 1e-12}, outputs=4),
+    "TransposeMatMul": _Signature("A:F B:F", _PRODUCT),
+}
+
+
+def microsoft_schema(domain: str, op_type: str) -> OpSchema | None:
+    own_domain = "" if op_type == "SimplifiedLayerNormalization" else MICROSOFT  # it predates onnxruntime's domain
+    if op_type not in _SIGNATURES or domain != own_domain:
+        return None
+    signature = _SIGNATURES[op_type]
+    return OpSchema(
+        op_type,
+        domain,
+        1,
+        inputs=[_parameter(text) for text in signature.inputs.split()],
+        outputs=[_parameter(f"output_{number}:mixed?") for number in range(signature.outputs)],
+        type_constraints=[(name, [f"tensor({type})" for type in types], "") for name, types in _TYPES.items()],
+        attributes=[_attribute(name, given, signature.required) for name, given in signature.attributes.items()],
+    )
+
+
+def _parameter(text: str) -> OpSchema.FormalParameter:
+    name, type = text.rstrip("?*").split(":")
+    option = _OPTIONS.get(text[-1], OpSchema.FormalParameterOption.Single)
+    return OpSchema.FormalParameter(name, type, param_option=option, is_homogeneous=type != "mixed")
+
+
+def _attribute(name: str, given: Any, required: tuple[str, ...]) -> OpSchema.Attribute:
+    if isinstance(given, OpSchema.AttrType):
+        return OpSchema.Attribute(name, given, required=name in required)
+    return OpSchema.Attribute(name, onnx.helper.make_attribute(name, given))
