@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support.graphs import assert_close
 from support.onnx_peer import agree, drawn, fed, one_node
+from support.onnx_text import parse
 
 import planish
 
@@ -49,3 +50,34 @@ def test_windows_and_mel_filters():
     for op in ("HannWindow", "HammingWindow", "BlackmanWindow"):
         agree(op, np.int64(33), periodic=0)
     agree("MelWeightMatrix", np.int64(80), np.int64(400), np.int64(16000), np.float32(20), np.float32(7600))
+
+
+ATAN2 = """
+    slope = Div(y, x)
+    a = Atan(slope)
+    upper = Greater(y, zero)
+    up = Add(a, pi)
+    down = Sub(a, pi)
+    turned = Where(upper, up, down)
+    left = Less(x, zero)
+    phase = Where(left, turned, a)
+"""
+ATAN2_CONSTANTS = {"zero": 0.0, "pi": np.pi, "first": 0, "second": 1}
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+@pytest.mark.parametrize("scaling", ["Identity(s)", "Div(s, pi)"])
+def test_the_phase_of_a_spectrum_is_atan2_on_the_real_axis(scaling, target):
+    body = f"s = DFT<onesided=1>(signal) t = {scaling} x = Gather<axis=2>(t, first) y = Gather<axis=2>(t, second)"
+    model = parse("(float[N,20,1] signal) => (float[N,11] phase)", body + ATAN2, **ATAN2_CONSTANTS)
+    signal = drawn(6, 20, 1) - 1  # so the lowest bin is real and negative
+    signal[0] = 0
+    phase = planish.compile(model, target=target)(signal)
+    assert (phase[0] == 0).all() and (phase[1:, 0] == np.float32(np.pi)).all()
+    np.testing.assert_allclose(phase, np.angle(np.fft.rfft(signal[..., 0].astype(float))), atol=1e-4)
+
+
+def test_the_pieces_of_atan2_on_other_data_keep_their_meaning():
+    model = parse("(float[3] y, float[3] x) => (float[3] phase)", ATAN2, **ATAN2_CONSTANTS)
+    phase = planish.compile(model)(np.float32([0, 0, 1]), np.float32([-1, 0, -1]))
+    np.testing.assert_allclose(phase, [-np.pi, np.nan, 0.75 * np.pi], rtol=1e-6)
