@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from planish.base.dtypes import DTYPES, Array, dtype_of
-from planish.base.errors import InputError, UnsupportedError
+from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
 from planish.base.files import checked_path
+from planish.base.snapshots import Snapshots
 from planish.frontends.contents import Contents, metadata_of
 from planish.frontends.convention import Convention
 from planish.frontends.request import Frontend, Request
@@ -90,10 +91,14 @@ class Recipe:
     def _compile(self) -> Compiled:
         from planish.pipeline import compile_model
 
-        with self._architecture_file() as path:
-            built = compile_model(self.model.frontend, self.request, replace(self.options, architecture=path))
-        if self.model.contents:
-            self.model.contents.files.check_unchanged(trusts_times=True)
+        files = self.model.contents.files if self.model.contents else Snapshots()
+        try:
+            with self._architecture_file() as path:
+                built = compile_model(self.model.frontend, self.request, replace(self.options, architecture=path))
+        except NeedsValuesError:  # it is compiled on first use, so its files are read for as long as it lives
+            files.detach()
+            raise
+        files.check_unchanged(trusts_times=True)
         return Compiled(built.executable, built.report, *self.interface())
 
     @contextmanager

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import struct
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial, update_wrapper
 from types import MethodType, NoneType
@@ -13,6 +12,7 @@ import numpy as np
 
 from planish import api
 from planish.base.errors import InputError, suggestion
+from planish.base.processes import Lock
 from planish.frontends.convention import Call, Convention, describe
 from planish.frontends.trace.control import cond, while_loop
 from planish.frontends.trace.function import Fixed, TracedFunction, leaves_of, named_arguments, signature_of, with_types
@@ -48,7 +48,7 @@ class Jitted:
         self._inputs = with_types(inputs or {})
         self._types = {path: leaf for path, leaf in leaves_of(self._inputs).items() if isinstance(leaf, Declared)}
         self._programs: dict[Hashable, tuple[Program, Convention]] = {}
-        self._lock = threading.Lock()
+        self._lock = Lock()
         known = inspect.signature(api.compile).parameters
         for name in keywords.keys() - known:
             raise InputError(f"planish.jit has no keyword '{name}'{suggestion(name, [*known, 'static_argnames'])}")

@@ -1,5 +1,6 @@
 """The user's files, as they were when a program was compiled."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 from planish.base.digests import digest
 from planish.base.dtypes import Array
 from planish.base.errors import ModelError
-from planish.base.memory import is_cut_short, map_file
+from planish.base.memory import detach, is_cut_short, map_file
 
 COPIED_BYTES = 16 << 20
 """How much of a model's files, and how much of its `weights`, a program copies. It holds no second copy of more."""
@@ -27,7 +28,7 @@ class Snapshots:
     """The files of one model: copies while they are small, and beyond that mappings.
 
     A mapping outlives the renaming or the deletion of its file, but shows what is written into it. So call
-    `check_unchanged` before it is read again.
+    `detach` if it is sure to be read again, and `check_unchanged` before it is.
     """
 
     def __init__(self, *, copies_all: bool = False) -> None:
@@ -48,6 +49,16 @@ class Snapshots:
     def digest_of(self, data: Array) -> str:
         """Of any bytes. That of a file which was taken is known already."""
         return self._digests.get(id(data)) or digest([data])
+
+    def detach(self) -> None:
+        """Turns the mappings into copies, which are on disk so as to take no memory. Without room, they stay."""
+        self.check_unchanged(trusts_times=True)
+        for file in list(self.taken.values()):
+            if file.mapped_as is not None:
+                with contextlib.suppress(OSError):
+                    detach(file.data)
+                    if digest([file.data]) == self.digest_of(file.data):
+                        self.taken[file.path] = Snapshot(file.path, file.data, None)
 
     def check_unchanged(self, *, trusts_times: bool = False) -> None:
         """With `trusts_times`, a file is read only if the system says that something has happened to it."""

@@ -48,8 +48,8 @@ def command(
     target = _TARGET_OF[format] or model.target
     if model.target not in ("cpu", target):
         raise InputError(f"--format {format} is for the target {target}, not {model.target}")
-    if static and format != "c":
-        raise InputError("--static is for --format c")
+    if (static or prefix != "model") and format != "c":
+        raise InputError(f"{'--static' if static else '--name'} is for --format c")
     if triple and target != "cpu":
         raise InputError("--triple is for the target cpu")
     if triple:

@@ -47,8 +47,8 @@ def compile_source(
 ) -> tuple[Simulated, Provenance, list[LaunchRecord]] | None:
     """Tasks and placed kernels keep their form; other sources go through the graph."""
     if isinstance(frontend, TileArray):
-        if request.weights or request.outputs is not None:
-            raise InputError("a TileArray takes neither `weights` nor `outputs`")
+        if request.types or request.weights or request.outputs is not None:
+            raise InputError("a TileArray declares its own buffers, and takes no `inputs`, `weights` or `outputs`")
         graph = TaskGraph(Provenance(frontend.name), dict(frontend.inputs), dict(frontend.outputs))
         task = Task(frontend.name, (), graph.provenance.add(frontend.name, "TileArray"))
         array, kernels = load_architecture(options.architecture), [frontend.kernel]

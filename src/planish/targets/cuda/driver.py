@@ -8,6 +8,7 @@ from typing import Any
 
 from planish.base.errors import PlanishError
 from planish.base.extras import import_optional
+from planish.base.processes import Lock
 
 STREAM = 0
 ORDINAL = 0
@@ -67,7 +68,7 @@ class Gpu:
 
 
 _gpu: Gpu | None = None
-_opening = threading.Lock()
+_opening = Lock()
 
 
 def current_gpu() -> Gpu:

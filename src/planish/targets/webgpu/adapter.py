@@ -10,6 +10,7 @@ from typing import Any
 
 from planish.base.errors import PlanishError
 from planish.base.extras import import_optional
+from planish.base.processes import Lock
 
 ADAPTER_VARIABLE = "PLANISH_WEBGPU_ADAPTER"
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "CPU")
@@ -40,6 +41,7 @@ class Gpu:
         self.has_timestamps = "timestamp-query" in adapter.features
         self.max_steps = _SOFTWARE_STEPS if "llvmpipe" in self.name else None
         self.is_lost = False
+        self.process = os.getpid()
         self.lock = threading.RLock()
         with self.reporting_errors():
             features = ["timestamp-query"] * self.has_timestamps
@@ -68,20 +70,26 @@ class Gpu:
 
 
 _current: Gpu | None = None
-_opening = threading.Lock()
+_opening = Lock()
 
 
 def current_gpu() -> Gpu:
     global _current
     with _opening:
+        if _current and _current.process != os.getpid():  # it would wait for the driver's threads, which are gone
+            raise DeviceError("WebGPU cannot be used in a process that was forked after its first use: use spawn")
         if _current is None or _current.is_lost:
             _current = Gpu()
         return _current
 
 
+def is_software(adapter: Any) -> bool:
+    return adapter.info["adapter_type"] == "CPU"
+
+
 def describe(adapter: Any) -> str:
     info = adapter.info
-    return f"{info['device']} ({info['backend_type']}{', software' * (info['adapter_type'] == 'CPU')})"
+    return f"{info['device']} ({info['backend_type']}{', software' * is_software(adapter)})"
 
 
 def find_adapter() -> Any:
