@@ -54,6 +54,40 @@ int main(int count, char **arguments) {
 }
 """
 
+FORKING = r"""
+#include "model.h"
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static float x[4000 * 16];
+
+static int has_workers(void) { /* the kernel gives this folder two links, and one for each thread */
+    struct stat status;
+    return !stat("/proc/self/task", &status) && status.st_nlink > 3;
+}
+
+static int run(planish_context *context) {
+    planish_tensor in = {x, {4000, 16}}, out;
+    return model_run(context, &in, &out) || ((float *)out.data)[4000 * 200 - 1] != 0 || !has_workers();
+}
+
+int main(int count, char **arguments) {
+    planish_context context;
+    void *weights = 0;
+    int status;
+    FILE *file = fopen(arguments[count - 1], "rb");
+    if (posix_memalign(&weights, PLANISH_ALIGNMENT, MODEL_WEIGHTS_BYTES)) return 1;
+    if (fread(weights, 1, MODEL_WEIGHTS_BYTES, file) != MODEL_WEIGHTS_BYTES) return 2;
+    if (model_open(&context, weights, MODEL_WEIGHTS_BYTES, 2) || run(&context)) return 3;
+    if (!fork()) {
+        alarm(60);
+        _exit(run(&context));
+    }
+    return wait(&status) < 0 || status ? 4 : 0;
+}
+"""
+
 
 def test_it_computes_what_python_does_at_every_size(tmp_path):
     program = planish.compile(layer(width=200), threads=2)
@@ -86,6 +120,13 @@ def test_two_models_in_one_program_give_error_codes_and_leak_nothing(cli, tmp_pa
     done = built.start(tmp_path / "lookup.weights", tmp_path / "layer.weights")
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout == "Gather 'embed': index 10 is out of range for an axis of 10 elements\n"
+
+
+def test_a_forked_child_starts_workers_of_its_own(cli, tmp_path):
+    assert cli("build", saved(layer(width=200), tmp_path / "m.onnx"), "--format", "c", "-o", tmp_path).status == 0
+    (tmp_path / "fork.c").write_text(FORKING)
+    built = CProgram(tmp_path, main="fork.c", flags=["-D_POSIX_C_SOURCE=200112L"])
+    assert built.start(tmp_path / "model.weights").returncode == 0
 
 
 @pytest.mark.parametrize("cpu", [None, "cortex-a53"])

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 from support.text_onnx import layer, lookup, parsed
 
 import planish
+from planish.base.array_files import read_array, read_arrays
 
 IDS, GAIN = np.array([1, 9, -1]), np.ones((3, 4), np.float32)
 ROWS = np.arange(40).reshape(10, 4)[IDS]
@@ -71,6 +73,10 @@ def test_an_unsupported_op_is_named():
     ("keywords", "message"),
     [
         ({"target": "cpuu"}, "did you mean 'cpu'"),
+        ({"architecture": "a.yaml"}, "architecture is for the target cgra, not cpu"),
+        ({"cpu": "haswell", "target": "reference"}, "cpu is for the target cpu, not reference"),
+        ({"entry": 3}, "entry is the name of a function"),
+        ({"weights": "a\0.npz"}, "not a path"),
         ({"fusion": "all"}, "fusion cannot be 'all'"),
         ({"precision": "exact"}, "precision cannot be"),
         ({"threads": 0}, "threads must be"),
@@ -146,3 +152,31 @@ def test_no_outputs_and_no_path():
         planish.compile(lookup(), outputs=[])
     with pytest.raises(planish.PlanishError, match="is not a path"):
         planish.compile("model\0.onnx")
+
+
+def test_a_function_has_no_entry():
+    with pytest.raises(planish.PlanishError, match="no entry 'other'"):
+        planish.compile(lambda x: x + 1, inputs={"x": "f32[2]"}, entry="other")
+
+
+def test_a_tile_array_takes_no_inputs():
+    with pytest.raises(planish.PlanishError, match="takes no `inputs`"):
+        planish.compile(planish.cgra.TileArray(), target="cgra", inputs={"x": "i32[2]"})
+
+
+@pytest.mark.parametrize("name", ["w.npy", "w.npz", "packed.npz", "w.safetensors"])
+def test_a_damaged_file_of_arrays_is_read_or_named(tmp_path, name):
+    path, w = tmp_path / name, np.arange(8, dtype=np.float32)
+    np.save(tmp_path / "w.npy", w)
+    np.savez(tmp_path / "w.npz", w=w)
+    np.savez_compressed(tmp_path / "packed.npz", w=w)
+    save_file({"w": w}, tmp_path / "w.safetensors")
+    read, good, refused = read_array if name == "w.npy" else read_arrays, path.read_bytes(), 0
+    for place in range(len(good)):
+        for damaged in (good[:place], good[:place] + bytes([good[place] ^ 0x5A]) + good[place + 1 :]):
+            path.write_bytes(damaged)
+            try:
+                read(path)
+            except planish.PlanishError as error:
+                refused += str(error).startswith(f"{path}: cannot be read")
+    assert refused > len(good)

@@ -120,6 +120,13 @@ def test_a_bad_file_is_named(file, change, message):
         planish.load(file)
 
 
+@pytest.mark.parametrize("description", [{}, {"program": {}}, {"program": 3}, {"source": []}])
+def test_a_file_with_a_good_checksum_and_a_bad_description_is_named(file, description):
+    Package(description).write(file)
+    with pytest.raises(planish.PlanishError, match=r"layer\.planish: the file is corrupt"):
+        planish.load(file)
+
+
 def test_any_changed_byte_is_noticed(file):
     data = np.fromfile(file, np.uint8)
     for place in [*range(40), *range(40, len(data), 97), len(data) - 1]:
