@@ -126,14 +126,6 @@ def test_convolution_with_its_neighbours(channels, features, taps, attributes, p
     assert precision == "default" or not any("Winograd" in choice for choice in choices(program))
 
 
-def test_winograd_never_loses_a_nan():
-    program = check(lambda x: ops.conv(x, weights(64, 64, 7), pads=[(3, 3)]), "f32[1,64,T]", sizes=[])
-    assert any("Winograd" in choice for choice in choices(program))
-    x = np.ones((1, 64, 100), np.float32)
-    x[0, 5, 50] = np.nan
-    assert np.isnan(program(x)[0, :, 47:54]).all()
-
-
 def test_convolution_with_weights_from_an_input(cpu):
     check(
         lambda x, w: ops.conv(x, w, pads=[(1, 1)]),

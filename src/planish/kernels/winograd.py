@@ -6,6 +6,9 @@ from fractions import Fraction
 from functools import cache
 from math import prod
 
+import numpy as np
+
+from planish.base.dtypes import Array
 from planish.ir.kernel import Reg
 from planish.kernels.builder import Builder
 
@@ -36,6 +39,16 @@ class Filtering:
     @property
     def finish(self) -> Matrix:
         return _matrices(self.outputs, self.taps)[2]
+
+    @property
+    def telling_points(self) -> list[int]:
+        """As few points as determine the taps. Those at 0 and at infinity hold the first and the last as they are."""
+        return [0, self.points - 1, *range(1, self.points - 1)][: self.taps]
+
+    @property
+    def unweigh(self) -> Array:
+        """taps = `unweigh` @ (`weigh` @ taps)[`telling_points`]"""
+        return np.linalg.inv(np.array(self.weigh, np.float64)[self.telling_points])
 
     def __str__(self) -> str:
         return f"F({self.outputs},{self.taps})"

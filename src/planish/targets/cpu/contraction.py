@@ -27,6 +27,7 @@ from planish.targets.cpu.processor import Processor
 from planish.targets.cpu.strategy import choose_algorithm, has_constant_right
 from planish.targets.cpu.tiling import Dimension, Tiling
 from planish.targets.cpu.transforms import Grid
+from planish.targets.cpu.winograd_guard import Guard
 from planish.targets.cpu.wishes import list_wishes
 
 _BLOCKS_IN_CACHE = 4  # of the right operand, in the second cache
@@ -42,7 +43,7 @@ def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
     core, weighted = _core(stages[0]), list(filter(has_constant_right, map(_core, stages)))
     limit = max((byte_limit(each.right.tag) for each in weighted), default=256)
     dot = dot_for(k.cpu, core.left.dtype, core.right.dtype, core.accumulator, limit)
-    algorithm = choose_algorithm(core, k.cpu, k.precision)
+    algorithm = choose_algorithm(list(map(_core, stages)), k.cpu, k.precision)
     tile = Microkernel.choose(k.cpu, dot, typical(volume(core.columns)))
     if core.windows:
         k.notes.append((f"convolution: {algorithm}", algorithm.reason))
@@ -70,18 +71,29 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
     left = LeftOperand(t)
     room = Grid.allocate(k, dtype, t.room(Dimension.products), t.widest_chunk, t.points)
     results = sums = replace(room, shape=t.row_counts)
+    guard = None
+    if not t.is_direct:
+        results = Grid.allocate(k, dtype, t.room(lambda d, rows: round_up(rows, d.unit)), t.widest_chunk)
+        guard = Guard(t, left.staged, results)
     epilogues = [_in_task(t, stage) for stage in stages]
     with b.unless_empty(t.depth, t.taps) as has_terms:
         with b.when(k.is_new_tile(t.tasks_per_box)):
             left.prepare()
-        _multiply(t, left, weights, sums, list_wishes(t, epilogues) if k.cpu.has_slow_caches else None)
+            if guard:
+                guard.find_exposed()
+        wishes = list_wishes(t, epilogues) if k.cpu.has_slow_caches else None
+        panel_elements = derived(t.points * t.taps * t.padded_depth * t.tile.columns)
+        panels = b.define(ceil_div(t.chunk.count, t.tile.columns), 1)
+        right = packed_panels(t, weights, panel_elements) if weights else pack_panels(t, panels, panel_elements)
+        _multiply(t, left, right, panel_elements, sums, wishes)
+        if guard:
+            transforms.finish(t, sums, results)
+            tile = replace(t.tile, has_taps=t.taps != 1)  # the routine that this kernel calls anyway
+            guard.sum_exposed(tile, right, panel_elements, k.pointer(sums.tensor), wishes)
     if has_terms.condition.constant is None:
         with b.otherwise(has_terms):
             everything = axis("e", sums.plane)
             emit_stage(k, Stage(sums.tensor, (everything,), (everything,), scalars.literal(0, dtype)))
-    if not t.is_direct:
-        results = Grid.allocate(k, dtype, t.room(lambda d, rows: round_up(rows, d.unit)), t.widest_chunk)
-        transforms.finish(t, sums, results)
     for number, stage in enumerate(epilogues):
         with b.when(t.sibling.equals(number)):
             _emit_epilogue(t, stage, results)
@@ -92,14 +104,12 @@ def _block_bytes(cpu: Processor) -> int:
     return cpu.first_cache * 2 // 3 if cpu.outruns_second_cache else cpu.second_cache // _BLOCKS_IN_CACHE
 
 
-def _multiply(t: Tiling, left: LeftOperand, weights: list[Packed], sums: Grid, wishes: Reg | None) -> None:
+def _multiply(t: Tiling, left: LeftOperand, right: Reg, panel_elements: Size, sums: Grid, wishes: Reg | None) -> None:
     k, b, dot, width = t.k, t.k.b, t.tile.dot, t.tile.columns
     folded = left.folded_taps
     taps, steps = derived(t.taps // folded), derived(t.padded_depth // dot.group * folded)
     step_elements = width * dot.group
-    panel_elements = derived(t.points * taps * steps * step_elements)
     panels, rows = b.define(ceil_div(t.chunk.count, width), 1), b.define(product(t.row_counts), 1)
-    right = packed_panels(t, weights, panel_elements) if weights else pack_panels(t, panels, panel_elements)
     # A block of the right operand is some whole taps, or else a part of one.
     most = max(64, _block_bytes(k.cpu) // (step_elements * dot.right.bytes))
     steps_at_once = derived(minimum(round_up(ceil_div(steps, ceil_div(steps, most)), 8), steps))

@@ -48,14 +48,14 @@ class LeftOperand:
         self.taps = k.pointer(k.scratch(I64, t.taps))
         self._row_in_place = self._find_row_in_place()
         if self._row_in_place is not None:
-            self.grid = self._staged = Grid(t.core.left.tag, [1] * len(t.dimensions), 0)
+            self.grid = self.staged = Grid(t.core.left.tag, [1] * len(t.dimensions), 0)
             return
         # An odd number of cache lines between positions spreads them over the cache's sets.
         line = CACHE_LINE // dtype.bytes
         lines = ceil_div(t.padded_depth, line)
         lines = lines if isinstance(lines, int) and lines % 4 else lines // 2 * 2 + 1
         pitch = t.padded_depth if self.folds_taps else lines * line
-        self.grid = self._staged = Grid.allocate(k, dtype, t.room(Dimension.staged), pitch)
+        self.grid = self.staged = Grid.allocate(k, dtype, t.room(Dimension.staged), pitch)
         if not t.is_direct:
             self.grid = Grid.allocate(k, dtype, t.room(Dimension.operands), pitch, t.points)
 
@@ -71,7 +71,7 @@ class LeftOperand:
         if self._row_in_place is None:
             self._stage()
         if not self.t.is_direct:
-            transforms.spread(self.t, self._staged, self.grid)
+            transforms.spread(self.t, self.staged, self.grid)
         self._write_tables()
 
     def _stage(self) -> None:
@@ -85,7 +85,7 @@ class LeftOperand:
         # Winograd reads whole tiles and chunks, which may reach past the input.
         reaching = [d.window.position for d in t.dimensions if d.is_transformed]
         value = _or_zero([position.extent - 1 - at[position] for position in reaching], value)
-        emit_stage(t.k, Stage(self._staged.tensor, (*places, depth), (self._staged.offset(places) + depth,), value))
+        emit_stage(t.k, Stage(self.staged.tensor, (*places, depth), (self.staged.offset(places) + depth,), value))
 
     def _write_tables(self) -> None:
         t, b = self.t, self.t.k.b
@@ -105,7 +105,7 @@ class LeftOperand:
             b.store(self.taps, flatten(at, counts), b.size(offset))
 
 
-def sibling_weights(t: Tiling, siblings: list[Packed]) -> Reg:
+def _sibling_weights(t: Tiling, siblings: list[Packed]) -> Reg:
     weights = t.k.pointer(siblings[0])
     for number, packed in enumerate(siblings[1:], 1):
         weights = t.k.b.select(t.sibling.equals(number), t.k.pointer(packed), weights)
@@ -115,7 +115,7 @@ def sibling_weights(t: Tiling, siblings: list[Packed]) -> Reg:
 def packed_panels(t: Tiling, siblings: list[Packed], panel_elements: Size) -> Reg:
     """The first panel of this task's chunk, among weights that were packed at compile time."""
     panel = t.batch_number * ceil_div(t.columns, t.tile.columns) + t.chunk.start // t.tile.columns
-    return t.k.b.address(sibling_weights(t, siblings), panel * panel_elements, t.tile.dot.right)
+    return t.k.b.address(_sibling_weights(t, siblings), panel * panel_elements, t.tile.dot.right)
 
 
 def pack_panels(t: Tiling, panels: Size, panel_elements: Size) -> Reg:

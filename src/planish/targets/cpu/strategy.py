@@ -9,6 +9,7 @@ from planish.ir import scalars
 from planish.ir.loops import Contraction, Window
 from planish.ir.types import Axis, typical, volume
 from planish.kernels.winograd import MAX_POINTS, Filtering
+from planish.lower.canonical import is_exact_filter
 from planish.symbolic import Size
 from planish.targets.cpu.processor import Processor
 
@@ -61,12 +62,16 @@ class Algorithm:
         return "direct" if self.is_direct else "Winograd " + " x ".join(map(str, self.filterings))
 
 
-def choose_algorithm(core: Contraction, cpu: Processor, precision: str) -> Algorithm:
+def choose_algorithm(cores: list[Contraction], cpu: Processor, precision: str) -> Algorithm:
+    """One algorithm for contractions that differ only in their weights."""
+    core = cores[0]
     direct = (Filtering(),) * len(core.windows)
     if precision == "strict":
         return Algorithm(direct, "precision is strict")
     if core.accumulator is not F32 or not has_constant_right(core) or len(core.windows) > 2:
         return Algorithm(direct, "Winograd needs constant f32 weights, and one or two spatial axes")
+    if any(is_exact_filter(each.right.tag) for each in cores):
+        return Algorithm(direct, "these weights count, shift or mask, which Winograd would not do exactly")
     most = _weights(core, direct) + _MOST_EXTRA_BYTES // F32.bytes
     options = (option for option in combinations(*map(_filterings, core.windows)) if _weights(core, option) <= most)
     cycles = {option: _cycles(core, option, cpu) for option in options}

@@ -76,8 +76,9 @@ class _Tile:
 
 
 @contextmanager
-def _each_tile(tiling: Tiling, size: Callable[[Dimension, Size], Size], channels: Size) -> Iterator[_Tile]:
-    b, lanes = tiling.k.b, tiling.tile.lanes
+def each_tile(tiling: Tiling, size: Callable[[Dimension, Size], Size]) -> Iterator[tuple[list[Size], list[Size]]]:
+    """Loops over the tiles of a box. Gives a tile's number, and its first position, along each axis."""
+    b = tiling.k.b
     number, first = [], []
     with ExitStack() as stack:
         for d, span in zip(tiling.dimensions, tiling.spans):
@@ -86,16 +87,23 @@ def _each_tile(tiling: Tiling, size: Callable[[Dimension, Size], Size], channels
             phase = stack.enter_context(b.loop(phases))
             number.append(group * phases + phase)
             first.append(group * d.unit + phase)
-        yield _Tile(tiling, number, first, stack.enter_context(b.loop(ceil_div(channels, lanes))) * lanes)
+        yield number, first
+
+
+@contextmanager
+def _each_vector(tiling: Tiling, size: Callable[[Dimension, Size], Size], channels: Size) -> Iterator[_Tile]:
+    lanes = tiling.tile.lanes
+    with each_tile(tiling, size) as (number, first), tiling.k.b.loop(ceil_div(channels, lanes)) as vector:
+        yield _Tile(tiling, number, first, vector * lanes)
 
 
 def spread(tiling: Tiling, positions: Grid, planes: Grid) -> None:
-    with _each_tile(tiling, Dimension.operands, tiling.depth) as tile:
+    with _each_vector(tiling, Dimension.operands, tiling.depth) as tile:
         for place, value in tile.transform(positions, tile.at_position, winograd.spread).items():
             tiling.k.b.store(*tile.at_point(planes, place), value)
 
 
 def finish(tiling: Tiling, planes: Grid, positions: Grid) -> None:
-    with _each_tile(tiling, Dimension.products, tiling.chunk.count) as tile:
+    with _each_vector(tiling, Dimension.products, tiling.chunk.count) as tile:
         for place, value in tile.transform(planes, tile.at_point, winograd.finish).items():
             tiling.k.b.store(*tile.at_position(positions, place), value)
