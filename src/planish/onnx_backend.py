@@ -9,21 +9,24 @@ import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from planish.api import compile
-from planish.base.errors import InputError, UnsupportedError
+from planish.base.errors import InputError, UnsupportedError, suggestion
 from planish.program import Program
 from planish.session import obstacle
 
 _KEYWORDS = inspect.signature(compile).parameters.keys()
+_TOLERANCES = ("rtol", "atol")  # ONNX's test runner passes its own on
 
 
 class PlanishRep(BackendRep):
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._results = namedtupledict("Outputs", list(program.outputs))
+        self._results = namedtupledict("Outputs", program.output_list)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The inputs come by name, in order, or as one array. The outputs can be read by position or by name."""
-        return self._results(*self.program.run(_by_name(list(self.program.inputs), inputs)).values())
+        _check_keywords(kwargs, ["seed"])
+        results = self.program.run(_by_name(list(self.program.inputs), inputs), **kwargs)
+        return self._results(*self.program.listed(results))
 
 
 class PlanishBackend(Backend):
@@ -39,7 +42,8 @@ class PlanishBackend(Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PlanishRep:
-        """Takes the keywords of `planish.compile`. Others, such as the test runner's tolerances, are ignored."""
+        """Takes the keywords of `planish.compile`."""
+        _check_keywords(kwargs, [*_KEYWORDS, *_TOLERANCES])
         if not cls.supports_device(device):
             raise UnsupportedError(f"there is no device '{device}' here")
         keywords = {name: value for name, value in kwargs.items() if name in _KEYWORDS}
@@ -62,9 +66,14 @@ class PlanishBackend(Backend):
             ],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        opsets = {node.domain: 1} | {"": kwargs.get("opset_version", onnx.defs.onnx_opset_version())}
+        opsets = {node.domain: 1} | {"": kwargs.pop("opset_version", onnx.defs.onnx_opset_version())}
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()])
         return cls.prepare(model, device, **kwargs).run(feeds)
+
+
+def _check_keywords(given: Mapping[str, Any], known: list[str]) -> None:
+    for name in sorted(given.keys() - known):
+        raise InputError(f"there is no keyword '{name}'{suggestion(name, known)}")
 
 
 def _by_name(names: list[str], inputs: Any) -> Mapping[str, Any]:

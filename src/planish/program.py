@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -62,6 +62,19 @@ class Program:
         return MappingProxyType(self._signature.outputs)
 
     @property
+    def output_list(self) -> list[str]:
+        """Private: the names of the outputs by position. An ONNX model may list one twice."""
+        return self._metadata.get("listed_outputs") or [*self._signature.outputs]
+
+    def listed(self, results: Mapping[str, Array], names: Sequence[str] | None = None) -> list[Array]:
+        """Private: what `run` gave, by position. An output that is listed again is copied."""
+        names = names or self._metadata.get("listed_outputs")
+        if not names:
+            return [*results.values()]
+        unseen = dict(results)
+        return [unseen.pop(name) if name in unseen else results[name].copy() for name in names]
+
+    @property
     def report(self) -> Report:
         """What became of each source operation. For a program that specialises, of the variant that ran last."""
         if self._compiled:
@@ -99,7 +112,7 @@ class Program:
             for name in kwargs.keys() & list(names)[: len(args)]:
                 raise InputError(f"the input '{name}' is given twice")
             raise InputError(f"the program takes {len(names)} inputs ({', '.join(names)}), not {len(args)}")
-        results = tuple(self.run(feeds).values())
+        results = tuple(self.listed(self.run(feeds)))
         return results[0] if len(results) == 1 else results
 
     def _answer(self, call: Call, feeds: Mapping[str, Any]) -> Any:

@@ -3,89 +3,29 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from enum import IntEnum
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any
 
 from planish.base.dtypes import Array
-from planish.base.errors import InputError, PlanishError, suggestion
+from planish.base.errors import InputError, PlanishError, UnsupportedError, suggestion
 from planish.ir.declared import Declared
 from planish.program import Program, load
 from planish.saving import SavedCode
+from planish.session_options import (
+    ELEMENTS,
+    ExecutionMode,  # noqa: F401 (stored pickles of sessions look for it here)
+    GraphOptimizationLevel,  # noqa: F401 (and for this)
+    RunOptions,
+    SessionOptions,
+    check_keywords,
+    check_options,
+    entry_of,
+)
 
 _CPU = "CPUExecutionProvider"
-_TARGETS = {"CUDAExecutionProvider": "cuda", "WebGpuExecutionProvider": "webgpu", _CPU: "cpu"}
-_ELEMENTS = {  # ONNX's number and name for each type
-    "f32": (1, "float"),
-    "u8": (2, "uint8"),
-    "i8": (3, "int8"),
-    "u16": (4, "uint16"),
-    "i16": (5, "int16"),
-    "i32": (6, "int32"),
-    "i64": (7, "int64"),
-    "bool": (9, "bool"),
-    "f16": (10, "float16"),
-    "f64": (11, "double"),
-    "u32": (12, "uint32"),
-    "u64": (13, "uint64"),
-    "bf16": (16, "bfloat16"),
-}
-
-
-class GraphOptimizationLevel(IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-@dataclass
-class SessionOptions:
-    """`intra_op_num_threads` and the overrides of sizes take effect. The rest tune onnxruntime, and are only kept."""
-
-    intra_op_num_threads: int = 0
-    inter_op_num_threads: int = 0
-    graph_optimization_level: Any = GraphOptimizationLevel.ORT_ENABLE_ALL
-    execution_mode: Any = ExecutionMode.ORT_SEQUENTIAL
-    enable_cpu_mem_arena: bool = True
-    enable_mem_pattern: bool = True
-    enable_mem_reuse: bool = True
-    enable_profiling: bool = False
-    profile_file_prefix: str = "onnxruntime_profile_"
-    optimized_model_filepath: str = ""
-    use_deterministic_compute: bool = False
-    logid: str = ""
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    _entries: dict[str, str] = field(default_factory=dict, repr=False)
-    _sizes: dict[str, int] = field(default_factory=dict, repr=False)
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
-
-    def get_session_config_entry(self, key: str) -> str:
-        if key not in self._entries:
-            raise InputError(f"the session options have no entry '{key}'")
-        return self._entries[key]
-
-    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        self._sizes[name] = size
-
-
-@dataclass
-class RunOptions:
-    """Accepted by `run`, where it has no effect."""
-
-    logid: str = ""
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
+_WEBGPU = "WebGpuExecutionProvider"
+_TARGETS = {"CUDAExecutionProvider": "cuda", _WEBGPU: "webgpu", _CPU: "cpu"}
 
 
 @dataclass(frozen=True)
@@ -107,7 +47,15 @@ class ModelMetadata:
 
 
 def get_available_providers() -> list[str]:
-    return [provider for provider in _TARGETS if obstacle(provider) is None]
+    """The fastest first, since callers pass this list on as it is. So a software GPU is not in it."""
+    return [provider for provider in _TARGETS if obstacle(provider) is None and not _is_software(provider)]
+
+
+@cache
+def _is_software(provider: str) -> bool:
+    from planish.targets.webgpu.adapter import find_adapter, is_software
+
+    return provider == _WEBGPU and is_software(find_adapter())
 
 
 class InferenceSession:
@@ -125,24 +73,34 @@ class InferenceSession:
     ) -> None:
         self._model = path_or_bytes
         self._options = SessionOptions() if sess_options is None else sess_options
-        for name in ("enable_profiling", "optimized_model_filepath"):
-            if getattr(self._options, name, None):
-                warnings.warn(f"Planish ignores {name}: see `planish profile` and `planish build`", stacklevel=2)
+        if not hasattr(self._options, "get_session_config_entry"):
+            raise InputError(f"sess_options must be a SessionOptions, not a {type(sess_options).__name__}")
+        check_options(self._options)
+        check_keywords(kwargs)
         self._open(providers)
 
     def _open(self, providers: Sequence[Any] | None) -> None:
         model, threads = self._model, getattr(self._options, "intra_op_num_threads", 0) or None
         self._lenient: dict[tuple[frozenset[str], frozenset[str]], Program] = {}
         provider = _first_usable(providers)
+        if provider == _CPU and entry_of(self._options, "session.disable_cpu_ep_fallback") == "1":
+            raise UnsupportedError("only the CPU can run the model, and 'session.disable_cpu_ep_fallback' forbids that")
+        added = {name: value.numpy() for name, value in getattr(self._options, "_initializers", {}).items()}
         # Only its name marks a file as machine code: callers treat the bytes of a model as mere data.
         if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
+            if added:
+                raise UnsupportedError(
+                    f"{os.fspath(model)} is compiled already, so its initializers cannot be replaced"
+                )
             self.program = load(model, threads=threads)
             if providers and provider != (built_for := self.get_providers()[0]):
                 warnings.warn(f"Planish skips {provider}: the file was built for {built_for}", stacklevel=3)
         else:
             from planish.api import compile
 
-            self.program = compile(model, target=_TARGETS[provider], threads=threads, inputs=self._fixed_sizes())
+            weights = _initializers_of(model, added)
+            inputs = self._fixed_sizes()
+            self.program = compile(model, target=_TARGETS[provider], threads=threads, inputs=inputs, weights=weights)
 
     def _fixed_sizes(self) -> dict[str, Declared] | None:
         sizes = getattr(self._options, "_sizes", None)
@@ -160,21 +118,32 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[Array]:
+        if run_options is not None:
+            self._check_run_options(run_options)
         try:
             results = self.program.run(input_feed)
         except InputError:
             if not isinstance(input_feed, Mapping) or (program := self._lenient_program(input_feed)) is None:
                 raise
             results = program.run(input_feed)
-        if not output_names:
-            return [*results.values()]
         try:
-            return [*map(results.__getitem__, output_names)]
+            return self.program.listed(results, output_names)
         except KeyError as error:
             if isinstance(output_names, str):
                 raise InputError(f"output_names is a list of names, as in ['{output_names}']") from None
             name = str(error.args[0])
             raise InputError(f"there is no output '{name}'{suggestion(name, results)}") from None
+
+    def _check_run_options(self, options: Any) -> None:
+        if getattr(options, "terminate", False):
+            raise InputError("the run was not started, since its options say to terminate")
+        # An adapter works by feeding initializers, so only a model that lets them be fed can have one.
+        if not isinstance(options, RunOptions) and self.program._metadata.get("overridable"):
+            warnings.warn(
+                "onnxruntime's RunOptions cannot be asked for its adapters, so any that were added are not used: "
+                "feed their initializers instead",
+                stacklevel=3,
+            )
 
     def _lenient_program(self, feeds: Mapping[str, Any]) -> Program | None:
         """Another program, for feeds that onnxruntime takes and the first one does not.
@@ -191,6 +160,8 @@ class InferenceSession:
                 for name, type in (dict(inputs) | {name: _declared(*overridable[name]) for name in sorted(fed)}).items()
                 if type.shape is not None
             }
+            weights = {name: weight for name, weight in recipe.request.weights.items() if name not in fed}
+            recipe = replace(recipe, request=replace(recipe.request, weights=weights))
             self._lenient[fed, clashing] = Program(recipe.specialised({}, types))
         return self._lenient.get((fed, clashing))
 
@@ -199,7 +170,8 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         stated = self.program._metadata.get("outputs", {})
-        return [_argument(name, type, stated.get(name, (0, []))[1]) for name, type in self.program.outputs.items()]
+        types = self.program.outputs
+        return [_argument(name, types[name], stated.get(name, (0, []))[1]) for name in self.program.output_list]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         stated = self.program._metadata.get("overridable", {})
@@ -252,6 +224,18 @@ def _first_usable(providers: Sequence[Any] | None) -> str:
     return _CPU
 
 
+def _initializers_of(model: Any, added: dict[str, Array]) -> dict[str, Array]:
+    """Those that this model has. As in onnxruntime, one set of options may serve several models."""
+    if not added:
+        return {}
+    from planish.frontends.choose import frontend_for
+    from planish.frontends.onnx import OnnxModel
+
+    frontend = frontend_for(model)
+    names = frontend.initializer_names() if isinstance(frontend, OnnxModel) else added
+    return {name: array for name, array in added.items() if name in names}
+
+
 def _clashing_names(inputs: Mapping[str, Declared], feeds: Mapping[str, Any]) -> frozenset[str]:
     seen: dict[str, set[int]] = {}
     for name, type in inputs.items():
@@ -263,7 +247,9 @@ def _clashing_names(inputs: Mapping[str, Declared], feeds: Mapping[str, Any]) ->
 
 
 def _declared(element: int, shape: list[Any]) -> Declared:
-    dtype = next(name for name, (number, _) in _ELEMENTS.items() if number == element)
+    dtype = next((name for name, (number, _) in ELEMENTS.items() if number == element), None)
+    if dtype is None:
+        raise UnsupportedError(f"an initializer has ONNX's element type {element}, which is not supported")
     return Declared(Declared.parse(dtype).dtype, tuple(shape))
 
 
@@ -277,4 +263,4 @@ def _argument(name: str, type: Declared | None, stated: Sequence[Any] = ()) -> N
     for axis, label in enumerate(stated if len(stated) == len(shape) else ()):
         if not isinstance(size := shape[axis], int):
             shape[axis] = label if label is not None else size if size and size.isidentifier() else None
-    return NodeArg(name, f"tensor({_ELEMENTS[type.dtype.name][1]})", shape)
+    return NodeArg(name, f"tensor({ELEMENTS[type.dtype.name][1]})", shape)

@@ -62,6 +62,23 @@ def test_files_that_are_no_model(tmp_path, content, message):
     assert "m.onnx" in text and message in text
 
 
+@pytest.mark.parametrize("name", [b"data", b"result", b"plus", b"gain", b"Rows", b"exporter", b"whole"])
+def test_names_need_not_be_utf8(name, tmp_path):
+    model = parse("(float[Rows,300] data) => (float[Rows,300] result)", "result = Add(data, gain)", gain=normal(300))
+    model.producer_name = "exporter"
+    model.graph.name = "whole"
+    model.graph.node[0].name = "plus"
+    content = model.SerializeToString().replace(name, b"\xff" + name[1:])
+    for source in (content, onnx.load_from_string(content)):
+        program = planish.compile(source)
+        program.save(tmp_path / "m.planish")
+        x = normal(2, 300)
+        assert (
+            planish.load(tmp_path / "m.planish")(x) == x + onnx.numpy_helper.to_array(model.graph.initializer[0])
+        ).all()
+        assert "Add" in str(program.report)
+
+
 def test_one_error_lists_unsupported_ops_from_subgraphs_and_functions():
     model = parse(
         "(bool c, float[3] x) => (float[3] y)",

@@ -1,6 +1,8 @@
 import pickle
 import unittest
 import warnings
+from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ from support import needs
 from support.text_onnx import layer, layer_feeds, parsed, saved
 
 import planish
+from planish.targets.webgpu import adapter
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +83,125 @@ def test_a_provider_that_cannot_run_is_skipped_with_a_warning(model):
     assert planish.get_available_providers()[-1] == "CPUExecutionProvider"
 
 
+@pytest.mark.parametrize(("kind", "is_listed"), [("CPU", False), ("IntegratedGPU", True)])
+def test_a_software_gpu_is_not_among_the_available_providers(kind, is_listed, monkeypatch):
+    found = SimpleNamespace(info={"adapter_type": kind, "device": "some", "backend_type": "Vulkan"})
+    monkeypatch.setattr(adapter, "find_adapter", lambda: found)
+    for name in ("obstacle", "_is_software"):  # they remember their answers
+        monkeypatch.setattr(f"planish.session.{name}", getattr(import_module("planish.session"), name).__wrapped__)
+    assert ("WebGpuExecutionProvider" in planish.get_available_providers()) == is_listed
+
+
+def test_an_output_that_is_listed_twice_is_returned_twice(tmp_path):
+    model = parsed("g (float[2] x) => (float[2] a, float[2] a, float[2] b) { a = Relu(x)  b = Neg(x) }")
+    x, want = np.float32([1, -2]), [[1, 0], [1, 0], [-1, 2]]
+    planish.compile(model).save(path := tmp_path / "twice.planish")
+    for session in map(planish.InferenceSession, (model, path)):
+        assert [output.name for output in session.get_outputs()] == ["a", "a", "b"]
+        for results in (session.run(None, {"x": x}), session.run(["a", "a", "b"], {"x": x}), session.program(x)):
+            np.testing.assert_equal(list(results), want)
+            assert not np.shares_memory(results[0], results[1])
+    np.testing.assert_equal(list(planish.onnx_backend.run_model(model, x)), want)
+    np.testing.assert_equal(list(planish.compile(model, outputs=["a", "b"])(x)), want[1:])
+
+
+def options_with(module=planish, **initializers):
+    options = module.SessionOptions()
+    values = [module.OrtValue.ortvalue_from_numpy(array) for array in initializers.values()]
+    for name, value in zip(initializers, values):
+        options.add_initializer(name, value)
+    return options, values  # onnxruntime's options do not keep the values alive
+
+
+SHIFT = parsed("g (float[2] x) => (float[2] y) { y = Add(x, w) }", w=np.float32([1, 1])).SerializeToString()
+ZEROS = {"x": np.zeros(2, np.float32)}
+
+
+def test_an_added_initializer_replaces_the_weight():
+    for module in (planish, needs.module("onnxruntime")):
+        for w in ([5, 6], [7, 8]):
+            options, _values = options_with(module, w=np.float32(w), of_another_model=np.float32([0]))
+            session = module.InferenceSession(SHIFT, options)
+            assert session.run(None, ZEROS)[0].tolist() == w
+            assert [argument.name for argument in session.get_inputs()] == ["x"]
+    assert planish.InferenceSession(SHIFT).run(None, ZEROS)[0].tolist() == [1, 1]
+
+
+def test_a_feed_overrides_an_added_initializer(model):
+    session = planish.InferenceSession(model, options_with(bias=np.full(16, 5, np.float32))[0])
+    ones = planish.OrtValue.ortvalue_from_numpy(np.ones(16, np.float32))
+    np.testing.assert_array_equal(session.run(["y"], FEEDS | {"bias": ones})[0], FEEDS["x"] + 1)
+    np.testing.assert_array_equal(session.run(["y"], FEEDS)[0], FEEDS["x"] + 5)
+
+
+def test_external_initializers_stand_in_for_their_file():
+    model = onnx.load_from_string(SHIFT)
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "absent.bin")
+    model.graph.initializer[0].ClearField("raw_data")
+    options = planish.SessionOptions()
+    options.add_external_initializers(["w"], [planish.OrtValue.ortvalue_from_numpy(np.float32([3, 4]))])
+    assert planish.InferenceSession(model.SerializeToString(), options).run(None, ZEROS)[0].tolist() == [3, 4]
+
+
+def test_an_initializer_that_cannot_be_used_is_refused(tmp_path):
+    planish.compile(SHIFT).save(path := tmp_path / "shift.planish")
+    branching = parsed("""g (bool c) => (float[2] y) { y = If(c) <
+        then_branch = a () => (float[2] p) <float[2] w = {1, 1}> { p = Neg(w) },
+        else_branch = b () => (float[2] q) { q = Constant<value = float[2] {0, 0}>() }> }""")
+    for source, w, message in [
+        (SHIFT, np.float32([1]), "cannot be made f32"),
+        (SHIFT, np.float64([1, 2]), "cannot be made f64"),
+        (path, np.float32([1, 2]), "compiled already"),
+        (branching, np.float32([1, 2]), "lies in a subgraph"),
+    ]:
+        with pytest.raises(planish.PlanishError, match=message):
+            planish.InferenceSession(source, options_with(w=w)[0])
+
+
+def test_what_onnxruntime_s_options_hide_gets_a_warning(model):
+    onnxruntime = needs.module("onnxruntime")
+    with pytest.warns(UserWarning, match="cannot be asked for its initializers") as caught:
+        session = planish.InferenceSession(model, onnxruntime.SessionOptions())
+    assert [warning.filename for warning in caught] == [__file__]
+    with pytest.warns(UserWarning, match="cannot be asked for its adapters"):
+        session.run(None, FEEDS, onnxruntime.RunOptions())
+
+
 @pytest.mark.parametrize("package", ["planish", "onnxruntime"])
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("session.model_external_initializers_file_folder_path", "elsewhere"),
+        ("session.set_denormal_as_zero", "1"),
+        ("session.disable_cpu_ep_fallback", "1"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:onnxruntime's SessionOptions")
+def test_an_entry_that_would_change_the_result_is_refused(package, key, value):
+    options = needs.module(package).SessionOptions()
+    options.add_session_config_entry(key, value)
+    with pytest.raises(planish.PlanishError, match=key):
+        planish.InferenceSession(SHIFT, options)
+
+
+def test_keywords_are_not_dropped_in_silence():
+    with pytest.raises(planish.PlanishError, match="no keyword 'weights'"):
+        planish.InferenceSession(SHIFT, weights={"w": np.float32([2, 2])})
+    with pytest.raises(planish.PlanishError, match="read_config_from_model"):
+        planish.InferenceSession(SHIFT, read_config_from_model=True)
+    with pytest.warns(UserWarning, match="no keyword 'provider'") as caught:
+        session = planish.InferenceSession(SHIFT, provider="cpu", disabled_optimizers=["NchwcTransformer"])
+    assert len(caught) == 1
+    with pytest.raises(planish.PlanishError, match="terminate"):
+        session.run(None, ZEROS, planish.RunOptions(terminate=True))
+    with pytest.raises(planish.PlanishError, match="did you mean 'weights'"):
+        planish.onnx_backend.prepare(layer(), weight={})
+    with pytest.raises(planish.PlanishError, match="no keyword 'outputs'"):
+        planish.onnx_backend.prepare(layer(), rtol=0.1).run(layer_feeds(), outputs=["y"])
+
+
+@pytest.mark.parametrize("package", ["planish", "onnxruntime"])
+@pytest.mark.filterwarnings("ignore:onnxruntime's SessionOptions")
 def test_the_options_of_either_package(package, tmp_path):
     module = needs.module(package)
     options = module.SessionOptions()

@@ -69,7 +69,7 @@ def open_model(model: Any, inputs: Any = None, *, copies_all: bool = False) -> C
 def _open_proto(model: Any) -> Contents | Frontend:
     from google.protobuf.message import EncodeError
 
-    name = model.graph.name or "the model"
+    name = str(model.graph.name or "the model")  # it is bytes if it is not UTF-8
     try:
         return Contents("onnx", name, _array(model.SerializeToString()))
     except (EncodeError, ValueError):  # protobuf writes no more than 2 GiB

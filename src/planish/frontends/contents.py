@@ -93,5 +93,6 @@ def metadata_of(frontend: Any) -> dict[str, Any]:
         "version": model.model_version,
         "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
         "outputs": {value.name: stated(value) for value in graph.output},
+        "listed_outputs": frontend.listed_outputs,
         "overridable": {v.name: stated(v) for v in graph.input if v.name in initialized and model.ir_version >= 4},
     }

@@ -26,6 +26,15 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
+def nested_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    """Every branch and every loop's body, at any depth."""
+    bodies: list[Body] = [model.graph, *model.functions]
+    found = [graph for body in bodies for node in body.node for graph in subgraphs(node)]
+    for outer in found:
+        found += [graph for node in outer.node for graph in subgraphs(node)]
+    return found
+
+
 def initializers(graph: onnx.GraphProto) -> dict[str, Stored]:
     dense: dict[str, Stored] = {tensor.name: tensor for tensor in graph.initializer}
     return dense | {tensor.values.name: tensor for tensor in graph.sparse_initializer}
