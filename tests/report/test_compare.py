@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from support import needs, small_onnx
 
 from planish import PlanishError, pipeline
-from planish.comparing import compare
+from planish.comparing import compare, peer
 from planish.comparing.difference import difference
 from planish.frontends.choose import frontend_for
 from planish.frontends.request import Request
@@ -82,3 +83,41 @@ def test_mistakes_are_explained():
         compared(against="onxruntime")
     with pytest.raises(PlanishError, match="missing input"):
         compare(frontend_for(small_onnx.two_layers(), None), Request(), Options(), {})
+
+
+def gains(factors, has_f16):
+    """Three products in a row, and perhaps a cast that none of them needs."""
+    nodes = [helper.make_node("Mul", [f"v{i}", f"w{i}"], [f"v{i + 1}"], name=f"gain{i}") for i in range(3)]
+    nodes += [helper.make_node("Cast", ["v0"], ["half"], to=TensorProto.FLOAT16)] * has_f16
+    weights = [numpy_helper.from_array(np.full(16, 1.5 * x, np.float32), f"w{i}") for i, x in enumerate(factors)]
+    inputs = [helper.make_tensor_value_info("v0", TensorProto.FLOAT, [16])]
+    outputs = [ValueInfoProto(name=node.output[0]) for node in nodes]
+    graph = helper.make_graph(nodes, "gains", inputs, outputs, weights)
+    return frontend_for(helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)]), None)
+
+
+@pytest.mark.parametrize(
+    ("factors", "has_f16", "precision", "culprit"),
+    [
+        ((1, 1, 1), True, "default", None),
+        ((1.0005, 1.002, 1.005), False, "default", None),
+        ((1, 1.003, 1), True, "default", "gain1"),
+        ((1.0005, 1.008, 1.02), False, "default", "gain2"),
+        ((1.003, 1, 1.02), False, "fast", "gain2"),
+    ],
+    ids=["right", "drift", "beside_f16", "after_drift", "fast"],
+)
+def test_a_result_that_is_some_percent_off_differs(monkeypatch, factors, has_f16, precision, culprit):
+    needs.module("onnxruntime")
+    faulty = peer.Onnxruntime(gains(factors, has_f16), 1)
+    monkeypatch.setattr(peer, "Onnxruntime", lambda *_: faulty)
+    feeds = {"v0": np.linspace(1, 2, 16, dtype=np.float32)}
+    options = Options(threads=1, precision=precision)
+    found = compare(gains((1, 1, 1), has_f16), Request(), options, feeds, "onnxruntime").departure
+    assert (found and found.operation.name) == culprit
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3e38, -np.inf])
+def test_masked_elements_hide_no_error(mask):
+    found = difference(np.float32([1.04, mask, 1.04]), np.float32([1, mask, 1]))
+    assert (found.error, found.overall) == pytest.approx((0.02, 0.04), rel=1e-3)

@@ -18,7 +18,7 @@ def command(
     ] = "reference",
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="X", min=0, help="The relative error that counts. Default: by the narrowest float type."),
+        typer.Option(metavar="X", min=0, help="The relative error that counts. Default: by the types of each value."),
     ] = None,
 ) -> None:
     """Find the first source operation whose value differs. The exit status is 1 if there is one."""

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from planish.base.dtypes import BF16, F16, Array
+from planish.base.dtypes import Array
 from planish.base.errors import InputError, UnsupportedError, suggestion
 from planish.base.progress import announce
 from planish.comparing.difference import difference, has_nan
 from planish.comparing.findings import Comparison, Finding
+from planish.comparing.limits import Limit, default_limits, tolerance_for
 from planish.comparing.taps import StoredValues, Tapped, name_results
 from planish.comparing.variants import specialised
 from planish.frontends.request import Frontend, Request
@@ -22,10 +23,6 @@ from planish.runtime.signature import Signature
 from planish.targets import TARGETS
 from planish.targets.base import Options
 
-_TOLERANCES = {BF16: 0.2, F16: 0.03}
-_FAST_TOLERANCE, _TOLERANCE = 0.1, 5e-4
-# Rounding errors grow from layer to layer, and a fault is a leap. In Piper they reach 0.006, by small steps.
-_GROWTH, _MOST_DRIFT = 20, 0.05
 _SEED = 0
 
 IsBad = Callable[[str, Array], bool]
@@ -73,10 +70,6 @@ class _Search:
             self.peer = Onnxruntime(frontend, options.threads)
 
     def run(self, tolerance: float | None) -> Comparison:
-        growth = _GROWTH if tolerance is None else 0
-        if tolerance is None:
-            usual = _FAST_TOLERANCE if self.options.precision == "fast" else _TOLERANCE
-            tolerance = max([usual, *(_TOLERANCES.get(tap.dtype, 0) for tap in self.taps.values())])
         results = self._run(self.frontend, self.options)
         stored, probe = self._stored_values()
         names = list(results)
@@ -88,14 +81,18 @@ class _Search:
                 stored[tap], self.expected[tap] = results[name], wanted[name]
         self._expect(list(stored))
 
-        limits, drift = {}, 0.0
-        for name in self.taps:
-            limits[name] = max(tolerance, min(growth * drift, _MOST_DRIFT))
-            if name in stored and name in self.expected:
-                drift = max(drift, difference(stored[name], self.expected[name]).error)
+        if tolerance is None:
+            is_fast = self.options.precision == "fast"
+            errors = {
+                name: difference(x, self.expected[name]).error for name, x in stored.items() if name in self.expected
+            }
+            limits = default_limits(self.taps.values(), errors, is_fast=is_fast)
+            tolerance = tolerance_for((tap.dtype for tap in self.taps.values()), is_fast=is_fast)
+        else:
+            limits = dict.fromkeys(self.taps, Limit(tolerance))
 
         def departs(name: str, array: Array) -> bool:
-            return name in self.expected and difference(array, self.expected[name]).error > limits[name]
+            return name in self.expected and limits[name].is_exceeded_by(difference(array, self.expected[name]))
 
         departure = self._locate(stored, probe, departs)
         untapped = [name for name in outputs if self.output_taps.get(name) not in self.taps]

@@ -18,13 +18,18 @@ from planish.runtime.signature import Signature
 class Tap:
     """A result of a source operation."""
 
-    name: str
-    """Unique in the graph, and kept through rewriting and fusion."""
+    number: int
+    """Above those of the taps that it needs."""
     source_name: str
     operation: Operation
     dtype: DType
     needs: frozenset[str]
     """The nearest taps that it is computed from."""
+
+    @property
+    def name(self) -> str:
+        """Unique in the graph, and kept through rewriting and fusion."""
+        return f"tap#{self.number}"
 
 
 def name_results(graph: Graph) -> dict[str, tuple[Tap, Value]]:
@@ -37,7 +42,7 @@ def name_results(graph: Graph) -> dict[str, tuple[Tap, Value]]:
         for value in node.outputs if node.origins and node.op.kind is not Kind.SOURCE else ():
             if value.is_output or any(user.origins != node.origins for user in value.users):
                 operation = graph.provenance.operations[max(node.origins)]
-                tap = Tap(f"tap#{len(found)}", value.name, operation, value.dtype, needs)
+                tap = Tap(len(found), value.name, operation, value.dtype, needs)
                 value.name, found[tap.name] = tap.name, (tap, value)
                 own.append(tap.name)
         behind[node] = frozenset(own) or needs

@@ -1,0 +1,48 @@
+"""How far rounding alone may move each value."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from math import inf
+
+from planish.base.dtypes import BF16, F16, DType
+from planish.comparing.difference import Difference
+from planish.comparing.taps import Tap
+
+_TOLERANCE = 5e-4
+_NARROW_TOLERANCES = {F16: 0.01, BF16: 0.03}
+# Rounding errors grow from layer to layer, and a fault is a leap. In Piper they reach 0.006, by small steps.
+_GROWTH = 20
+_MOST_DRIFT = 0.01
+_MOST_NARROW_DRIFT = 0.05
+# Drift is worst in a few elements. It excuses no value that is off by this much as a whole.
+_MOST_OVERALL = 0.015
+
+
+@dataclass(frozen=True)
+class Limit:
+    error: float
+    overall: float = inf
+
+    def is_exceeded_by(self, found: Difference) -> bool:
+        return found.error > self.error or found.overall > self.overall
+
+
+def tolerance_for(dtypes: Iterable[DType], *, is_fast: bool) -> float:
+    """For a value that has passed through these types. `precision="fast"` keeps as many digits as f16."""
+    least = _NARROW_TOLERANCES[F16] if is_fast else _TOLERANCE
+    return max([least, *(_NARROW_TOLERANCES.get(dtype, 0) for dtype in dtypes)])
+
+
+def default_limits(taps: Iterable[Tap], errors: Mapping[str, float], *, is_fast: bool) -> dict[str, Limit]:
+    """Only what a value is computed from excuses it: the narrow types there, and the `errors` that were seen."""
+    tolerances: dict[str, float] = {}
+    drifts: dict[str, float] = {}
+    limits = {}
+    for tap in sorted(taps, key=lambda tap: tap.number):
+        tolerance = max([tolerance_for([tap.dtype], is_fast=is_fast), *(tolerances[name] for name in tap.needs)])
+        drift = max((drifts[name] for name in tap.needs), default=0.0)
+        most = _MOST_DRIFT if tolerance == _TOLERANCE else _MOST_NARROW_DRIFT
+        limits[tap.name] = Limit(max(tolerance, min(_GROWTH * drift, most)), _MOST_OVERALL)
+        tolerances[tap.name] = tolerance
+        drifts[tap.name] = max(drift, errors.get(tap.name, 0.0))
+    return limits
