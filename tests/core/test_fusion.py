@@ -54,6 +54,14 @@ def test_matmul_takes_a_residual_and_a_transposed_store():
     assert launches(check(function, "f32[T,8]", "f32[T,16]", sizes=LENGTHS)) == ["matmul"]
 
 
+def test_an_epilogue_ends_where_it_needs_two_elements_of_a_result():
+    def function(x):
+        product = ops.matmul(x, weights(8, 16))
+        return product - ops.transpose(product)
+
+    assert launches(check(function, "f32[16,8]")) == ["matmul", "pointwise"]
+
+
 @pytest.mark.parametrize("composite", [ops.softmax, ops.layer_norm])
 def test_the_passes_over_a_row_share_a_kernel(composite):
     assert launches(check(lambda x: composite(x * 2) + x, "f32[64,T]", sizes=LENGTHS)) == ["reduction"]

@@ -26,6 +26,17 @@ def _with_a_leak(d, y, *inner):
     return [d.rng.choice(inner), y] if d.chance(0.15) else y
 
 
+@recipe(2)
+def beside_its_own_transpose(d):
+    """Each element needs two of a product or a reduction, so this is no epilogue."""
+    size, depth = d.size(), d.size()
+    if d.chance(0.5):
+        y = d.add("MatMul", d.operand(F32, [size, depth]), d.operand(F32, [depth, size]))
+    else:
+        y = reduced(d, "Sum", d.operand(F32, [size, depth, size]), [1], 0)
+    return _either_order(d, "Sub", d.add("Relu", y) if d.chance(0.5) else y, d.add("Transpose", y))
+
+
 @recipe(2.5)
 def layer_norm(d):
     x = _square(d)
