@@ -3,9 +3,10 @@
 import math
 
 import pytest
-from support.torch_peer import Calls, agree, normal, torch
+from support.torch_peer import Calls, agree, assert_same, normal, torch
 
 import planish
+from planish.frontends.torch.backend import backend
 
 F, nn = torch.nn.functional, torch.nn
 INDEX = torch.tensor([[2, 0, 2], [1, 3, 3]])
@@ -118,6 +119,33 @@ EXPRESSIONS = {
 def test_ops_agree_with_eager(subject):
     model = Calls(lambda x: [expression(x) for expression in EXPRESSIONS[subject]])
     agree(model, ["f32[2,4,T,6]"], [normal(2, 4, 9, 6)])
+
+
+@pytest.mark.parametrize("route", ["backend", "module"])
+def test_interpolation_at_unchanged_sizes_and_aligned_corners(route):
+    def function(x):
+        modes = ("nearest", "nearest-exact", "bilinear", "bicubic")
+        kept = [F.interpolate(x, scale_factor=(1.2, 2.1), mode=mode) for mode in modes]
+        return kept, [F.interpolate(x, (3, 7), mode=mode, align_corners=True, antialias=True) for mode in modes[2:]]
+
+    x = normal(1, 2, 4, 4)
+    ours = (
+        torch.compile(function, backend=backend) if route == "backend" else planish.compile(Calls(function), inputs=x)
+    )
+    assert_same(ours(x), function(x))
+
+
+def test_the_casts_of_the_model_round():
+    def function(x):
+        copied, assigned = torch.zeros(2, 6, dtype=torch.half).unbind()
+        copied = copied.clone().copy_(x)
+        assigned = assigned.clone()
+        assigned[1:] = x[1:]
+        joined = torch.cat([copied, (x * 3000).long()])
+        return [y.float() for y in (x.half(), x.bfloat16(), x.type_as(copied), copied, assigned, joined)]
+
+    x = normal(6) * 3
+    torch.testing.assert_close(planish.compile(Calls(function), inputs=x)(x), function(x), rtol=0, atol=0)
 
 
 def test_updates_in_place_reach_the_input():

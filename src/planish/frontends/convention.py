@@ -5,7 +5,7 @@ A convention is plain data, which `.planish` files store. Reading one never impo
 
 import sys
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,7 @@ LAYOUTS = {  # each asks more than the one before
     "contiguous": "that is contiguous",
     "whole": "that is contiguous and starts its storage",
 }
-_OPTIONAL = ("writes", "layouts", "draws")
+_OPTIONAL = ("writes", "layouts", "draws", "numbers")
 
 
 @dataclass(frozen=True)
@@ -161,6 +161,8 @@ class Convention:
     """For each input whose place in memory the model can tell, the one of `LAYOUTS` that the trace assumed."""
     draws: bool = False
     """Whether it draws random numbers, whose seed then comes from PyTorch's generator."""
+    numbers: Sequence[str] = ()
+    """The outputs that the model returns as Python numbers."""
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
         trees = dict(self.parameters)
@@ -194,6 +196,8 @@ class Convention:
                 target[...] = _from_torch(outputs[output])
             else:
                 target.detach().copy_(outputs[output])
+        if self.numbers:
+            outputs = {name: x.item() if name in self.numbers else x for name, x in outputs.items()}
         return self.result.put_together(outputs)
 
     def to_data(self) -> dict[str, Any]:

@@ -237,6 +237,7 @@ class ExportedModel(Frontend):
             self._exported = exported = Exported(program, Weights())
             results = [getattr(x, "meta", {}).get("val") for x in program.graph.output_node().args[0]]
             refuse_complex(results)
+            results = results[len(results) - program.call_spec.out_spec.num_leaves :]  # the changed inputs come first
             self._trees: dict[str, Tree] = {}
             self._places: dict[str, int] = {}
             for name, value in exported.nested(range(len(exported.examples))).items():
@@ -251,6 +252,7 @@ class ExportedModel(Frontend):
         self._trees = {name: with_fixed(tree, self._fixed) for name, tree in self._trees.items()}
         spec = program.call_spec.out_spec
         self._result, self._outputs = describe_result(_pytree.tree_unflatten(range(spec.num_leaves), spec))
+        self._numbers = [name for name, place in self._outputs.items() if not isinstance(results[place], torch.Tensor)]
         self.convention = Convention(tuple(self._trees.items()), self._result, "torch")
 
     def declared(self, request: Request) -> tuple[dict[str, Declared], dict[str, Declared | None]]:
@@ -276,7 +278,9 @@ class ExportedModel(Frontend):
             result = add_outputs(request, result, outputs, importer.named)
             writes = add_writes(request, {names[place]: value for place, value in changed.items()})
         layouts = named_layouts(request, names, self._exported.layouts)
-        self.convention = Convention(tuple(self._trees.items()), result, "torch", writes, layouts, importer.draws)
+        self.convention = Convention(
+            tuple(self._trees.items()), result, "torch", writes, layouts, importer.draws, self._numbers
+        )
         return graph
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from planish.base.errors import InputError
 from planish.frontends.torch.tensors import Weights
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)
@@ -22,12 +23,27 @@ class FrozenModule:
     def __init__(self, module: torch.nn.Module) -> None:
         self.weights = Weights()
         self._module = _Copier(self.weights.freeze).copy(module)
-        for tensor in _global_tensors(self._module):
-            self.weights.remember(tensor)
+        self._outside = _outside(self._module)
+        """These cannot be replaced by copies, since other code uses them too."""
+        for value in self._outside.values():
+            if isinstance(value, torch.Tensor):
+                self.weights.remember(value)
 
-    def thawed(self) -> torch.nn.Module:
+    @contextmanager
+    def thawed(self) -> Iterator[torch.nn.Module]:
         """A module for one trace, which may change its attributes. Its tensors are the frozen ones."""
-        return _Copier(lambda tensor: tensor).copy(self._module)
+        for path, now in _outside(self._module).items():
+            then = self._outside.get(path, now)
+            if now is not then and (isinstance(now, torch.Tensor) or isinstance(then, torch.Tensor) or now != then):
+                raise InputError(f"these sizes need a new trace, but {path} has changed since: compile it again")
+        try:
+            yield _Copier(lambda tensor: tensor).copy(self._module)
+        finally:
+            self._outside = _outside(self._module)  # the model's own changes, such as a count of calls, do no harm
+
+
+def _is_library(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in ("torch", "planish", "threading")
 
 
 def _has_own_attributes(value: Any) -> bool:
@@ -36,18 +52,20 @@ def _has_own_attributes(value: Any) -> bool:
     if isinstance(value, torch.nn.Module) or kind is SimpleNamespace:
         return True
     is_plain = kind.__new__ is object.__new__ and kind.__reduce__ is object.__reduce__
-    is_library = kind.__module__.partition(".")[0] in ("torch", "planish", "threading")
-    return is_plain and not is_library and hasattr(value, "__dict__") and not hasattr(kind, "__del__")
+    return is_plain and not _is_library(kind) and hasattr(value, "__dict__") and not hasattr(kind, "__del__")
+
+
+def _enclosing(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with suppress(ValueError):  # the cell is empty
+            found[name] = cell.cell_contents
+    return found
 
 
 def _captured(function: FunctionType) -> dict[str, Any]:
     """The modules and tensors that a closure holds."""
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-        with suppress(ValueError):  # the cell is empty
-            if isinstance(cell.cell_contents, torch.nn.Module | torch.Tensor):
-                found[name] = cell.cell_contents
-    return found
+    return {name: x for name, x in _enclosing(function).items() if isinstance(x, torch.nn.Module | torch.Tensor)}
 
 
 class _Copier:
@@ -123,7 +141,7 @@ def _slots(value: Any) -> dict[str, Any] | None:
     return state[1] if isinstance(state, tuple) else None
 
 
-def reachable(module: torch.nn.Module) -> Iterator[tuple[str, Any]]:
+def reachable(module: Any) -> Iterator[tuple[str, Any]]:
     """All that the module holds, each with a path such as `layers.0.cache[1]`."""
     seen: dict[int, Any] = {}
     pending: deque[tuple[str, Any]] = deque([("", module)])
@@ -155,13 +173,17 @@ def _parts(value: Any) -> dict[str, Any]:
     return {f".{name}": part for name, part in attributes.items()}
 
 
-def _global_tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
-    """The tensors that the module's code names as global variables. They cannot be replaced by copies."""
+def _outside(module: torch.nn.Module) -> dict[str, Any]:
+    """The tensors and numbers that the module's code reads from global and enclosing variables, by their paths."""
     held = [value for _, value in reachable(module)]
     classes = {base for value in held if isinstance(value, torch.nn.Module) for base in type(value).__mro__}
-    methods = [method for kind in classes for method in vars(kind).values()]
+    methods = [method for kind in classes if not _is_library(kind) for method in vars(kind).values()]
+    found = {}
     for function in (each for each in held + methods if type(each) is FunctionType):
-        named = [function.__globals__.get(name) for name in function.__code__.co_names]
-        for value in (*named, *_captured(function).values()):
-            parts = [part for _, part in reachable(value)] if isinstance(value, torch.nn.Module) else [value]
-            yield from (part for part in parts if isinstance(part, torch.Tensor))
+        named = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+        for name, value in (named | _enclosing(function)).items():
+            is_container = isinstance(value, torch.nn.Module | tuple | list | dict)
+            for path, part in reachable(value) if is_container else [("", value)]:
+                if isinstance(part, torch.Tensor | int | float):
+                    found[f"'{name}{path}' of {function.__qualname__}"] = part
+    return found

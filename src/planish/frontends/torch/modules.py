@@ -48,6 +48,8 @@ class _Seen:
 
     result: Tree
     outputs: list[str]
+    numbers: list[str]
+    """The outputs that are not tensors."""
     assumptions: list[Assumption]
     assigned: list[str]
     """The attributes through which this call may affect the next."""
@@ -74,7 +76,8 @@ class _Flat(torch.nn.Module):
             returned = {id(leaf) for leaf in leaves.values()}
             assigned = suspects(before, state_of(model), lambda x: watcher.has_read(x) or id(x) in returned)
             reshaped = [place for place, x in enumerate(tensors) if watcher.has_reshaped(x)]
-            seen.append(_Seen(tree, list(leaves), watcher.assumptions, assigned, reshaped))
+            numbers = [name for name, leaf in leaves.items() if not isinstance(leaf, torch.Tensor)]
+            seen.append(_Seen(tree, list(leaves), numbers, watcher.assumptions, assigned, reshaped))
             return tuple(leaves.values())
 
         self.call = call
@@ -107,7 +110,7 @@ def _flattened(result: Any) -> tuple[Tree, dict[str, Any]]:
     tree, leaves = describe_result(result)
     tree, leaves = describe_result(tree.put_together({name: _opened(x) for name, x in leaves.items()}))
     for name, leaf in leaves.items():
-        if not isinstance(leaf, torch.Tensor | torch.SymInt | torch.SymFloat | int | float):
+        if not isinstance(leaf, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
             raise UnsupportedError(
                 f"the result '{name}' is a {type(leaf).__name__}: return tensors, in tuples, lists and dicts"
             )
@@ -221,16 +224,23 @@ class ModuleModel(Frontend):
         layouts |= {p: "contiguous" for p in trace.seen.reshaped if p in changed and layouts.get(p) != "whole"}
         parameters = tuple(trees.items())
         self.convention = Convention(
-            parameters, result, "torch", writes, named_layouts(request, names, layouts), importer.draws
+            parameters,
+            result,
+            "torch",
+            writes,
+            named_layouts(request, names, layouts),
+            importer.draws,
+            trace.seen.numbers,
         )
         return graph
 
     def _trace(self, trees: Mapping[str, Tree], types: Mapping[str, Declared]) -> _Trace:
         failures = []
         for examples, dynamic in _attempts(list(types.values())):
-            flat = _Flat(self._frozen.thawed(), trees, list(types))
             try:
-                program = _export(flat, examples, [tuple(dynamic)] if any(dynamic) else None)
+                with tracing(), self._frozen.thawed() as model:
+                    flat = _Flat(model, trees, list(types))
+                    program = _export(flat, examples, [tuple(dynamic)] if any(dynamic) else None)
             except PlanishError:
                 raise
             except Exception as error:  # the model's own code runs here, and may raise anything
@@ -238,8 +248,10 @@ class ModuleModel(Frontend):
                 continue
             seen = flat.seen()
             exported = Exported(program, self._frozen.weights, [*seen.assumptions, *slices_in(program.graph)])
-            if seen.assigned and not _repeats_itself(_Flat(self._frozen.thawed(), trees, list(types)), examples):
-                raise keeps_state(seen.assigned[0])
+            if seen.assigned:
+                with tracing(), self._frozen.thawed() as model:
+                    if not _repeats_itself(_Flat(model, trees, list(types)), examples):
+                        raise keeps_state(seen.assigned[0])
             is_general = all(
                 _is_number(asked) or (not isinstance(traced, int) and not traced.node.expr.is_number)
                 for type, example in zip(types.values(), exported.examples)
@@ -250,10 +262,9 @@ class ModuleModel(Frontend):
 
 
 def _export(module: torch.nn.Module, examples: tuple[torch.Tensor, ...], shapes: Any = None) -> ExportedProgram:
-    with tracing():
-        before = torch.get_rng_state()
-        program = torch.export.export(module, examples, dynamic_shapes=shapes)
-        after = torch.get_rng_state()
+    before = torch.get_rng_state()
+    program = torch.export.export(module, examples, dynamic_shapes=shapes)
+    after = torch.get_rng_state()
     # A trace draws nothing, and another thread's draws do not leave the generator freshly seeded.
     is_fresh = after.equal(torch.Generator().manual_seed(torch.initial_seed()).get_state())
     if is_fresh and not after.equal(before) and any(map(draws, program.graph.nodes)):

@@ -94,7 +94,8 @@ def index(call: Call, x: Value, indices: list[Value | None]) -> Value:
 
 @converter("index_put _unsafe_index_put")
 def index_put(call: Call, x: Value, indices: list[Value | None], values: Value, accumulate: bool) -> Value:
-    values, mask = ops.cast(values, x.dtype), indices[-1]
+    values = typed(values, x.dtype)
+    mask = indices[-1]
     if mask and mask.dtype is BOOL and not any(indices[:-1]) and values.size == 1 and not accumulate:
         trailing = x.rank - mask.rank - len(indices) + 1
         return ops.where(ops.reshape(mask, (*mask.shape, *(1,) * trailing)), ops.reshape(values, ()), x)

@@ -1,6 +1,6 @@
 """Random PyTorch programs with views, writes in place, graph breaks and sizes of 0 and 1, against eager.
 
-    PYTHONPATH=tests python tests/pytorch/torch_fuzzer.py --seeds 200 [--first 0] [--route backend|module]
+    PYTHONPATH=tests python -m support.torch_fuzzer --seeds 200 [--first 0] [--route backend|module]
 
 All values are small whole numbers, so every result must be exact. A failure prints the program as Python.
 """
@@ -12,10 +12,9 @@ import random
 import warnings
 from collections import Counter
 
-from support.torch_peer import Calls, torch
-
 import planish
 from planish.frontends.torch.backend import backend
+from support.torch_peer import Calls, torch
 
 ROWS = (5, 1, 0, 2, 7)
 COLUMNS = 4
