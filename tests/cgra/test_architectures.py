@@ -114,3 +114,26 @@ def test_transcendental_functions_use_the_math_unit(example):
     np.testing.assert_allclose(compiled(text, "cgra")(x), np.exp(x), rtol=1e-6)
     with pytest.raises(planish.PlanishError, match="has the unit math"):
         compiled(text, "cgra", architecture=example("mixed.yaml"))
+
+
+_DOUBLING = "extensions:\n - &a0 [a]\n" + "".join(f" - &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+_MERGES = "extensions:\n - &a0 {}\n" + "".join(f" - &a{n + 1} {{<<: *a{n}}}\n" for n in range(1500))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("extensions: " + "[" * 1000, "nested too deeply"),
+        (_MERGES + "tile_defaults: *a1500", "nested too deeply"),
+        ("tile_defaults: {<<: 3}", "expected a mapping"),
+        (_DOUBLING + "tile_defaults: {*a40 : 1}", "no key 'a list or mapping'"),
+        (_DOUBLING + "tile_overrides: [{tile_x: 0, tile_y: 0, existence: *a40}]", "true or false"),
+        ("link_defaults: {latency: " + "9" * 5000 + "}", "a whole number"),
+        ('extensions: "\\UFFFFFFFF"', "not valid YAML"),
+    ],
+    ids=["lists", "merges", "merged number", "key", "value", "digits", "escape"],
+)
+def test_what_is_too_deep_or_too_large_is_refused(tmp_path, text, said):
+    (tmp_path / "array.yaml").write_text("per_cgra_defaults: {rows: 2, columns: 2}\n" + text)
+    with pytest.raises(planish.PlanishError, match=said):
+        load_architecture(tmp_path / "array.yaml")

@@ -125,3 +125,25 @@ def test_a_saved_program_outlives_its_source(tmp_path, target):
     (tmp_path / "fir.mlir").unlink()
     feeds = random_feeds(program)
     assert_same(planish.load(tmp_path / "fir.planish").run(feeds), program.run(feeds))
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("scf.execute_region {" * 2000, "nested too deeply"),
+        (f"%y = affine.apply affine_map<(d) -> ({'d + ' * 3000}1)>(%x)", "nested too deeply"),
+        (f"%m = memref.alloc() : memref<{'1x' * 40}f32>", "32 dimensions at most"),
+    ],
+    ids=["regions", "affine", "dimensions"],
+)
+def test_what_is_too_deep_is_refused(body, said):
+    with pytest.raises(planish.PlanishError, match=said):
+        compiled(f"func.func @f(%x: index) {{\n{body}\nreturn\n}}")
+
+
+def test_calls_that_double_at_each_level_are_refused(monkeypatch):
+    monkeypatch.setattr("planish.frontends.mlir.reader._MOST_OPERATIONS", 1000)
+    call = "func.call @f{0}() : () -> ()\n"
+    functions = [f"func.func @f{n + 1}() {{\n{call.format(n) * 2}return }}\n" for n in range(40)]
+    with pytest.raises(planish.PlanishError, match="over 1000 operations"):
+        compiled("func.func @f0() { return }\n" + "".join(functions))

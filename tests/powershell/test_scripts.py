@@ -198,3 +198,27 @@ def test_no_command_fails_with_a_foreign_error(count):
         except planish.PlanishError:
             pass
     assert built > 5
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("$x * " + "(," * 40 + "3" + ")" * 40, "nested more than 32 deep"),
+        ("$a = 3; foreach ($i in 1..5000) { $a = ,$a }; $x * $a", "nested more than 32 deep"),
+        ("$a = 3; foreach ($i in 1..30) { $a = $a, $a }; $x * $a", "1000000 items at most"),
+        ("$x * ((,(1..100000)) * 100000 * 1)", "1000000 items at most"),
+        ("foreach ($i in 1..100000) { 1..100000 }; $x", "values are output"),
+        ("foreach ($i in 1..40) { $x = Unsqueeze $x 0 }; $x", "32 axes at most"),
+        ("$x * [math]::round(5, -1000000000)", "cannot take"),
+    ],
+    ids=["literal", "loop", "doubling", "repeated", "output", "axes", "digits"],
+)
+def test_what_is_too_deep_or_too_large_is_refused(text, said):
+    with pytest.raises(planish.PlanishError, match=said):
+        compiled("param($x)\n" + text)
+
+
+def test_the_deepest_array_works():
+    script = planish.Source("$x * " + "(," * 32 + "3" + ")" * 32, "powershell")
+    found = planish.compile(script, inputs={"x": "f32[2]"})(np.ones(2, np.float32))
+    np.testing.assert_array_equal(found, np.full((1,) * 31 + (2,), 3))

@@ -5,16 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from planish.base.dtypes import DType
+from planish.base.errors import UnsupportedError
 from planish.symbolic import Size, Symbol, hint, product, recombine
 
 Shape = tuple[Size, ...]
 Index = tuple[Size, ...]
+MAX_RANK = 32  # NumPy, which holds and folds the constants, iterates over no more axes
 
 
 @dataclass(frozen=True, repr=False)
 class TensorType:
     dtype: DType
     shape: Shape
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > MAX_RANK:
+            raise UnsupportedError(f"a tensor may have {MAX_RANK} axes at most, not {len(self.shape)}")
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"

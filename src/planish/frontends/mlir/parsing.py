@@ -1,19 +1,23 @@
 """Parses MLIR with xDSL, and remembers where each operation and name stood."""
 
 import codecs
+import re
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import affine, arith, builtin, func, linalg, math, memref, scf, tensor
 from xdsl.ir import Operation, SSAValue
 from xdsl.parser import Parser
-from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.exceptions import ParseError
 
 from planish.base.dtypes import BOOL, DTYPES, I64, DType
 from planish.base.errors import InputError, ModelError, PlanishError, UnsupportedError, suggestion
 from planish.frontends.mlir.syntax import SYNTAX
 from planish.ir.declared import Declared
+from planish.ir.types import MAX_RANK
 
 _DIALECTS = (
     builtin.Builtin,
@@ -47,6 +51,8 @@ def is_shaped(type: Any) -> bool:
 
 def dtype_of(type: Any) -> DType:
     """Signless integers are held as signed ones; each op says how it reads their bits."""
+    if is_shaped(type) and len(type.get_shape()) > MAX_RANK:
+        raise UnsupportedError(f"a type may have {MAX_RANK} dimensions at most")
     name = str(type.element_type if is_shaped(type) else type)
     found = {"index": I64, "i1": BOOL}.get(name) or DTYPES.get(name.replace("ui", "u").replace("si", "i"))
     if found is None:
@@ -61,6 +67,7 @@ class Module:
     root: Any = None
     positions: dict[Operation, int] = field(default_factory=dict)
     names: dict[SSAValue, str] = field(default_factory=dict)
+    _symbols: dict[str, dict[str, Operation]] = field(default_factory=dict)
 
     def name_of(self, value: SSAValue, default: str) -> str:
         return self.names.get(value) or value.name_hint or default
@@ -70,9 +77,13 @@ class Module:
             op = op.parent_op()
         return None if op is None else self.positions[op]
 
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [match.start() for match in re.finditer("\n", self.text)]
+
     def line(self, op: Operation) -> int | None:
         position = self.position(op)
-        return None if position is None else self.text.count("\n", 0, position) + 1
+        return None if position is None else bisect_left(self._line_ends, position) + 1
 
     def locate(self, position: int | None, message: str) -> str:
         if position is None:
@@ -92,7 +103,9 @@ class Module:
             raise UnsupportedError(self.locate(self.position(op), str(error))) from None
 
     def symbols(self, kind: str) -> dict[str, Operation]:
-        return {attribute(op, "sym_name").data: op for op in self.root.walk() if op.name == kind}
+        if kind not in self._symbols:
+            self._symbols[kind] = {attribute(op, "sym_name").data: op for op in self.root.walk() if op.name == kind}
+        return self._symbols[kind]
 
     def entry(self, wanted: str | None) -> Operation:
         """The function that is named, or else the only public one that no other calls."""
@@ -147,6 +160,15 @@ def _decode(data: bytes | str, name: str) -> str:
     return data.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 
+def reason_for(error: Exception) -> str:
+    """What an exception that was not raised on purpose says about the file."""
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, MemoryError):
+        return "it does not fit in memory"
+    return str(error).strip().split("\n\n")[0]
+
+
 def read_module(source: Any, name: str) -> Module:
     if not isinstance(source, bytes | str):
         module = Module(name, root=source)
@@ -163,12 +185,14 @@ def read_module(source: Any, name: str) -> Module:
         except PlanishError:
             raise
         except Exception as error:  # xDSL's constructors refuse malformed operations with all kinds of exception
-            raise ModelError(module.locate(parser.pos if parser else 0, f"cannot be parsed: {error}")) from None
+            raise ModelError(
+                module.locate(parser.pos if parser else 0, f"cannot be parsed: {reason_for(error)}")
+            ) from None
     for op in module.root.walk(region_first=True):
         try:
             if op.name != "scf.reduce":  # it would insist on xDSL's own class for its parent
                 op.verify(verify_nested_ops=False)
-        except DiagnosticException as error:
-            reason = str(error).strip().split("\n\n")[0]
-            raise ModelError(module.locate(module.position(op), f"{op.name} is malformed: {reason}")) from None
+        except Exception as error:  # and so do its verifiers
+            message = f"{op.name} is malformed: {reason_for(error)}"
+            raise ModelError(module.locate(module.position(op), message)) from None
     return module

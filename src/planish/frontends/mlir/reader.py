@@ -7,13 +7,16 @@ from planish.base.errors import ModelError, PlanishError, UnsupportedError
 from planish.base.origins import Origins, Provenance
 from planish.frontends.mlir import arithmetic, control, linalg, memory  # noqa: F401 (they register handlers)
 from planish.frontends.mlir.emitter import HANDLERS, Emitter, Memref
-from planish.frontends.mlir.parsing import Module, attribute, dtype_of, integers, is_shaped
+from planish.frontends.mlir.parsing import Module, attribute, dtype_of, integers, is_shaped, reason_for
 from planish.ir.routines import Buffer, For, If, Read, While, Write, variables_set, variables_used
 from planish.ir.scalars import Literal, Scalar, index_value
 from planish.ir.tasks import Task, TaskGraph
 
 _TERMINATORS = ("yield", "return", "condition", "reduce")
+# xDSL verifies little of the ops whose syntax is added here, so wrong operands show up as these.
+_WRONG_OPERANDS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 _DEEPEST = 60
+_MOST_OPERATIONS = 100_000  # a few functions that each call the next twice would never be read to the end
 
 
 class Reader(Emitter):
@@ -81,14 +84,14 @@ class Reader(Emitter):
         try:
             if len(self.scope) > _DEEPEST:
                 raise UnsupportedError(f"calls and regions nest more than {_DEEPEST} deep; is a function recursive?")
+            if len(self.graph.provenance.operations) > _MOST_OPERATIONS:
+                raise UnsupportedError(f"with its calls inlined, the function has over {_MOST_OPERATIONS} operations")
             results = self._translate(op, self.operands(op))
-        except (PlanishError, LookupError, TypeError, ValueError, AttributeError) as error:
+        except (PlanishError, RecursionError, MemoryError, *_WRONG_OPERANDS) as error:
             if error is not self.located:
-                # xDSL verifies little of the ops whose syntax is added here, so wrong operands show up as these.
-                known = isinstance(error, PlanishError)
-                message = (
-                    f"{op.name}: {error}" if known else f"{op.name} has the wrong operands or attributes ({error})"
-                )
+                message = f"{op.name}: {error if isinstance(error, PlanishError) else reason_for(error)}"
+                if isinstance(error, _WRONG_OPERANDS):
+                    message = f"{op.name} has the wrong operands or attributes ({error})"
                 kind = UnsupportedError if isinstance(error, UnsupportedError) else ModelError
                 self.located = kind(self.module.locate(self.module.position(op), message))
             raise self.located from error.__cause__

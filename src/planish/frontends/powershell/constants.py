@@ -7,8 +7,10 @@ from typing import Any
 
 from planish.base.errors import ModelError
 from planish.frontends.powershell.dag import Tensor, holds_tensor, spell
+from planish.ir.types import MAX_RANK
 
 MAX_ITEMS = 100_000
+MAX_NESTED_ITEMS = 1_000_000
 AUTOMATIC = {"true": True, "false": False, "null": None}
 SCALAR_TYPES = {
     **dict.fromkeys(("int", "long", "int16", "int32", "int64", "uint32", "uint64", "byte"), "i64"),
@@ -19,9 +21,17 @@ _STATIC = {
     "math": {"pi": math.pi, "e": math.e},
     **{name: {"positiveinfinity": math.inf, "negativeinfinity": -math.inf} for name in ("double", "float", "single")},
 }
+
+
+def _round(x: float, digits: int = 0) -> float:
+    if not 0 <= digits <= 15:  # as in .NET
+        raise ValueError
+    return round(x, digits) if digits else round(x)
+
+
 _MATH: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in ("sqrt", "pow", "exp", "log", "log2", "log10", "sin", "cos", "floor")},
-    **{"ceiling": math.ceil, "truncate": math.trunc, "abs": abs, "min": min, "max": max, "round": round},
+    **{"ceiling": math.ceil, "truncate": math.trunc, "abs": abs, "min": min, "max": max, "round": _round},
 }
 _COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
@@ -93,6 +103,22 @@ def _compare(symbol: str, a: Any, b: Any) -> bool:
 def _check_length(length: int) -> None:
     if length > MAX_ITEMS:
         raise NotConstantError(f"an array may have {MAX_ITEMS} items at most", "pass large constants as weights")
+
+
+def bounded(value: Any) -> Any:
+    """The value, unless it is too large to walk: nested arrays share their parts, so each level may double them."""
+    level = [value]
+    count = 0
+    for _ in range(MAX_RANK + 1):
+        arrays = [part for part in level if isinstance(part, tuple)]
+        if not arrays:
+            return value
+        count += sum(map(len, arrays))
+        if count > MAX_NESTED_ITEMS:
+            message = f"nested arrays may have {MAX_NESTED_ITEMS} items at most"
+            raise NotConstantError(message, "pass large constants as weights")
+        level = [part for array in arrays for part in array]
+    raise NotConstantError(f"arrays are nested more than {MAX_RANK} deep", "join arrays with +, not with ','")
 
 
 def convert(type: str, value: Any) -> Any:

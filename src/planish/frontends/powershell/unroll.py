@@ -151,6 +151,9 @@ class _Unroller(Evaluator):
                 value = self.value(node)
                 items, names = _items(value), _names(node)
                 output += zip(names if len(names) == len(items) else [None] * len(items), items)
+                if len(output) > constants.MAX_NESTED_ITEMS:
+                    message = f"more than {constants.MAX_NESTED_ITEMS} values are output"
+                    raise self.script.error(node.at, message, "whatever is not assigned to a variable is output")
 
     def _holds(self, test: Syntax) -> bool:
         try:

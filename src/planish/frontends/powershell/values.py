@@ -51,7 +51,8 @@ class Evaluator:
         if self.steps > MAX_STEPS:
             raise self.script.error(node.at, "the script does not come to an end", "check the conditions of its loops")
         try:
-            return getattr(self, f"_{node.kind}", self.statement_value)(node)
+            found = getattr(self, f"_{node.kind}", self.statement_value)(node)
+            return found if node.kind == "variable" else constants.bounded(found)
         except constants.NotConstantError as error:
             raise self.script.error(node.at, *error.args) from None
 
@@ -76,7 +77,7 @@ class Evaluator:
         appends = isinstance(a, tuple) and symbol == "+"
         tests_null = symbol in ("-eq", "-ne") and (a is None or b is None)
         if appends or tests_null or symbol == ".." or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
-            return constants.binary(symbol, a, b)
+            return constants.bounded(constants.binary(symbol, a, b))
         if any(isinstance(side, tuple) and holds_tensor(side) for side in (a, b)):
             constants.number(a if isinstance(a, tuple) else b)
         sign_of_dividend = [Argument(at, 1, "fmod")] if symbol == "%" else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,6 +41,10 @@ _DATA_MEMORY = (-1, -1)
 _LONGEST_SIDE = 64
 
 
+def _text(node: Any) -> str:
+    return node.value if isinstance(node, yaml.ScalarNode) else "a list or mapping"
+
+
 @dataclass
 class _Fields:
     """A YAML mapping whose keys are all known. It keeps the nodes, for their lines and columns."""
@@ -57,13 +62,18 @@ class _Fields:
         if node is not None and not isinstance(node, yaml.MappingNode):
             self.fail(f"{title} must map keys to values", node)
         own = [key for key, _ in node.value if key.value != "<<"] if node else []
-        if node:
-            yaml.SafeLoader("").flatten_mapping(node)
+        try:
+            if node:
+                yaml.SafeLoader("").flatten_mapping(node)
+        except yaml.MarkedYAMLError as error:
+            self.fail(f"{title}: {error.problem}", node)
+        except RecursionError:
+            self.fail(f"{title} merges mappings that are nested too deeply", node)
         seen = set()
         for key, value in node.value if node else ():
-            name = _ALIASES.get(str(key.value), str(key.value))
+            name = _ALIASES.get(_text(key), _text(key))
             if name not in known:
-                self.fail(f"{title} has no key '{key.value}'{suggestion(name, known)}", key)
+                self.fail(f"{title} has no key '{_text(key)}'{suggestion(name, known)}", key)
             if key in own and name in seen:
                 self.fail(f"{title} gives '{name}' twice", key)
             seen.update([name] * (key in own))
@@ -83,7 +93,7 @@ class _Fields:
         return [self.mapping(node, f"an entry of {key}", _SECTIONS[key]) for node in self.sequence(key)]
 
     def word(self, node: Any, title: str, choices: Iterable[str]) -> str:
-        text = node.value if isinstance(node, yaml.ScalarNode) else "a list or mapping"
+        text = _text(node)
         if text not in choices:
             self.fail(f"unknown {title} '{text}'{suggestion(text, choices)}", node)
         return text
@@ -91,8 +101,8 @@ class _Fields:
     def number(self, key: str, default: int | None, low: int = 1, high: int = 1 << 16) -> int:
         if key not in self.items:
             return self.fail(f"'{key}' is missing") if default is None else default
-        text = self.items[key].value if isinstance(self.items[key], yaml.ScalarNode) else "a list or mapping"
-        if not (text.isascii() and text.removeprefix("-").isdigit() and low <= int(text) <= high):
+        text = _text(self.items[key])
+        if not (re.fullmatch("-?[0-9]{1,18}", text) and low <= int(text) <= high):
             self.fail(f"{key} must be a whole number from {low} to {high}, not '{text}'", self.items[key])
         return int(text)
 
@@ -109,8 +119,8 @@ class _Fields:
         node = self.items.get("existence")
         if node is None:
             return True
-        found = yaml.SafeLoader.bool_values.get(str(node.value).lower())
-        return self.fail(f"existence must be true or false, not '{node.value}'", node) if found is None else found
+        found = yaml.SafeLoader.bool_values.get(_text(node).lower())
+        return self.fail(f"existence must be true or false, not '{_text(node)}'", node) if found is None else found
 
     def place(self, prefix: str, columns: int, rows: int, default: int | None = None, low: int = 0) -> Place:
         return self.number(f"{prefix}_x", default, low, columns - 1), self.number(f"{prefix}_y", default, low, rows - 1)
@@ -124,7 +134,9 @@ def _parse(name: str) -> _Fields:
     except yaml.MarkedYAMLError as error:
         mark: Any = error.problem_mark
         raise InputError(f"{name}:{mark.line + 1}:{mark.column + 1}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError:
+        raise InputError(f"{name}: lists and mappings are nested too deeply") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two for escapes and huge numbers
         raise InputError(f"{name}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
     if root is None:
         raise InputError(f"{name}: the file is empty")
