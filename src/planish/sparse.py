@@ -18,12 +18,13 @@ from planish.tracing import jit, scope, while_loop
 __all__ = ["Solution", "pcg", "spmv"]
 
 _MOST_ITERATIONS = 2**31 - 1
+_MOST_DRIFT = 10  # of the true residual above the one that the iteration updates
 
 
 class Solution(NamedTuple):
     x: Any
     converged: Any
-    """Whether the residual that the iteration keeps met `rtol`. In f32 the true one may be far larger."""
+    """Whether the iteration met `rtol`, and `residual` bears it out within a factor of ten."""
     iterations: Any
     residual: Any
     """|b - A x| / |b|, computed afresh from x."""
@@ -106,7 +107,8 @@ def _solve(matrix: Matrix, b: Tracer, x0: Tracer | None, rtol: Any, limit: Trace
     with scope("residual"):
         left = b - matrix.times(end.x)
         residual = ops.sqrt(_dot(left, left) / ops.where(bb == 0, 1, bb))
-        return Solution(end.x * scale, end.rr <= enough, end.iterations, residual)
+        converged = (end.rr <= enough) & (residual <= _MOST_DRIFT * ops.astype(rtol, b.dtype))
+        return Solution(end.x * scale, converged, end.iterations, residual)
 
 
 def _dot(a: Tracer, b: Tracer) -> Tracer:

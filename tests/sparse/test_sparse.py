@@ -108,6 +108,14 @@ def test_stops_at_the_limit_with_the_true_residual(solve):
     assert found.residual == pytest.approx(true_residual(found.x), rel=1e-4)
 
 
+def test_has_not_converged_where_f32_cannot_reach_the_tolerance():
+    beam = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(1000, 1000))
+    b = np.random.default_rng(0).uniform(1, 2, 1000)
+    single = pcg(beam.astype(np.float32), b.astype(np.float32))
+    assert single.iterations < 10_000 and single.residual > 1e-3 and not single.converged
+    assert pcg(beam, b).converged
+
+
 def test_never_divides_by_zero_after_converging(solve):
     np.testing.assert_equal(tuple(solve(A, 0 * B, x0=B)), (0 * B, True, 0, 0))
     exact = solve(sparse.eye_array(81, dtype=np.float32) * 4, B, rtol=0.0)
