@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-aarch64 fuzz gpu-check lint dist
+.PHONY: demo test test-all test-ops test-aarch64 fuzz gpu-check lint dist
 
 demo: $(VENV)/.installed
 	$(BIN)/planish demo
@@ -13,6 +13,10 @@ test: $(VENV)/.installed-dev
 
 test-all: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
+
+# The slow tests of every op: ONNX's node tests compiled for the CPU, and the op suites on WebGPU.
+test-ops: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --dist worksteal -m slow tests/onnx_import/test_standard.py tests/gpu/test_whole_suites.py
 
 # The tests of the CPU's kernels, cross-compiled and run under QEMU.
 test-aarch64: $(VENV)/.installed-dev

@@ -14,13 +14,11 @@ from planish.rewrite import carry_halves_in_f32
 f16 = np.float16
 
 
-@pytest.fixture(params=[("reference", "full"), ("cpu", "full"), ("cpu", "none")], ids="-".join)
+@pytest.fixture(params=[{"target": "reference"}, {}, {"fusion": "none"}], ids=["reference", "fused", "unfused"])
 def run(request):
-    target, fusion = request.param
-
     def run(function, *arrays):
         types = [f"{'bf16' if x.dtype.kind == 'V' else 'f16'}[{','.join(map(str, x.shape))}]" for x in arrays]
-        return planish.compile(Built(function, types), target=target, fusion=fusion)(*arrays)
+        return planish.compile(Built(function, types), **request.param)(*arrays)
 
     return run
 

@@ -9,7 +9,7 @@ from fuzz.compare import ENGINES, Verdict, compare
 
 _CPU_SECONDS = 60  # for one case
 _WALL_SECONDS = 1800  # a deadlock takes no CPU time
-_CASES_PER_CHILD = 200  # linked code is never unloaded
+_CASES_PER_CHILD = 200  # so that what one case leaves behind reaches few others
 
 
 def _serve(pipe):

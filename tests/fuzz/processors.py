@@ -4,19 +4,15 @@ LLVM splits or joins vectors and spills registers as it must, so the code still 
 """
 
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from unittest import mock
 
 from planish.targets import cpu as cpu_target
-from planish.targets.cpu.processor import Processor, processor_named, this_processor
+from planish.targets.cpu.machine.processor import Processor, processor_named, this_processor
 
 # Found by their type, so that a new flag is drawn as soon as it exists.
-FLAGS = [
-    name
-    for name, member in vars(Processor).items()
-    if isinstance(member, property) and member.fget.__annotations__["return"] is bool and name != "is_x86"
-]
+FLAGS = [field.name for field in fields(Processor) if field.type is bool]
 _INSTRUCTION_SETS = ("native", "x86-64-v3", "x86-64-v4", "alderlake", "cortex-a53")
 
 
@@ -27,8 +23,8 @@ def draw_processor(rng, *, any_width):
         "vector_bytes": rng.choice((16, 32, 64)),
         "registers": rng.choice((16, 32)),
         # The smallest make small tensors take the blocked paths.
-        "first_cache": rng.choice((2, 8, 32, 48, 128)) << 10,
-        "second_cache": rng.choice((16, 64, 512, 1280, 16384)) << 10,
+        "l1_bytes": rng.choice((2, 8, 32, 48, 128)) << 10,
+        "l2_bytes": rng.choice((16, 64, 512, 1280, 16384)) << 10,
         **{flag: rng.random() < 0.5 for flag in FLAGS},
     }
     if not any_width:
@@ -37,12 +33,11 @@ def draw_processor(rng, *, any_width):
 
 
 @cache
-def _processor(instructions, first_cache, second_cache, **properties):
+def _processor(instructions, **traits):
     base = processor_named(instructions)
     if not base.features <= this_processor().features:  # its instructions cannot run here
         base = this_processor()
-    sized = replace(base, first_cache=first_cache, second_cache=second_cache)
-    return type("DrawnProcessor", (Processor,), properties)(**vars(sized))
+    return replace(base, **traits)
 
 
 @contextmanager

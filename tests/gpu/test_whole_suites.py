@@ -10,6 +10,7 @@ import pytest
 TESTS = Path(__file__).parents[1]
 SUITES = [
     "core/test_control_flow.py",
+    "core/test_halves.py",
     "onnx_import/test_cases.py",
     "onnx_import/test_control_flow.py",
     "onnx_import/test_operators.py",
