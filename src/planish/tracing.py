@@ -49,6 +49,7 @@ class Jitted:
         self._types = {path: leaf for path, leaf in leaves_of(self._inputs).items() if isinstance(leaf, Declared)}
         self._programs: dict[Hashable, tuple[Program, Convention]] = {}
         self._lock = Lock()
+        self._owner: type | None = None
         known = inspect.signature(api.compile).parameters
         for name in keywords.keys() - known:
             raise InputError(f"planish.jit has no keyword '{name}'{suggestion(name, [*known, 'static_argnames'])}")
@@ -61,6 +62,8 @@ class Jitted:
         if is_tracing():
             with scope(getattr(self._function, "__name__", "jit")):
                 return self._function(*args, **kwargs)
+        if self._owner and args and isinstance(args[0], self._owner) and hasattr(args[0], "__dict__"):
+            return self.__get__(args[0])(*args[1:], **kwargs)  # as in Parent.method(self, x)
         program, convention, feeds = self._program_for(args, kwargs)
         return convention.finish(Call(feeds, feeds), program.run(feeds))
 
@@ -81,6 +84,9 @@ class Jitted:
         if self not in methods.bound:
             methods.bound.setdefault(self, self._with_function(MethodType(self._function, instance)))
         return methods.bound[self]
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner = owner if not isinstance(self._function, MethodType) else None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
         """A copied object's own jitted methods read the copy."""

@@ -14,6 +14,8 @@ _EXACT = {
     "normal_cdf": mpmath.ncdf,
     "rsqrt": lambda x: 1 / mpmath.sqrt(x),
     "pow": mpmath.power,
+    "exp2": lambda x: mpmath.power(2, x),
+    "log2": lambda x: mpmath.log(x, 2),
 }
 _EDGES = [1e-3, 0.3466, 0.4142, 0.5, 0.7071, 1, 1.4142, 2, 2.4142, 4, 6, 14, 20, 40, 87.33, 88.72, 89.41, 103.97]
 _EDGES += [708.39, 709.78, 710.47, 745.13, 2**17, 2**30, 2**40]

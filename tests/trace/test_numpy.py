@@ -20,7 +20,7 @@ ARRAYS = {
 }
 UNARY = "abs sign floor ceil trunc rint round sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh "
 UNARY += "arcsin arccos arctan arcsinh arccosh arctanh reciprocal square isnan isinf isfinite signbit logical_not "
-UNARY += "deg2rad rad2deg nan_to_num sort fabs"
+UNARY += "deg2rad rad2deg nan_to_num sort fabs cbrt tril"
 BINARY = "add subtract multiply divide floor_divide mod fmod power maximum minimum fmax fmin arctan2 hypot logaddexp "
 BINARY += "copysign equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor isclose"
 EXPRESSIONS = [

@@ -90,13 +90,13 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     if any(lift(x).value.dtype.is_float for x in limits):
         if any(isinstance(x, Tracer) for x in limits):
             found = ops.arange(*promote(*limits))
-            return ops.cast(found, element_type(dtype, found.dtype))
+            return ops.rounding_cast(found, element_type(dtype, found.dtype))
         return ops.constant(np.arange(*limits), element_type(dtype, promote(*limits)[0].dtype))
     first, last, stride = map(size, limits)
     if not isinstance(stride, int):
-        return ops.cast(ops.arange(*(ops.sizes(n) for n in (first, last, stride))), element_type(dtype, I64))
+        return ops.rounding_cast(ops.arange(*(ops.sizes(n) for n in (first, last, stride))), element_type(dtype, I64))
     count = symbolic.maximum(symbolic.ceil_div(last - first if stride > 0 else first - last, abs(stride)), 0)
-    return ops.cast(ops.iota(count) * stride + first, element_type(dtype, I64))
+    return ops.rounding_cast(ops.iota(count) * stride + first, element_type(dtype, I64))
 
 
 @traced
@@ -109,7 +109,8 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype:
     wide = F64 if wanted is F64 else F32
     share = ops.cast(ops.iota(count), wide) / symbolic.maximum(count - bool(endpoint), 1)
     share = ops.reshape(share, (count, *(1,) * max(first.rank, last.rank)))
-    return ops.cast(ops.cast(first, wide) * (1 - share) + ops.cast(last, wide) * share, wanted)
+    points = ops.cast(first, wide) * (1 - share) + ops.cast(last, wide) * share
+    return ops.rounding_cast(points if wanted.is_float else ops.elementwise("floor", points), wanted)
 
 
 def _diagonals(rows: Any, columns: Any) -> Value:
@@ -126,14 +127,21 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Value:
     return ops.cast(_diagonals(N, M) <= size(k), element_type(dtype))
 
 
+def _triangle(x: Any, k: Any, *, upper: bool) -> Value:
+    """As in NumPy, a vector is every row of a square."""
+    value = promotion.array(x)
+    rows = ops.broadcast_to(value, value.shape * 2) if value.rank == 1 else value
+    return ops.triangle(rows, size(k), upper=upper)
+
+
 @traced
 def tril(x: Any, k: Any = 0) -> Value:
-    return ops.triangle(promotion.array(x), size(k), upper=False)
+    return _triangle(x, k, upper=False)
 
 
 @traced
 def triu(x: Any, k: Any = 0) -> Value:
-    return ops.triangle(promotion.array(x), size(k), upper=True)
+    return _triangle(x, k, upper=True)
 
 
 @traced

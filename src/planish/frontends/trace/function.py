@@ -91,6 +91,27 @@ class TracedFunction(Frontend):
         self._leaves |= {path: type for path, type in (types or {}).items() if path in self._leaves}
 
     def build(self, request: Request) -> Graph:
+        outer = OuterVariables(self.function, [tree.label for tree in self._trees.values() if tree.kind == "fixed"])
+        try:
+            graph = self._trace_for_any_layout(request)
+            if kept := outer.holding_traced_values():
+                self._check_is_not_state(kept[0], request)
+        except ModelError:
+            outer.restore()
+            raise
+        return graph
+
+    def _check_is_not_state(self, kept: str, request: Request) -> None:
+        """A function may store a traced value, if its next call does not read it. That call would then fail."""
+        try:
+            self._trace_for_any_layout(request)
+        except ModelError as error:
+            raise ModelError(
+                f"{self.name} keeps state in '{kept}', which later calls would not update: "
+                "pass it as an argument, and return its new value or change it in place"
+            ) from error
+
+    def _trace_for_any_layout(self, request: Request) -> Graph:
         try:
             return self._trace(request, is_contiguous=False)
         except LayoutError:  # the few functions that can tell how their arguments lie in memory
@@ -111,9 +132,9 @@ class TracedFunction(Frontend):
                 view = View(value, is_ordered=is_contiguous)
                 view.read_only = f"'{path}' is a weight" if path in weights else None
                 tracers[path] = Tracer(view, is_python_number(leaves[path]), is_scalar=path not in self._arrays)
-            outer = OuterVariables(self.function)
-            result = self._call({name: tree.put_together(tracers, SparseTracer) for name, tree in trees.items()})
-            outer.check_unchanged(trace, self.name)
+            arguments = {name: tree.put_together(tracers, SparseTracer) for name, tree in trees.items()}
+            result = self._call(dict(arguments))
+            _check_nothing_is_stored(arguments, [*tracers.values(), *describe(result, "")[1].values()])
             changed = _changed({path: x for path, x in tracers.items() if path not in weights})
             tree, outputs = self._outputs(result, request.outputs, values | trace.named)
             writes = {path: _unused_name(f"{path}.changed", outputs) for path in changed if request.outputs is None}
@@ -162,6 +183,10 @@ class TracedFunction(Frontend):
             return self.function(*args, **named)
         except NeedsValuesError as error:
             raise ModelError(f"{self.name}: {error}") from None
+        except ValueError as error:
+            if isinstance(error.__cause__, TraceError):  # NumPy wraps it, where an element is assigned
+                raise error.__cause__ from None
+            raise
 
     def _outputs(
         self, result: Any, wanted: Collection[str] | None, inner: Mapping[str, Value]
@@ -180,6 +205,14 @@ class TracedFunction(Frontend):
             raise InputError(f"{self.name} has no value '{name}'{suggestion(name, known)}")
         arrays = tuple(Tree("array", name) for name in wanted)
         return arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays), {name: known[name] for name in wanted}
+
+
+def _check_nothing_is_stored(arguments: Mapping[str, Any], visible: list[Any]) -> None:
+    """The function was given copies of the caller's lists and dicts, so what it only puts there would be lost."""
+    known = set(map(id, visible))
+    for path, leaf in leaves_of(arguments).items():
+        if type(leaf) is Tracer and id(leaf) not in known:
+            raise ModelError(f"the caller would not see the new '{path}': return it, or change the array in place")
 
 
 def _changed(arguments: Mapping[str, Tracer]) -> dict[str, Value]:
