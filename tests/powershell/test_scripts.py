@@ -210,8 +210,9 @@ def test_no_command_fails_with_a_foreign_error(count):
         ("foreach ($i in 1..100000) { 1..100000 }; $x", "values are output"),
         ("foreach ($i in 1..40) { $x = Unsqueeze $x 0 }; $x", "32 axes at most"),
         ("$x * [math]::round(5, -1000000000)", "cannot take"),
+        ("for ($a = 1, 2; $true; $a++) {}; $x", "cannot be counted"),
     ],
-    ids=["literal", "loop", "doubling", "repeated", "output", "axes", "digits"],
+    ids=["literal", "loop", "doubling", "repeated", "output", "axes", "digits", "step"],
 )
 def test_what_is_too_deep_or_too_large_is_refused(text, said):
     with pytest.raises(planish.PlanishError, match=said):

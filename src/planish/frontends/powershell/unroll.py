@@ -216,6 +216,8 @@ class _Unroller(Evaluator):
 
     def _step(self, node: Syntax) -> Any:
         before = self._own(node.children[0])
+        if isinstance(before, tuple):
+            raise self.script.error(node.at, "an array cannot be counted up or down", "add an item with +=")
         after = self._set(node.children[0], self.operate("+" if "+" in node.value else "-", node.at, before, 1))
         return before if node.value.startswith("$") else after
 

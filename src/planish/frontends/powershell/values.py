@@ -12,6 +12,7 @@ from planish.frontends.powershell.script import Script, Syntax
 
 MAX_CALLS = 50_000
 MAX_STEPS = 1_000_000
+_ITEMS_PER_STEP = 50  # so that a loop that only grows an array ends soon too
 _INFIX = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "mod", "-and": "and", "-or": "or", "-xor": "xor"}
 _INFIX |= {"-eq": "equal", "-ne": "notequal", "-lt": "less", "-le": "lessorequal"}
 _INFIX |= {"-gt": "greater", "-ge": "greaterorequal"}
@@ -77,6 +78,7 @@ class Evaluator:
         appends = isinstance(a, tuple) and symbol == "+"
         tests_null = symbol in ("-eq", "-ne") and (a is None or b is None)
         if appends or tests_null or symbol == ".." or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
+            self.steps += len(a) // _ITEMS_PER_STEP if appends else 0
             return constants.bounded(constants.binary(symbol, a, b))
         if any(isinstance(side, tuple) and holds_tensor(side) for side in (a, b)):
             constants.number(a if isinstance(a, tuple) else b)
