@@ -20,8 +20,6 @@ LEFT = {
         "dft_inverse",
         "dft_inverse_opset19",
     ],
-    "It expects the rounding of a softmax whose every step is in f16. Ours is in f32, and two of 192 values lie two "
-    "ulps away": ["attention_4d_causal_fp16_expanded"],
     "It counts the cells that `ceil_mode` adds as padding. onnxruntime does not, and neither do we": [
         "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
     ],

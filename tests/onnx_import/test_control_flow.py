@@ -169,3 +169,4 @@ def test_mean_variance_normalization_takes_f16():
     wide = x.astype(np.float64)
     want = (wide - wide.mean((0, 2, 3), keepdims=True)) / wide.std((0, 2, 3), keepdims=True)
     np.testing.assert_allclose(planish.compile(model)(x), want, rtol=1e-3)
+    assert not planish.compile(model)(np.ones_like(x)).any()

@@ -32,6 +32,8 @@ def refusal(model):
         ("y = Softmax<axis = 1.0>(x)", "of type FLOAT, but must be of type INT"),
         ("y = Softmax<axis = 2>(x)", "axis 2 is out of range"),
         ('y = Gelu<approximate = "fast">(x)', "must be one of none, tanh"),
+        ("y = RNN<clip = -1.0>(x, x, x)", "'clip' is -1.0, but must be above 0"),
+        ("y = ReverseSequence<batch_axis = 0, time_axis = 0>(x, i)", "cannot lie along one axis"),
         ("y = Relu(z)", "the value 'z' is used, but nothing produces it"),
         ("y = Relu(z) z = Relu(y)", "depends on its own result"),
         ("y = Relu(x) y = Neg(x)", "the value 'y' is produced twice"),

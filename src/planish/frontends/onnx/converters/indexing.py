@@ -96,6 +96,8 @@ def one_hot(node: OnnxNode, indices: Value, depth: Value, values: Value) -> Valu
 @converter("ReverseSequence")
 def reverse_sequence(node: OnnxNode, x: Value, lengths: Value) -> Value:
     batch, time = (ops.normalise_axis(node[name], x.rank) for name in ("batch_axis", "time_axis"))
+    if batch == time:
+        raise ModelError("the batch and the time cannot lie along one axis")
     lengths = ops.match_shape(lengths, (x.shape[batch],), "the lengths")
     lengths, step = ops.reshape(lengths, ops.positions(x, batch).shape), ops.positions(x, time)
     return ops.take_along(x, ops.broadcast_to(ops.where(step < lengths, lengths - 1 - step, step), x.shape), time)

@@ -72,6 +72,8 @@ def recurrent(
     kind, direction = node.op_type.removeprefix("DynamicQuantize"), node.get("direction", "forward")
     if direction not in _DIRECTIONS:
         raise ModelError(f"the direction '{direction}' is none of {', '.join(_DIRECTIONS)}")
+    if node.get("clip", 1) <= 0:  # some runtimes take that for no limit, and others for a limit
+        raise ModelError(f"the attribute 'clip' is {node['clip']}, but must be above 0")
     backward = _DIRECTIONS[direction]
     node.confirm("hidden_size", r.shape[-1], "the recurrent weights")
     activations = _activations(node, kind, len(backward))
