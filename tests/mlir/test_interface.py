@@ -100,6 +100,7 @@ def test_files_saved_on_windows(tmp_path, encoding):
         ("  linalg.matmul ins(%A, %A : $A, $A) outs(%A : $A)", r":2:3: linalg.matmul: axis 0 of operand 1 has 2 "),
         ("  linalg.matvec ins(%A, %A : $A, $A) outs(%A : $A)", r":2:3: .*ranks 2, 1, 1, not 2, 2, 2"),
         ("  linalg.matmul ins(%A : $A) outs(%A : $A)", r":2:3: linalg.matmul has the wrong operands"),
+        ('  "a string that goes on for so long that no lexer may backtrack through it', r":2:3: .*never closed"),
         ("  %c = arith.constant 1 : i7", r":2:3: arith.constant: the type i7 is not supported"),
         ("  func.call @f(%A) : ($A) -> ()", r":2:3: .*recursive"),
         ("  affine.for %i = 0 to 2 {\n    %n = math.ctpop %i : index\n  }", r":3:5: math.ctpop: this operation is not"),

@@ -30,6 +30,7 @@ _DIALECTS = (
     scf.Scf,
     tensor.Tensor,
 )
+_COMMENT_OR_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+(?P<end>"?)')
 
 
 def attribute(op: Operation, name: str) -> Any:
@@ -169,6 +170,13 @@ def reason_for(error: Exception) -> str:
     return str(error).strip().split("\n\n")[0]
 
 
+def _check_strings(module: Module) -> None:
+    """xDSL's lexer takes exponential time to give up on a string."""
+    for match in _COMMENT_OR_STRING.finditer(module.text):
+        if match["end"] == "":
+            raise ModelError(module.locate(match.start(), "this string is never closed, or has an unknown escape"))
+
+
 def read_module(source: Any, name: str) -> Module:
     if not isinstance(source, bytes | str):
         module = Module(name, root=source)
@@ -176,6 +184,7 @@ def read_module(source: Any, name: str) -> Module:
         module = Module(name, _decode(source, name))
         if not module.text.strip():
             raise ModelError(f"{name}: the file is empty")
+        _check_strings(module)
         parser = None
         try:
             parser = _Parser(module)
