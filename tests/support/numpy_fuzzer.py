@@ -78,8 +78,8 @@ class Draft:
         return ", ".join(parts) or "..."
 
     def _advanced_key(self, x, shape):
-        axis = self.rng.randrange(len(shape) or 1)
-        extent = max(shape[axis], 1) if shape else 1
+        axis = self.rng.randrange(len(shape))
+        extent = max(shape[axis], 1)
         positions = [self.rng.randrange(-extent, extent) for _ in range(self.rng.randint(1, 3))]
         return self.rng.choice([f"{x} > 0", ":, " * axis + str(positions), f"{x}.argmax() % {extent}"])
 
@@ -133,6 +133,8 @@ class Draft:
             part = self._operand(eval(f"{x}[{key}]", {"np": np}, self.arrays).shape)
         except (ValueError, IndexError):
             part = "1"
+        if key.endswith("> 0"):  # only through a mask does NumPy read what it has just written
+            part = f"({part}) * 1"
         whole = self._operand(shape)
         operator = self.rng.choice("+-*")
         return self.rng.choice(
@@ -145,6 +147,8 @@ class Draft:
 
     def _statement(self):
         x, shape = self._array()
+        if not shape:  # NumPy lets these have an axis 0, and we do not
+            return self.rng.choice([f"{x} += 1", f"v{len(self.lines)} = {x}", f"v{len(self.lines)} = {x}[...]"])
         if self.arrays[x].flags.writeable and self.rng.random() < 0.4:
             return self._write(x, shape)
         make = self.rng.choice([self._view, self._view, self._copy])

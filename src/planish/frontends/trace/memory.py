@@ -126,7 +126,7 @@ class View:
     def view_or_copy(self, value: Value) -> View:
         """Which of the two it is matters only once one side is changed and the other is read. That is refused."""
         view = View(value, Memory(value, may_be=self.memory))
-        view.read_only = self.read_only
+        view.read_only = self.read_only and "this array may or may not share memory with one that is read-only"
         return view
 
 
