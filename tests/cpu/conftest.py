@@ -3,13 +3,7 @@ from dataclasses import replace
 import pytest
 
 from planish.targets import cpu as cpu_target
-from planish.targets.cpu.processor import Processor, processor_named, this_processor
-
-
-class Wide(Processor):
-    """This processor, scheduled as Ice Lake is. LLVM splits the vectors if it must, so the code runs here."""
-
-    vector_bytes, has_slow_caches = 64, True
+from planish.targets.cpu.machine.processor import processor_named, this_processor
 
 
 def variants():
@@ -18,7 +12,7 @@ def variants():
     return [
         "native",
         *[narrower.name] * (narrower.features < here.features),
-        *["wide"] * (not here.outruns_second_cache),
+        *["wide"] * (not here.outruns_l2),
     ]
 
 
@@ -26,7 +20,9 @@ def variants():
 def cpu(request, monkeypatch):
     if request.param != "wide":
         return request.param
-    wide = Wide(**vars(replace(this_processor(), second_cache=1 << 20, first_cache=48 << 10)))
+    # This processor, scheduled as Ice Lake is. LLVM splits the vectors if it must, so the code runs here.
+    wide = replace(this_processor(), vector_bytes=64, registers=32, l1_bytes=48 << 10, l2_bytes=1 << 20)
+    wide = replace(wide, has_slow_caches=True, outruns_l2=True)
     monkeypatch.setattr(cpu_target, "processor_named", lambda *_: wide)
     return None
 

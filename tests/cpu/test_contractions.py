@@ -12,8 +12,8 @@ from planish.frontends.request import Request
 from planish.pipeline import compile_model
 from planish.targets import cpu as cpu_target
 from planish.targets.base import Options
-from planish.targets.cpu.processor import processor_named
-from planish.targets.cpu.signs import sign_rule
+from planish.targets.cpu.gemm.signs import sign_rule
+from planish.targets.cpu.machine.processor import processor_named
 
 ROWS = [{"M": m} for m in (0, 1, 2, 5, 7, 13, 64, 201, 450)]
 
@@ -35,7 +35,7 @@ def test_product_of_inputs(equation, cpu):
     check(lambda a, b: ops.einsum(equation, a, b), *types, sizes=sizes, cpu=cpu)
 
 
-def test_rows_that_overflow_the_wish_list(cpu):
+def test_rows_that_overflow_the_prefetch_list(cpu):
     def model(x, residual):
         return ops.matmul(x, weights(4100, 70)) + residual
 
@@ -46,10 +46,10 @@ def test_rows_that_overflow_the_wish_list(cpu):
 @pytest.mark.parametrize(
     ("name", "rows", "fetches"), [("icelake-server", "M", True), ("icelake-server", 8, False), ("znver3", "M", False)]
 )
-def test_only_large_operands_on_slow_caches_get_a_wish_list(name, rows, fetches):
+def test_only_large_operands_on_slow_caches_get_a_prefetch_list(name, rows, fetches):
     model, texts = Built(lambda x: ops.matmul(x, weights(64, 64)), [f"f32[{rows},64]"]), {}
     compile_model(model, Request(), Options(cpu=name), lambda stage, text: texts.update({stage: text}))
-    assert ("_wishes" in texts["assembly"]()) == fetches
+    assert ("_listed" in texts["assembly"]()) == fetches
 
 
 def test_weights_on_the_left(cpu):
@@ -186,7 +186,7 @@ def test_skipping_masked_keys_changes_no_result(operand, value):
     assert_close(program(**feeds), reference(**feeds))
 
 
-def test_siblings_share_one_launch(cpu):
+def test_products_of_one_operand_share_one_launch(cpu):
     def model(x):
         y = x * 2
         return [ops.matmul(y, weights(24, 40, seed=seed)) + seed for seed in range(3)]

@@ -56,5 +56,5 @@ def test_axes_that_are_split_and_then_merged(after):
 
 
 def test_a_large_table_is_copied_in_pieces(monkeypatch):
-    monkeypatch.setattr("planish.targets.cpu.weights._BYTES_AT_ONCE", 1000)
+    monkeypatch.setattr("planish.targets.cpu.host.weights._BYTES_AT_ONCE", 1000)
     check(lambda x: x + weights(101, 19), "f32[101,19]")

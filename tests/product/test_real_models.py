@@ -14,7 +14,7 @@ from support.onnx_peer import session
 from support.text_onnx import decibels, minilm, minilm_feeds, piper, piper_feeds
 
 import planish
-from planish.targets.cpu import codegen
+from planish.targets.cpu.machine import llvm as codegen
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import subprocess
 
 import numpy as np
 
-from planish.targets.cpu.c_output import write_c
+from planish.targets.cpu.host.c_output import write_c
 from support import needs
 
 STRICT = ["-O1", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]

@@ -6,8 +6,8 @@ from planish.base.dtypes import DTYPES
 from planish.base.errors import InputError
 from planish.runtime.native import NativeExecutable
 from planish.targets import cpu
-from planish.targets.cpu.c_output import write_c
-from planish.targets.cpu.processor import processor_named
+from planish.targets.cpu.host.c_output import write_c
+from planish.targets.cpu.machine.processor import processor_named
 from support.c_programs import CProgram
 
 

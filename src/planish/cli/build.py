@@ -53,7 +53,7 @@ def command(
     if triple and target != "cpu":
         raise InputError("--triple is for the target cpu")
     if triple:
-        from planish.targets.cpu.triples import check_triple
+        from planish.targets.cpu.machine.triples import check_triple
 
         check_triple(triple, needs_elf=format == "c")
     outputs = model.outputs_beside(None, force)
@@ -96,7 +96,7 @@ def _export(program: "Program", format: str, output: Path, outputs: Outputs) -> 
 
 def _write_c(program: "Program", folder: Path, name: str, static: bool) -> list[Path]:
     from planish.runtime.native import NativeExecutable
-    from planish.targets.cpu.c_output import write_c
+    from planish.targets.cpu.host.c_output import write_c
 
     executable = program.whole().executable
     if not isinstance(executable, NativeExecutable):

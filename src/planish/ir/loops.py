@@ -17,6 +17,16 @@ from planish.symbolic import Size, Symbol, substitute
 Rewrite = Callable[[Scalar], Scalar]
 
 
+@dataclass(frozen=True)
+class ConstantTraits:
+    """All that a choice of algorithm may know of a constant's values. Layers with equal traits share a kernel."""
+
+    fits_seven_bits: bool = False
+    """Signed bytes from -64 to 64."""
+    is_exact_filter: bool = False
+    """Weights of a convolution that count, shift or mask, so that a model may rely on exact sums."""
+
+
 @dataclass(eq=False, repr=False)
 class Tensor:
     name: str
@@ -24,6 +34,8 @@ class Tensor:
     order: tuple[int, ...] | None = None
     """The dimensions from outermost to innermost in memory; None until a layout is chosen, and then row-major."""
     constant: Array | None = None
+    traits: ConstantTraits = field(default_factory=ConstantTraits)
+    """Found only for the stand-ins that kernels are scheduled on."""
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.type}"

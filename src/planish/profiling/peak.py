@@ -14,8 +14,8 @@ from planish.ir.kernel import POINTER, Function
 from planish.kernels.builder import Builder
 from planish.report.profile import Peak
 from planish.runtime.linker import Library
-from planish.targets.cpu import codegen
-from planish.targets.cpu.processor import this_processor
+from planish.targets.cpu.machine import llvm
+from planish.targets.cpu.machine.processor import this_processor
 
 _STEPS = 1 << 20
 _BYTES = 1 << 26  # of each side of the copy, to outgrow the caches
@@ -38,7 +38,7 @@ def cpu_peak(threads: int) -> Peak:
 
         cpu = this_processor()
         lanes, chains = cpu.lanes(F32), cpu.registers * 3 // 4
-        code = codegen.object_code([_multiply_adds(lanes, chains)], cpu)
+        code = llvm.object_code([_multiply_adds(lanes, chains)], cpu)
         library = Library([code], ["peak"])
         kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["peak"])
         memory = np.zeros((threads, lanes * (chains + 1)), np.float32)

@@ -11,8 +11,8 @@ from planish.ir.types import Axis, TensorType, axis
 from planish.kernels.builder import Builder
 from planish.runtime.abi import ALIGNMENT, MAX_THREADS, Cell
 from planish.symbolic import Size, Symbol, ceil_div, hint, interval, minimum, product, proves_at_most, round_up
+from planish.targets.cpu.machine.processor import Processor
 from planish.targets.cpu.prefetching import Stream
-from planish.targets.cpu.processor import Processor
 
 THREADS = Symbol("threads", 1, MAX_THREADS, 1)
 
@@ -81,7 +81,8 @@ class KernelBuilder:
     def __post_init__(self) -> None:
         self.b = b = Builder(self.name, [POINTER, POINTER, I64, I64, POINTER])
         self.frame, self._cells, task, previous, self._scratch = b.parameters
-        self.task, self.previous_task = b.name(task), b.name(previous, -1)
+        self.task = b.name(task)
+        self.previous_task = b.name(previous, -1)
         b.resolve = self._argument
         self._arguments: dict[Tensor | Size, Reg] = {}
         self._pointers: dict[Tensor, Reg] = {}
@@ -135,7 +136,9 @@ class KernelBuilder:
         task: Size | None = None,
     ) -> list[Span]:
         """Makes one task of each box of `tiles * units`, the last axis changing fastest, and gives one task's box."""
-        b, found, tiles = self.b, [], [derived(tile) for tile in tiles]
+        b = self.b
+        found = []
+        tiles = [derived(tile) for tile in tiles]
         counts = [
             derived(ceil_div(derived(ceil_div(n, unit)), tile))
             for n, tile, unit in zip(extents, tiles, units or [1] * len(tiles))
@@ -143,11 +146,13 @@ class KernelBuilder:
         self.tasks = product(counts)
         position = self.task if task is None else task
         for d in reversed(range(len(extents))):
-            extent, unit = extents[d], units[d] if units else 1
+            extent = extents[d]
+            unit = units[d] if units else 1
             if proves_at_most(extent, tiles[d] * unit):
                 found.append(Span(0, extent, extent))
                 continue
-            tile, count = tiles[d], counts[d]
+            tile = tiles[d]
+            count = counts[d]
             number = b.name(
                 b.size(position % count if d else position), 0, count - 1 if isinstance(count, int) else None, 0
             )

@@ -9,14 +9,14 @@ from planish.ir.kernel import Function
 from planish.ir.loops import Group, Tensor
 from planish.ir.routines import Routine
 from planish.lower.canonical import Canonicaliser
-from planish.targets.cpu.attention import TiledAttention
-from planish.targets.cpu.contraction import schedule_contraction
-from planish.targets.cpu.groups import schedule_group
+from planish.targets.cpu.gemm.attention import TiledAttention
+from planish.targets.cpu.gemm.contraction import schedule_contraction
+from planish.targets.cpu.gemm.narrow import schedule_narrow
+from planish.targets.cpu.gemm.strategy import reason_not_to_tile
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
-from planish.targets.cpu.processor import Processor
-from planish.targets.cpu.routines import schedule_routine
-from planish.targets.cpu.strategy import reason_not_to_tile
-from planish.targets.cpu.thin import schedule_thin
+from planish.targets.cpu.loops.groups import schedule_group
+from planish.targets.cpu.loops.routines import schedule_routine
+from planish.targets.cpu.machine.processor import Processor
 
 
 @dataclass
@@ -29,7 +29,9 @@ class Scheduled:
 
 class Scheduler:
     def __init__(self, cpu: Processor, precision: str, generate: Callable[[Function], None]) -> None:
-        self.cpu, self.precision, self.generate = cpu, precision, generate
+        self.cpu = cpu
+        self.precision = precision
+        self.generate = generate
         self.kernels: dict[Hashable, Kernel] = {}
         self._canonicalise = Canonicaliser()
 
@@ -53,5 +55,5 @@ def _schedule(k: KernelBuilder, group: Group) -> Kernel:
         return schedule_group(k, group)
     if reason := reason_not_to_tile(stage.core):
         k.notes.append(("vector loops, not register tiles", reason))
-        return schedule_thin(k, stage)
+        return schedule_narrow(k, stage)
     return schedule_contraction(k, group.stages)

@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from planish.ir.kernel import Block, Function, Instruction, Loop, Reg
-from planish.targets.cpu.render import Module, element_type, name_of, type_of, typed
+from planish.kernels.llvm import Module, element_type, name_of, type_of, typed
 from planish.targets.gpu.commands import Shader
 
 _ATOMIC_OPS = {"swap": "xchg", "add": "add", "max": "max"}

@@ -1,0 +1,1 @@
+"""Matrix products, convolutions and attention: tiles, packing and microkernels."""

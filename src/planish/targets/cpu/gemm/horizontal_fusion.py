@@ -1,0 +1,49 @@
+"""Joins contractions that multiply one operand by different weights, as attention's Q, K and V do."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from planish.base.origins import Provenance
+from planish.ir import loops
+from planish.ir.loops import Block, Contraction, Group, Tensor
+from planish.targets.cpu.gemm.strategy import has_constant_right, reason_not_to_tile
+
+_MOST_FUSED = 4
+_FARTHEST = 8  # steps by which a contraction may move up, since its result then waits in memory
+
+
+def fuse_horizontally(block: Block, provenance: Provenance) -> None:
+    """The joined group stages the shared operand once, and is one launch."""
+    steps: list[Group | loops.HostStep] = []
+    written: dict[Tensor, int] = {}
+    latest: dict[Hashable, tuple[int, Group]] = {}
+    for step in block.steps:
+        position = len(steps)
+        if not isinstance(step, Group):
+            latest.clear()
+            for body in loops.bodies_of(step):
+                fuse_horizontally(body, provenance)
+        elif (key := _family(step)) is not None:
+            at, first = latest.get(key, (-1, step))
+            is_ready = all(written.get(tensor, -1) < at for tensor in step.reads())
+            if is_ready and position - at <= _FARTHEST and len(first.stages) < _MOST_FUSED:
+                first.stages += step.stages
+                first.shared += step.shared
+                provenance.decide(
+                    first.origins, "one contraction", "they multiply the same operand by different weights"
+                )
+                position = at
+            else:
+                latest[key] = position, step
+        if isinstance(step, Group):
+            written.update(dict.fromkeys(step.writes(), position))
+        if position == len(steps):
+            steps.append(step)
+    block.steps = steps
+
+
+def _family(group: Group) -> Hashable | None:
+    core = group.stages[0].core
+    if not isinstance(core, Contraction) or not has_constant_right(core) or reason_not_to_tile(core):
+        return None
+    return replace(core, right=core.left), core.right.dtype

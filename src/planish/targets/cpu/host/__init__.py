@@ -1,0 +1,1 @@
+"""What runs around the kernels: the table of steps, its driver, the threads and the weights."""

@@ -1,0 +1,269 @@
+"""Turns a host program into the table that the native driver steps through."""
+
+from collections import ChainMap
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from planish.base.origins import NO_ORIGINS, Provenance
+from planish.ir import host
+from planish.ir.graph import SEED
+from planish.ir.loops import Group, Tensor
+from planish.operators.indexing import OUT_OF_RANGE
+from planish.runtime.abi import SCRATCH_SLOT, Cell, Op
+from planish.runtime.artifact import Fault, HostTable, Output
+from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, clamp, symbols_of, terms_of
+from planish.symbolic.polynomial import Binary
+from planish.targets.cpu.host.weights import Weights
+from planish.targets.cpu.kernel import THREADS, Derived, Packed, derived
+from planish.targets.cpu.schedule import Scheduled
+
+_WORK_PER_THREAD = 6000  # vector instructions: about twice what it costs to hand work to a spinning thread
+_BINARY = {FloorDiv: Op.DIVIDE, Mod: Op.MODULO, Min: Op.MINIMUM, Max: Op.MAXIMUM}
+_LARGEST = (1 << 63) - 1
+
+Row = list[int]
+
+
+class Assembler:
+    """What depends only on the sizes of the inputs goes into a setup part, which runs only when those change."""
+
+    def __init__(
+        self, program: host.HostProgram, provenance: Provenance, schedule: Callable[[Group], Scheduled]
+    ) -> None:
+        self.program = program
+        self.provenance = provenance
+        self.schedule = schedule
+        self.weights = Weights()
+        self.frame = [0] * (SCRATCH_SLOT + 2 * (program.slots + 1))
+        self.setup: list[Row] = []
+        self.body: list[Row] = []
+        self.records: list[int] = []
+        self.faults: dict[int, Fault] = {}  # by the identity of the row
+        self.scheduled: dict[int, Scheduled] = {}
+        self.kernel_cells: dict[str, int] = {}
+        self.addresses: dict[Tensor | int, int] = {}
+        self.constants: dict[int, int] = {}
+        self.sizes: dict[Symbol, int] = {s: self.new_cell() for t in program.inputs for s in symbols_of(*t.type.shape)}
+        self.symbols: dict[Symbol, int] = self.sizes | {THREADS: Cell.THREADS, SEED: Cell.SEED}
+        self.early = dict.fromkeys([*self.sizes, THREADS], True)
+        self.computed: ChainMap[object, int] = ChainMap()
+        self.uses_seed = False
+        self.origins = NO_ORIGINS
+
+    def assemble(self) -> HostTable:
+        program = self.program
+        handles = {
+            tensor: self.new_cell() for tensor in program.inputs + [t for t in program.outputs if t in program.provided]
+        }
+        for tensor, handle in handles.items():
+            self.body.append([Op.LOAD, self.address(tensor), handle, 0])
+        self.steps(program.steps)
+        outputs = [
+            Output(
+                t.type.dtype.name,
+                [self.size(n) for n in t.type.shape],
+                handles.get(t, self.address(t)),
+                t in program.provided,
+            )
+            for t in program.outputs
+        ]
+        rows = [*self.setup, [Op.STOP, 0, 0, 0], *self.body, [Op.STOP, 0, 0, 0]]
+        start = len(self.setup) + 1
+        for row in self.body:
+            row[1] += 4 * len(rows) * (row[0] is Op.LAUNCH)
+            row[2] += start * (row[0] in (Op.JUMP_UNLESS, Op.REPEAT))
+        return HostTable(
+            table=np.array([word for row in rows for word in row] + self.records, np.int32),
+            frame=np.array(self.frame, np.int64),
+            start=start,
+            slots=program.slots + 1,
+            launches=len(program.launches),
+            kernels=self.kernel_cells,
+            symbols={symbol.name: int(cell) for symbol, cell in [*self.symbols.items(), *self.sizes.items()]},
+            inputs=[handles[tensor] for tensor in program.inputs],
+            outputs=outputs,
+            faults={at: self.faults[id(row)] for at, row in enumerate(rows) if id(row) in self.faults},
+            uses_seed=self.uses_seed,
+        )
+
+    # Cells
+
+    def new_cell(self, value: int = 0) -> int:
+        self.frame.append(value)
+        return len(self.frame) - 1
+
+    def constant(self, value: int) -> int:
+        if value not in self.constants:
+            self.constants[value] = self.new_cell(max(-_LARGEST - 1, min(value, _LARGEST)))
+        return self.constants[value]
+
+    def symbol(self, symbol: Symbol) -> int:
+        self.uses_seed |= symbol is SEED
+        if symbol not in self.symbols:
+            self.symbols[symbol] = self.new_cell()
+        return self.symbols[symbol]
+
+    def address(self, tensor: Tensor) -> int:
+        if tensor not in self.addresses:
+            self.addresses[tensor] = (
+                self.new_cell()
+                if tensor.constant is None
+                else self.weight(self.weights.place(tensor.constant, tensor.type))
+            )
+        return self.addresses[tensor]
+
+    def weight(self, offset: int) -> int:
+        if offset not in self.addresses:
+            self.addresses[offset] = self.new_cell()
+            self.setup.append([Op.ADD, self.addresses[offset], Cell.WEIGHTS, self.constant(offset)])
+        return self.addresses[offset]
+
+    def section(self, *sizes: Size) -> list[Row]:
+        """Nothing leaves a branch or a loop for the setup, since it may fail and may not be meant to run."""
+        return self.setup if len(self.computed.maps) == 1 and all(map(self.is_early, symbols_of(*sizes))) else self.body
+
+    def is_early(self, symbol: Symbol) -> bool:
+        if symbol not in self.early:
+            self.early[symbol] = isinstance(symbol, Derived) and all(map(self.is_early, symbols_of(symbol.definition)))
+        return self.early[symbol]
+
+    def size(self, size: Size) -> int:
+        if isinstance(size, int):
+            return self.constant(size)
+        if isinstance(size, Symbol):
+            return self.size(size.definition) if isinstance(size, Derived) else self.symbol(size)
+        if size not in self.computed:
+            rows = self.section(size)
+            if isinstance(size, Binary):
+                self.computed[size] = self.calculate(
+                    rows, _BINARY[type(size)], self.size(size.left), self.size(size.right)
+                )
+            else:
+                factors = [
+                    [*map(self.size, monomial), *[self.constant(c)] * (c != 1 or not monomial)]
+                    for monomial, c in terms_of(size)
+                ]
+                terms = [reduce(lambda a, b: self.calculate(rows, Op.MULTIPLY, a, b), cells) for cells in factors]
+                self.computed[size] = reduce(lambda a, b: self.calculate(rows, Op.ADD, a, b), terms)
+        return self.computed[size]
+
+    def calculate(self, rows: list[Row], op: Op, left: int, right: int) -> int:
+        key = rows is self.setup, op, left, right
+        if key not in self.computed:
+            self.computed[key] = self.new_cell()
+            self.add(rows, [op, self.computed[key], left, right])
+        return self.computed[key]
+
+    def add(self, rows: list[Row], row: Row, fault: Fault | None = None) -> None:
+        rows.append(row)
+        self.faults[id(row)] = fault or Fault([self.provenance.describe(self.origins)])
+
+    # Steps
+
+    def steps(self, steps: list[host.Step]) -> None:
+        for step in steps:
+            self.origins = getattr(step.requirement if isinstance(step, host.Check) else step, "origins", self.origins)
+            getattr(self, f"_{type(step).__name__.lower()}")(step)
+
+    def nested(self, steps: list[host.Step]) -> None:
+        self.computed = self.computed.new_child()
+        self.steps(steps)
+        self.computed = self.computed.parents
+
+    def move(self, target: int, source: int) -> None:
+        self.body.append([Op.MOVE, target, source, 0])
+
+    def _check(self, step: host.Check) -> None:
+        check = step.requirement
+        broadcasting = sorted(check.origins) if check.is_broadcast else []
+        fault = Fault(
+            [self.provenance.describe(check.origins)], check.message, [*map(self.size, check.shown)], broadcasting
+        )
+        self.add(self.section(check.condition, *check.shown), [Op.CHECK, self.size(check.condition), 0, 0], fault)
+
+    def _allocate(self, step: host.Allocate) -> None:
+        op = Op.EXTEND if step.keep else Op.ALLOCATE
+        self.add(self.body, [op, self.address(step.tensor), _slot_cell(step.slot), self.size(step.bytes)])
+
+    def _view(self, step: host.View) -> None:
+        self.add(self.body, [Op.ADD, self.address(step.tensor), self.address(step.base), self.size(step.offset)])
+
+    def _swap(self, step: host.Swap) -> None:
+        first, second = map(_slot_cell, step.slots)
+        self.assign({first + i: second + i for i in (0, 1)} | {second + i: first + i for i in (0, 1)})
+
+    def _bind(self, step: host.Bind) -> None:
+        self.assign({self.symbol(symbol): self.size(value) for symbol, value in step.values.items()})
+
+    def assign(self, sources: dict[int, int]) -> None:
+        saved = {source: self.new_cell() for source in sources.values() if source in sources}
+        for source, copy in saved.items():
+            self.move(copy, source)
+        for target, source in sources.items():
+            self.move(target, saved.get(source, source))
+
+    def _copy(self, step: host.Copy) -> None:
+        self.body.append(
+            [Op.COPY, self.address(step.target), self.address(step.source), self.size(step.target.type.bytes)]
+        )
+
+    def _readscalar(self, step: host.ReadScalar) -> None:
+        self.body.append([Op.LOAD, self.symbol(step.symbol), self.address(step.source), 0])
+
+    def jump_unless(self, cell: int) -> Row:
+        self.body.append([Op.JUMP_UNLESS, cell, 0, 0])
+        return self.body[-1]
+
+    def _if(self, step: host.If) -> None:
+        to_second = self.jump_unless(self.size(step.condition))
+        self.nested(step.bodies[0])
+        to_end = self.jump_unless(self.constant(0))
+        to_second[2] = len(self.body)
+        self.nested(step.bodies[1])
+        to_end[2] = len(self.body)
+
+    def _while(self, step: host.While) -> None:
+        counter = self.symbol(step.iteration)
+        limit = self.size(step.limit)
+        test = self.new_cell()
+        self.move(counter, self.constant(0))
+        head = len(self.body)
+        self.body += [[Op.MULTIPLY, test, counter, self.constant(-1)], [Op.ADD, test, test, limit]]
+        exits = [self.jump_unless(test)]
+        if step.flag:
+            self.body.append([Op.LOAD_FLAG, test, self.address(step.flag), 0])
+            exits.append(self.jump_unless(test))
+        self.nested(step.body)
+        self.body += [[Op.ADD, counter, counter, self.constant(1)], [Op.REPEAT, 0, head, 0]]
+        for row in exits:
+            row[2] = len(self.body)
+
+    def _launch(self, step: host.Launch) -> None:
+        scheduled = self.scheduled[step.id] = self.schedule(step.group)
+        kernel = scheduled.kernel
+
+        def argument(wanted: Tensor | Size) -> int:
+            if isinstance(wanted, Packed):
+                return self.weight(self.weights.place_packed(wanted, scheduled.tensors))
+            return self.address(scheduled.tensors[wanted]) if isinstance(wanted, Tensor) else self.size(wanted)
+
+        if kernel.function.name not in self.kernel_cells:
+            self.kernel_cells[kernel.function.name] = self.new_cell()
+        tasks = self.size(kernel.tasks)
+        workers = self.size(clamp(derived(kernel.work) // _WORK_PER_THREAD, 1, THREADS))
+        workers = self.calculate(self.section(kernel.tasks, kernel.work), Op.MINIMUM, tasks, workers)
+        record = [step.id, self.kernel_cells[kernel.function.name], tasks, workers, self.size(kernel.scratch_bytes)]
+        record += map(argument, kernel.arguments)
+        places = [self.provenance.describe(origins) for origins in (step.origins, *scheduled.checks)]
+        self.add(
+            self.body,
+            [Op.LAUNCH, len(self.records), 0, 0],
+            Fault(places, OUT_OF_RANGE, [Cell.FAILED_INDEX, Cell.FAILED_EXTENT]),
+        )
+        self.records += record
+
+
+def _slot_cell(slot: int) -> int:
+    return SCRATCH_SLOT + 2 * (slot + 1)

@@ -1,0 +1,1 @@
+"""Vector loops for pointwise work and reductions."""

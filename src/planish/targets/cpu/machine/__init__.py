@@ -1,0 +1,1 @@
+"""Processors, their instructions, and LLVM's code generation for them."""

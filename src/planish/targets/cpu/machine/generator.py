@@ -1,0 +1,94 @@
+"""Turns kernels into object code on a second thread, while Python goes on scheduling and packing."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Self
+
+from planish.base.processes import Background, Job, in_forked_children
+from planish.base.progress import announce
+from planish.ir.kernel import Function
+from planish.report.records import llvm_functions
+from planish.targets.cpu.machine import llvm
+from planish.targets.cpu.machine.processor import Processor
+
+_KERNELS_AT_ONCE = 6  # in one LLVM module, whose memory is freed before the next is built
+_compiled_routines: dict[tuple[Processor, str], tuple[Function, bytes]] = {}  # each is compiled once in a process
+# LLVM's thread takes Python's lock between its calls, and by default waits 5 ms for it: a sixth of ResNet's compile.
+_SWITCH_SECONDS = 0.0002
+_usual_switch_seconds: list[float] = []  # from before a compile last lowered it
+
+
+class CodeGenerator:
+    """A context manager, for the length of one compilation."""
+
+    def __init__(self, cpu: Processor) -> None:
+        self.cpu = cpu
+        self.listings: dict[str, str] = {}
+        self._kernels: list[Function] = []
+        self._batches: list[Job[bytes]] = []
+        self._routines: dict[str, tuple[Function, bytes | Job[bytes]]] = {}
+
+    def functions(self) -> list[Function]:
+        return self._kernels + [function for function, _ in self._routines.values()]
+
+    def add_kernel(self, function: Function) -> None:
+        self._kernels.append(function)
+        self.add_routines(function.callees.items())
+        if len(self._kernels) % _KERNELS_AT_ONCE == 0:
+            announce(f"Scheduling kernels: {len(self._kernels)} so far")
+            self.flush()
+
+    def add_routines(self, callees: Iterable[tuple[str, Callable[[], Function]]]) -> None:
+        for name, build in callees:
+            if name not in self._routines:
+                self._routines[name] = _compiled_routines.get((self.cpu, name)) or self._start(build())
+                self.add_routines(self._routines[name][0].callees.items())
+
+    def _start(self, routine: Function) -> tuple[Function, Job[bytes]]:
+        return routine, self._submit(llvm.llvm_text([routine], self.cpu), in_order=False)
+
+    def _submit(self, text: str, *, in_order: bool) -> Job[bytes]:
+        return self._llvm.submit(partial(llvm.object_from_text, text, self.cpu, in_order=in_order))
+
+    def flush(self) -> None:
+        if waiting := self._kernels[len(self.listings) :]:
+            text = llvm.llvm_text(waiting, self.cpu)
+            self.listings |= llvm_functions(text)
+            self._batches.append(self._submit(text, in_order=True))
+
+    def finish(self) -> tuple[list[bytes], dict[str, bytes]]:
+        """The object code of the kernels, and of each routine."""
+        objects = []
+        routines = {}
+        for number, batch in enumerate(self._batches):
+            announce(f"Generating code: {number * _KERNELS_AT_ONCE} of {len(self._kernels)} kernels")
+            objects.append(batch.result())
+        for name, (function, code) in self._routines.items():
+            routines[name] = code if isinstance(code, bytes) else code.result()
+            _compiled_routines[self.cpu, name] = function, routines[name]
+        return objects, routines
+
+    def __enter__(self) -> Self:
+        usual = sys.getswitchinterval()
+        self._hurries = usual > 2 * _SWITCH_SECONDS  # otherwise another compile lowered it, and will restore it
+        if self._hurries:
+            _usual_switch_seconds[:] = [usual]
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        self._llvm = Background("planish-llvm")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._hurries:
+            _restore_switch_interval()
+        self._llvm.close()
+
+
+def _restore_switch_interval() -> None:
+    """Unless the user has set another since."""
+    if _usual_switch_seconds and math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS, rel_tol=0.01):
+        sys.setswitchinterval(_usual_switch_seconds[0])
+
+
+in_forked_children(_restore_switch_interval)

@@ -1,0 +1,70 @@
+"""Runs LLVM. The kernel builder has already shared and hoisted, so few passes are needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from planish.base.llvm import LLVM_LOCK, run_passes
+from planish.ir.kernel import Function
+from planish.ir.verify import verified
+from planish.kernels.llvm import render
+from planish.targets.cpu.machine.processor import Processor
+
+
+@cache
+def _machine(cpu: Processor) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(cpu.triple)
+    return target.create_target_machine(cpu.name, cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
+
+
+@cache
+def _header(cpu: Processor) -> str:
+    return f'target triple = "{cpu.triple}"\ntarget datalayout = "{_machine(cpu).target_data}"\n\n'
+
+
+def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
+    return _header(cpu) + render([*map(verified, functions)], 8 * cpu.vector_bytes)
+
+
+def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.verify()  # an invalid module would end the process later on
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    run_passes(passes, module, _machine(cpu))
+    return module
+
+
+@contextmanager
+def _scheduling(enabled: bool) -> Iterator[None]:
+    """The options hold for the whole process, so only one thread generates code at a time."""
+    with LLVM_LOCK:
+        for option in ("-enable-post-misched=false", "-post-RA-scheduler=false", f"-enable-misched={int(enabled)}"):
+            llvm.set_option("planish", option)
+        try:
+            yield
+        finally:
+            llvm.set_option("planish", "-enable-misched=1")
+
+
+def object_code(functions: Sequence[Function], cpu: Processor, *, in_order: bool = False) -> bytes:
+    """`in_order` keeps wide vectors interleaved, which LLVM's scheduler undoes: on Zen 3 a quarter of a sine's time.
+
+    Register tiles do need the scheduler, or they spill.
+    """
+    return object_from_text(llvm_text(functions, cpu), cpu, in_order=in_order)
+
+
+def object_from_text(text: str, cpu: Processor, *, in_order: bool = False) -> bytes:
+    with _scheduling(not (in_order and cpu.family.reorders_well)):
+        return _machine(cpu).emit_object(_optimised(text, cpu))
+
+
+def assembly(functions: Sequence[Function], cpu: Processor) -> str:
+    with _scheduling(True):
+        return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))
