@@ -1,5 +1,7 @@
 """Each dialect's ops, against LLVM's runner."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from support.mlir import assert_same, by_llvm, check, compiled, function, matmul, random_feeds
@@ -215,3 +217,21 @@ def test_a_large_float_product_takes_the_tiled_kernel():
     expected = feeds["C"] + feeds["A"].astype(np.float64) @ feeds["B"]
     np.testing.assert_allclose(program.run(feeds)["C"], expected, atol=1e-3)
     assert "routine" not in [launch["kind"] for launch in program.report.to_dict()["launches"]]
+
+
+@pytest.mark.parametrize("count", [50, 300_000], ids=["in_order", "fused"])
+def test_fma_of_f64_keeps_what_the_product_loses(count):
+    body = f"""affine.for %i = 0 to {count} {{
+        %a = affine.load %A[%i] : $A
+        %b = affine.load %B[%i] : $B
+        %c = affine.load %C[%i] : $C
+        %y = math.fma %a, %b, %c : f64
+        affine.store %y, %C[%i] : $C
+    }}"""
+    program = compiled(function(", ".join(f"{name} {count}xf64" for name in "ABC"), body))
+    a, b, c = np.random.default_rng(0).standard_normal((3, count))
+    c[:25] = -(a * b)[:25]
+    a[49] = np.inf
+    wanted = [float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a[:49], b, c)]
+    found = program.run({"A": a, "B": b, "C": c})["C"]
+    np.testing.assert_array_equal(found[:50], [*wanted, a[49] * b[49]])

@@ -80,6 +80,32 @@ def _widely(function: Function) -> Function:
     return lambda *operands: cast(function(*(cast(x, F64) for x in operands)), operands[0].dtype)
 
 
+def _halves(x: Scalar) -> tuple[Scalar, Scalar]:
+    """Two parts of an f64, each of 26 bits, so that their products are exact."""
+    high = bitcast(compute("and", compute("add", _bits(x), 1 << 26), -(1 << 27)), F64)
+    return high, compute("sub", x, high)
+
+
+def _fused_multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    """A narrower product is exact in f64. For f64 itself, what the product and the sum lose is added back."""
+    add, sub, mul = (partial(compute, name) for name in ("add", "sub", "mul"))
+    if a.dtype is not F64:
+        return cast(add(mul(cast(a, F64), cast(b, F64)), cast(c, F64)), a.dtype)
+    # Dekker's product. Each multiplication is exact, so it does not matter which of them a target fuses.
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    large = mul(a_high, b_high)
+    middle = add(mul(a_high, b_low), mul(a_low, b_high))
+    product = add(large, middle)
+    product_error = add(add(sub(large, product), middle), mul(a_low, b_low))
+    total = add(product, c)
+    from_c = sub(total, product)
+    sum_error = add(sub(product, sub(total, from_c)), sub(c, from_c))
+    error = add(product_error, sum_error)
+    is_ordinary = compute("and", compute("ne", product, 0.0), compute("lt", compute("abs", error), np.inf))
+    return compute("select", is_ordinary, add(total, error), add(mul(a, b), c))
+
+
 _SAME_NAME = "ceil floor trunc sqrt rsqrt exp expm1 log log1p sin cos tan sinh cosh tanh erf"
 _SAME_NAME += " asin acos atan asinh acosh atanh exp2 log2 log10"
 
@@ -101,7 +127,7 @@ FUNCTIONS: dict[str, Function] = {
     "math.powf": partial(compute, "pow"),
     "math.ipowi": _on(signed, "pow"),
     "math.fpowi": _widely(partial(compute, "pow")),
-    "math.fma": _widely(lambda a, b, c: compute("add", compute("mul", a, b), c)),
+    "math.fma": _fused_multiply_add,
     "math.roundeven": partial(compute, "round"),
     "math.round": _round_away,
     "math.copysign": _copy_sign,
