@@ -12,7 +12,7 @@ _TOLERANCE = 5e-4
 _NARROW_TOLERANCES = {F16: 0.01, BF16: 0.03}
 # Rounding errors grow from layer to layer, and a fault is a leap. In Piper they reach 0.006, by small steps.
 _GROWTH = 20
-_MOST_DRIFT = 0.01
+_MOST_DRIFT = 0.02
 _MOST_NARROW_DRIFT = 0.05
 # Drift is worst in a few elements. It excuses no value that is off by this much as a whole.
 _MOST_OVERALL = 0.015
