@@ -46,10 +46,12 @@ def _compare(case, engines, guard, starting):
                     continue
                 lowered.add(text)
             run = _runner(case, engine, guard)
+            is_peer = engine == "onnxruntime"
+            signed_zeros = engine != "webgpu"  # WGSL lets a driver ignore the sign
             for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
                 results = run(call, feeds) if _can_judge(oracle, engine) else None
                 try:
-                    detail = results and oracle.mismatch(results, is_peer=engine == "onnxruntime")
+                    detail = results and oracle.mismatch(results, is_peer=is_peer, signed_zeros=signed_zeros)
                 except Unstable:
                     verdict.tally["calls where rounding decides a shape"] += 1
                     continue

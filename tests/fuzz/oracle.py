@@ -105,13 +105,13 @@ class Oracle:
                 wrong &= excess > 6 * self._spread(is_peer, runs, loudness)[number]
         return wrong
 
-    def mismatch(self, results, *, is_peer=False):
+    def mismatch(self, results, *, is_peer=False, signed_zeros=True):
         """Describes the first result that is wrong, if any is."""
         for number, (name, got, want) in enumerate(zip(self.graph.output_names, results, self.results, strict=True)):
             if (got.dtype, got.shape) != (want.dtype, want.shape):
                 self._spread(is_peer, _NOISY_RUNS[-1])
                 return f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
-            distance = _distance(got, want, signed_zeros=not is_peer)
+            distance = _distance(got, want, signed_zeros=signed_zeros and not is_peer)
             wrong = self._beyond_rounding(distance - _few_ulps(want), number, is_peer)
             if _is_float(want) and want.itemsize == 2 and not is_peer:
                 wrong |= self._beyond_rounding(distance, number, is_peer, _LOUD)
