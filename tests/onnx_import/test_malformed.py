@@ -114,6 +114,27 @@ def test_limits_are_met_before_anything_is_inlined():
     assert "'f' calls itself" in refusal(parse(SIGNATURE, "y = local.f(x)", functions=recursive))
 
 
+@pytest.mark.parametrize(
+    ("other", "body", "message"),
+    [
+        ("int64[HUGE]", "y = Resize(x, , , z)", "read as a list of sizes"),
+        ("float[HUGE]", "y = Resize(x, , z)", "too long for the scales"),
+        ("int64[1,HUGE]", "y = GatherND(x, z)", "no tensor has"),
+        ("float[1,1,HUGE]", "y = ConvTranspose(x, z)", "kernel and stride"),
+        ("float[1,1,2]", "y = ConvTranspose<strides = [HUGE]>(x, z)", "kernel and stride"),
+        (
+            "int64[4]",
+            """y = TfIdfVectorizer<mode = "TF", min_gram_length = 2, max_gram_length = 2, max_skip_count = HUGE,
+            ngram_counts = [0, 0], ngram_indexes = [0], pool_int64s = [1, 2]>(z)""",
+            "'max_skip_count' may be",
+        ),
+    ],
+)
+def test_a_huge_number_is_refused_before_anything_counts_up_to_it(other, body, message):
+    texts = f"(float[1,1,4] x, {other} z) => (float[] y)", body
+    assert message in refusal(parse(*(text.replace("HUGE", str(1 << 40)) for text in texts)))
+
+
 def test_nodes_may_come_in_any_order():
     program = planish.compile(parse("(float[2] x) => (float[2] y)", "y = Neg(a) a = Abs(x)"), target="reference")
     assert program([1.0, -2.0]).tolist() == [-1, -2]

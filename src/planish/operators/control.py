@@ -27,6 +27,7 @@ from planish.symbolic import maximum as larger
 
 MAX_NESTING = 32
 RANK_GUESSED = "assumed a rank"
+MAX_LISTED_SIZES = 1 << 14
 _TRACED_DEPTH = 6
 ENDLESS = (1 << 63) - 1
 
@@ -141,7 +142,10 @@ def read_size(x: Value, *, at_least_zero: bool = False) -> Size:
 
 def elements_of(x: Value) -> list[Value]:
     """The scalars of a tensor that holds a shape. Those that do not come from data are known as sizes again."""
-    return [_element(x, at) for at in range(static_size(x.size, "the number of sizes"))]
+    count = static_size(x.size, "the number of sizes")
+    if count > MAX_LISTED_SIZES:
+        raise UnsupportedError(f"{x.type} is read as a list of sizes, which may hold {MAX_LISTED_SIZES:,} at most")
+    return [_element(x, at) for at in range(count)]
 
 
 def _element(x: Value, at: int, depth: int = _TRACED_DEPTH) -> Value:

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from planish import operators as ops
+from planish.base.errors import UnsupportedError
 from planish.ir.graph import Value
 from planish.operators.contractions import conv_attributes
 from planish.symbolic import Size, ceil_div, product
+
+MAX_TAPS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ def conv_transpose(
     rank = x.rank - 2
     steps, gaps, pads = conv_attributes(x, w, strides, dilations, pads, groups)
     taps = [ops.static_size(extent, "the size of the kernel") for extent in w.shape[2:]]
+    if max([*taps, *steps], default=0) > MAX_TAPS:
+        raise UnsupportedError(f"a transposed convolution's kernel and stride may be {MAX_TAPS:,} long at most")
     ops.require_equal(x.shape[1], w.shape[0], "the input has {} channels, but the weights take {}")
     ops.require(-(w.shape[0] % groups), f"{{}} input channels do not divide into {groups} groups", w.shape[0])
     batch, channels, features = x.shape[0], w.shape[0] // groups, w.shape[1]

@@ -5,6 +5,7 @@ from planish.base.dtypes import F64, I64, U64
 from planish.base.errors import ModelError
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
+from planish.ir.types import MAX_RANK
 from planish.operators.searching import unique
 
 
@@ -23,6 +24,8 @@ def _coordinates(indices: Value) -> list[Value]:
     if indices.rank == 0:
         raise ModelError("the indices cannot be a scalar")
     count = ops.static_size(indices.shape[-1], "the number of axes indexed")
+    if count > MAX_RANK:
+        raise ModelError(f"the indices are {indices.type}, but no tensor has {count} axes")
     return [ops.squeeze(ops.narrow(indices, -1, i, 1), -1) for i in range(count)]
 
 

@@ -4,16 +4,20 @@ import numpy as np
 
 from planish import operators as ops
 from planish.base.dtypes import F32, I64
-from planish.base.errors import ModelError
+from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
 from planish.symbolic import maximum
+
+MAX_SKIPS = 1024  # each gets code of its own
 
 
 @converter("TfIdfVectorizer")
 def tf_idf_vectorizer(node: OnnxNode, x: Value) -> Value:
     if x.rank not in (1, 2):
         raise ModelError(f"the input is {x.type}, but must have rank 1 or 2")
+    if node["max_skip_count"] > MAX_SKIPS:
+        raise UnsupportedError(f"the attribute 'max_skip_count' may be {MAX_SKIPS:,} at most")
     rows, pool, starts = ops.with_rank(ops.cast(x, I64), 2), node["pool_int64s"], node["ngram_counts"]
     counts = []
     for n, (start, end) in enumerate(zip(starts, [*starts[1:], len(pool)]), 1):

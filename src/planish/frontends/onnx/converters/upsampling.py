@@ -7,6 +7,7 @@ from planish.base.dtypes import F32
 from planish.base.errors import ModelError
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
+from planish.ir.types import MAX_RANK
 from planish.operators.resampling import Sampler, Stretch, resize, scaled_length
 from planish.operators.transposed import conv_transpose, spread_extent
 from planish.symbolic import Size, maximum
@@ -53,6 +54,8 @@ def _elements(vector: Value | None) -> list[Value]:
     if parts := vector.operands("concat"):
         return [element for part in parts for element in _elements(part)]
     count = ops.static_size(vector.size, "the number of scales")
+    if count > 2 * MAX_RANK:
+        raise ModelError(f"{vector.type} is too long for the scales or the region of any tensor")
     return [ops.cast(ops.reshape(ops.narrow(vector, 0, i, 1), ()), F32) for i in range(count)]
 
 
