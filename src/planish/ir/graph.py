@@ -56,6 +56,11 @@ class Op:
         """Whether a 16-bit float holds the result as it is meant, given operands that 16 bits hold."""
         return self.kind in (Kind.SOURCE, Kind.VIEW)
 
+    @property
+    def looks_up(self) -> bool:
+        """Whether the data decides which element of an operand is read."""
+        return False
+
     def in_f32(self) -> Op:
         """The op with f32 for any 16-bit float that it names as the type of its result."""
         return self

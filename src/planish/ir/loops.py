@@ -9,6 +9,7 @@ from typing import Self
 from planish.base.dtypes import I64, Array, DType
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir import scalars
+from planish.ir.formats import BlockScaled
 from planish.ir.graph import Requirement
 from planish.ir.scalars import Load, Scalar
 from planish.ir.types import Axis, Index, TensorType, flatten
@@ -25,6 +26,8 @@ class ConstantTraits:
     """Signed bytes from -64 to 64."""
     is_exact_filter: bool = False
     """Weights of a convolution that count, shift or mask, so that a model may rely on exact sums."""
+    exact_half: DType | None = None
+    """A 16-bit float that holds every element of a large f32 matrix, as it does where a checkpoint was widened."""
 
 
 @dataclass(eq=False, repr=False)
@@ -36,6 +39,8 @@ class Tensor:
     constant: Array | None = None
     traits: ConstantTraits = field(default_factory=ConstantTraits)
     """Found only for the stand-ins that kernels are scheduled on."""
+    panel: int = 1
+    """Of a constant matrix: so many rows are interleaved, element by element, and the last panel is filled up."""
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.type}"
@@ -45,6 +50,9 @@ class Tensor:
         return self.order or tuple(range(self.type.rank))
 
     def offset(self, index: Index) -> Size:
+        if self.panel > 1:
+            row, column = index
+            return (row // self.panel * self.type.shape[1] + column) * self.panel + row % self.panel
         return flatten([index[d] for d in self.dimensions], [self.type.shape[d] for d in self.dimensions])
 
 
@@ -139,6 +147,24 @@ class Contraction(Core):
         left = self.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in self.windows})
         factors = (scalars.cast(factor, self.accumulator) for factor in (left, self.right))
         return Reduction("add", self.inner_axes, scalars.apply("mul", *factors))
+
+
+@dataclass(frozen=True)
+class ScaledContraction(Contraction):
+    """A contraction with quantised weights. `right` is their value, so any schedule of a contraction gives its result.
+
+    A better one reads the parts that `right` is made from: loads from matrices with one row for each column.
+    """
+
+    format: BlockScaled
+    word: Scalar
+    scale: Scalar
+    zero: Scalar | None
+    may_round_left: bool
+
+    @property
+    def parts(self) -> list[Scalar]:
+        return [self.word, self.scale] if self.zero is None else [self.word, self.scale, self.zero]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -167,6 +167,12 @@ class Builder:
     def any(self, mask: Reg) -> Reg:
         return mask if mask.lanes == 1 else self.pure("any", BOOL, 1, mask)
 
+    def across_lanes(self, op: str, vector: Reg) -> Reg:
+        """Combines all the lanes of a vector, by halves."""
+        while half := vector.lanes // 2:
+            vector = self.op(op, self.part(vector, 0, half), self.part(vector, half, half))
+        return vector
+
     def variable(self, initial: Any, dtype: DType | None = None, lanes: int = 0) -> Variable:
         cell = self._register(dtype or initial.dtype, lanes or getattr(initial, "lanes", 1), self.function.body)
         self.function.body.statements.insert(0, Instruction("variable", cell, ()))
@@ -265,6 +271,11 @@ class Builder:
         if any(known) and all(known[: sum(known)]) and getattr(offset, "lanes", 1) == 1:
             value, mask = self.part(value, 0, sum(known)), None  # on Zen 3 a masked store takes about 20 cycles
         self.effect("store", self.address(pointer, offset, value.dtype), value, *([] if mask is None else [mask]))
+
+    def prefetch(self, pointer: Reg, offsets: Iterable[int]) -> None:
+        """Asks for the cache lines at these offsets in bytes. They need not exist."""
+        for offset in offsets:
+            self.effect("prefetch", self.address(pointer, offset, U8))
 
     def array(self, dtype: DType, length: int) -> Reg:
         pointer = self._register(POINTER, 1, self.function.body)

@@ -280,7 +280,14 @@ class Module:
         returns = "void" if i.result is None else type_of(i.result)
         if i.attribute is None:
             return f"call {returns} {name_of(operands[0])}({', '.join(map(typed, operands[1:]))})"
-        return self.call(returns, i.attribute, *map(typed, operands))
+        return self.call(returns, i.attribute, *map(self._passed, operands))
+
+    def _passed(self, x: Reg) -> str:
+        """An argument of a call. Intrinsics take bf16 as what it is, not as an integer."""
+        if x.dtype is not BF16:
+            return typed(x)
+        kind = _vector("bfloat", x.lanes)
+        return f"{kind} {self.temporary(f'bitcast {typed(x)} to {kind}')}"
 
     def _atomic(self, i: Instruction, pointer: Reg, *operands: Reg) -> str:
         if i.attribute == "load":

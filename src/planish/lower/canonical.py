@@ -30,7 +30,7 @@ class Canonicaliser:
         fresh = replace(real, name=f"a{position}")
         if real.constant is not None:
             fresh = replace(fresh, constant=np.empty(0), traits=traits_of(real.constant))
-        key = position, real.type, real.dimensions, real.constant is None, fresh.traits
+        key = position, real.type, real.dimensions, real.panel, real.constant is None, fresh.traits
         return self._stand_ins.setdefault(key, fresh)
 
     def __call__(self, group: Group) -> Canonical:

@@ -7,7 +7,6 @@ from planish.ir.graph import Kind, Node, Value
 from planish.ir.types import Index, loop_index, reshape_index
 from planish.lower.partition import Partition
 from planish.operators.composites import Attention
-from planish.operators.indexing import Gather
 from planish.operators.views import Reshape, Transpose
 
 _MAX_MEMBERS = 48
@@ -78,7 +77,7 @@ def _follow(node: Node, places: dict[Value, Index]) -> Index | None:
         )
     if isinstance(op, Transpose):
         return tuple(places[inside[0]][d] for d in op.order)
-    if op.kind is not Kind.POINTWISE or isinstance(op, Gather):
+    if op.kind is not Kind.POINTWISE or op.looks_up:
         return None
     rank = node.output.rank
     if any((1,) * (rank - x.rank) + x.shape != node.output.shape for x in inside):

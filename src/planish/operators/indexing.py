@@ -55,6 +55,10 @@ class Gather(Op):
         return 4
 
     @property
+    def looks_up(self) -> bool:
+        return True
+
+    @property
     def is_exact(self) -> bool:
         return True
 

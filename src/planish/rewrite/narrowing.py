@@ -10,6 +10,7 @@ from planish.operators.composites import Attention, Gelu, Mean, Normalise, Softm
 from planish.operators.contractions import Contract
 from planish.operators.pointwise import Cast, Elementwise
 from planish.operators.reductions import Reduce
+from planish.operators.scaled import ScaledProduct
 from planish.operators.views import Reshape, Slice, Transpose
 from planish.rewrite.matching import same_axis
 from planish.symbolic import Size
@@ -83,6 +84,8 @@ def _operand_axes(node: Node, axis: int) -> list[int | None] | None:
         label = op.result[axis]
         places = [own.index(label) if label in own else None for own in (op.left, op.right)]
         return [None if d is None or x.shape[d] == 1 else d for x, d in zip(node.inputs, places)]
+    if isinstance(op, ScaledProduct) and axis != y.rank - 1:
+        return [axis, *[None] * (len(node.inputs) - 1)]
     if isinstance(op, Attention) and axis == y.rank - 2:
         return [axis, None, None, *map(aligned, node.inputs[3:])]
     return None

@@ -12,6 +12,7 @@ from planish.lower.canonical import Canonicaliser
 from planish.targets.cpu.gemm.attention import TiledAttention
 from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow
+from planish.targets.cpu.gemm.scaled import has_packed_weights, schedule_scaled
 from planish.targets.cpu.gemm.strategy import reason_not_to_tile
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.loops.groups import schedule_group
@@ -53,6 +54,8 @@ def _schedule(k: KernelBuilder, group: Group) -> Kernel:
         return TiledAttention(k, stage).schedule()
     if not isinstance(stage.core, loops.Contraction):
         return schedule_group(k, group)
+    if has_packed_weights(stage.core):
+        return schedule_scaled(k, group.stages)
     if reason := reason_not_to_tile(stage.core):
         k.notes.append(("vector loops, not register tiles", reason))
         return schedule_narrow(k, stage)

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from planish import operators as ops
 from planish.base.dtypes import F32, U8
 from planish.base.errors import ModelError, UnsupportedError
@@ -21,7 +19,6 @@ from planish.operators.quantised import (
     saturate,
     spread_over,
 )
-from planish.symbolic import ceil_div
 
 
 def _parameters(node: OnnxNode, x: Value, scale: Value, zero: Value | None) -> tuple[Value, Value | None]:
@@ -224,47 +221,3 @@ def qlinear_concat(node: OnnxNode, scale: Value, zero: Value, *operands: Value) 
 @converter("QLinearWhere", domain=MICROSOFT)
 def qlinear_where(node: OnnxNode, condition: Value, *inputs: Value) -> Value:
     return _in_floats(node, inputs[:-2], inputs[-2], inputs[-1], condition)
-
-
-def _unpack(packed: Value, bits: int) -> Value:
-    """The fields of each byte along the last axis, lowest first."""
-    if packed.constant is not None:  # the result is larger than its operand, so it would not fold by itself
-        fields = packed.constant[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & np.uint8((1 << bits) - 1)
-        return ops.constant(fields.reshape(*fields.shape[:-2], -1))
-    shifted = ops.elementwise("shr", ops.unsqueeze(packed, -1), ops.constant(range(0, 8, bits), U8))
-    return ops.reshape(shifted & ((1 << bits) - 1), (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
-
-
-@converter("MatMulNBits", domain=MICROSOFT)
-def matmul_n_bits(
-    node: OnnxNode,
-    a: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-) -> Value:
-    """`accuracy_level` only permits rounding `a` to fewer bits, which is never done."""
-    node.refuse("weight_prepacked")
-    depth, width, bits, block = node["K"], node["N"], node["bits"], node["block_size"]
-    if bits not in (2, 4, 8) or block < 1:
-        raise UnsupportedError(f"weights of {bits} bits in blocks of {block} are not supported")
-    if packed.size == 0:  # a projection that is left out
-        return ops.broadcast_to(bias or ops.constant(0, a.dtype), (*a.shape[:-1], width))
-    blocks = ceil_div(depth, block)
-    levels = ops.cast(ops.reshape(_unpack(ops.reshape(packed, (width, -1)), bits), (width, blocks, block)), F32)
-    if zeros and zeros.dtype is U8:
-        zeros = ops.narrow(_unpack(ops.reshape(zeros, (width, -1)), bits), 1, 0, blocks)
-
-    def per_level(parameter: Value) -> Value:
-        parameter = ops.cast(ops.reshape(parameter, (width, blocks)), F32)
-        if not groups:
-            return ops.unsqueeze(parameter, 2)
-        members = ops.pad(ops.reshape(groups, (groups.size,)), [0], [blocks * block - groups.size])
-        return ops.reshape(ops.gather(parameter, [members], 1), levels.shape)
-
-    weights = (levels - (per_level(zeros) if zeros else 1 << bits - 1)) * per_level(scales)
-    weights = ops.narrow(ops.reshape(weights, (width, blocks * block)), 1, 0, depth)
-    y = ops.matmul(ops.widen(a), ops.transpose(weights))
-    return ops.cast(y + ops.widen(bias) if bias else y, a.dtype)

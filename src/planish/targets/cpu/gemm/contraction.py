@@ -8,20 +8,20 @@ puts a transform on either side of the microkernels.
 from contextlib import ExitStack
 from dataclasses import replace
 
-from planish.base.dtypes import I64
+from planish.base.dtypes import BF16, I64
 from planish.ir import scalars
+from planish.ir.formats import WeightFormat
 from planish.ir.kernel import Reg
-from planish.ir.loops import Contraction, Stage, Window
-from planish.ir.types import Axis, axis, typical, volume
-from planish.kernels.axes import flatten_stage, simplified_axes, stage_sizes, substituted
-from planish.kernels.winograd import Filtering
+from planish.ir.loops import Stage
+from planish.ir.types import axis, typical, volume
 from planish.symbolic import Size, ceil_div, is_less, maximum, minimum, product, round_up, select
 from planish.targets.cpu.gemm import winograd
 from planish.targets.cpu.gemm.microkernel import Microkernel
-from planish.targets.cpu.gemm.operands import LeftOperand, pack_panels, packed_panels, spread_over
+from planish.targets.cpu.gemm.operands import LeftOperand, pack_panels, packed_panels
 from planish.targets.cpu.gemm.packing import pack
 from planish.targets.cpu.gemm.prefetch_list import list_prefetches
 from planish.targets.cpu.gemm.strategy import choose_algorithm, choose_dot, has_constant_right
+from planish.targets.cpu.gemm.task import contraction_of, emit_epilogues, epilogue_in_task, flatten_rows
 from planish.targets.cpu.gemm.tiling import Dimension, Tiling
 from planish.targets.cpu.gemm.winograd import Grid
 from planish.targets.cpu.gemm.winograd_guard import Guard
@@ -32,34 +32,25 @@ from planish.targets.cpu.machine.processor import Processor
 _BLOCKS_IN_CACHE = 4  # of the right operand, in L2
 
 
-def _core(stage: Stage) -> Contraction:
-    assert isinstance(stage.core, Contraction)
-    return stage.core
-
-
 def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
     """Several stages are fused horizontally: they differ only in their weights and their epilogues."""
-    core = _core(stages[0])
-    weighted = list(filter(has_constant_right, map(_core, stages)))
-    dot, stored = choose_dot(list(map(_core, stages)), k.cpu)
-    algorithm = choose_algorithm(list(map(_core, stages)), k.cpu, k.precision)
-    tile = Microkernel.choose(k.cpu, dot, typical(volume(core.columns)), stored)
+    cores = [contraction_of(stage) for stage in stages]
+    core = cores[0]
+    algorithm = choose_algorithm(cores, k.cpu, k.precision)
+    dot, format = choose_dot(cores, k.cpu, k.precision, algorithm)
+    tile = Microkernel.choose(k.cpu, dot, typical(volume(core.columns)), format)
     if core.windows:
         k.notes.append((f"convolution: {algorithm}", algorithm.reason))
     reason = f"it fits {k.cpu.registers} vector registers, and wastes the fewest columns"
     k.notes.append((f"register tile of {tile.rows} x {tile.columns}", reason))
+    if dot.left is BF16:
+        k.notes.append(("multiplied in bf16", "precision is fast, and the processor has a dot product for it"))
+    elif format.stored.is_half:
+        k.notes.append((f"weights held in {format.stored}", "that type holds every one of them exactly"))
 
-    stages = [flatten_stage(stage) for stage in stages]
-    windowed = {window.row for window in core.windows}
-    sizes = [size for stage in stages for size in stage_sizes(stage)]
-    plain, steps = simplified_axes(tuple(row for row in core.rows if row not in windowed), sizes)
-    for step in steps:
-        stages = [substituted(stage, stage.axes, step) for stage in stages]
-    dimensions = [Dimension(Window(row, 0, row, 1, 1), Filtering()) for row in plain]
-    dimensions += map(Dimension, core.windows, algorithm.filterings)
-    tiling = Tiling(k, _core(stages[0]), dimensions, tile, len(stages))
-    _emit_task(tiling, stages, [pack(each, tile, algorithm.filterings) for each in weighted])
-
+    stages, dimensions = flatten_rows(stages, algorithm.filterings)
+    tiling = Tiling(k, contraction_of(stages[0]), dimensions, tile, len(stages))
+    _emit_task(tiling, stages, [pack(each, tile, algorithm.filterings) for each in cores if has_constant_right(each)])
     products = volume(stages[0].axes) * (volume(core.inner_axes) + 8) // tile.lanes
     streaming = volume(core.batch + core.columns + core.inner_axes) // 2
     return k.finish("convolution" if core.windows else "matmul", len(stages) * (products + streaming))
@@ -76,7 +67,7 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
     if not t.is_direct:
         results = Grid.allocate(k, dtype, t.room(lambda d, rows: round_up(rows, d.unit)), t.widest_chunk)
         guard = Guard(t, left.staged, results)
-    epilogues = [_in_task(t, stage) for stage in stages]
+    epilogues = [epilogue_in_task(t, stage) for stage in stages]
     with b.unless_empty(t.depth, t.taps) as has_terms:
         with b.when(k.is_new_tile(t.tasks_per_box)):
             left.prepare()
@@ -85,8 +76,11 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
         prefetch_list = list_prefetches(t, epilogues) if k.cpu.has_slow_caches else None
         panel_elements = derived(t.points * t.taps * t.padded_depth * t.tile.columns)
         panels = b.define(ceil_div(t.chunk.count, t.tile.columns), 1)
-        right = packed_panels(t, weights, panel_elements) if weights else pack_panels(t, panels, panel_elements)
-        _multiply(t, left, right, panel_elements, sums, prefetch_list)
+        if weights:
+            right = packed_panels(t, weights, panel_elements)
+        else:
+            right = pack_panels(t, [t.core.right], panels, panel_elements)
+        multiply(t, left, right, panel_elements, sums, prefetch_list)
         if guard:
             winograd.finish(t, sums, results)
             tile = replace(t.tile, has_taps=t.taps != 1)  # the routine that this kernel calls anyway
@@ -95,9 +89,7 @@ def _emit_task(t: Tiling, stages: list[Stage], weights: list[Packed]) -> None:
         with b.otherwise(has_terms):
             everything = axis("e", sums.plane)
             emit_stage(k, Stage(sums.tensor, (everything,), (everything,), scalars.literal(0, dtype)))
-    for number, stage in enumerate(epilogues):
-        with b.when(t.product_number.equals(number)):
-            _emit_epilogue(t, stage, results)
+    emit_epilogues(t, epilogues, results)
 
 
 def _block_bytes(cpu: Processor) -> int:
@@ -105,9 +97,10 @@ def _block_bytes(cpu: Processor) -> int:
     return cpu.l1_bytes * 2 // 3 if cpu.outruns_l2 else cpu.l2_bytes // _BLOCKS_IN_CACHE
 
 
-def _multiply(
-    t: Tiling, left: LeftOperand, right: Reg, panel_elements: Size, sums: Grid, prefetch_list: Reg | None
+def multiply(
+    t: Tiling, left: LeftOperand, right: Reg, panel_elements: Size, sums: Grid, prefetch_list: Reg | None = None
 ) -> None:
+    """Calls the microkernels for this task's box and chunk. `right` is the chunk's first panel."""
     k = t.k
     b = t.k.b
     dot = t.tile.dot
@@ -119,7 +112,9 @@ def _multiply(
     panels = b.define(ceil_div(t.chunk.count, width), 1)
     rows = b.define(product(t.row_counts), 1)
     # A block of the right operand is some whole taps, or else a part of one.
-    most = max(64, _block_bytes(k.cpu) // (step_elements * t.tile.weights.stored.bytes))
+    stored = t.tile.weights.stored
+    widens = stored.is_half and stored is not dot.right
+    most = max(64, _block_bytes(k.cpu) // (step_elements * (dot.right if widens else stored).bytes))
     steps_at_once = derived(minimum(round_up(ceil_div(steps, ceil_div(steps, most)), 8), steps))
     taps_at_once = derived(ceil_div(taps, ceil_div(taps, maximum(most // steps, 1))))
     with ExitStack() as stack:
@@ -136,18 +131,26 @@ def _multiply(
         def start_of(panel: Size) -> Reg:
             return b.size(panel * panel_elements + first)
 
+        def widened_block(panel: Size) -> Reg:
+            element = axis("e", tap_count * step_count * step_elements)
+            buffer = k.scratch(dot.right, taps_at_once * steps_at_once * step_elements)
+            narrow = scalars.load(k.view(b.address(right, start_of(panel), stored), stored), [element])
+            emit_stage(k, Stage(buffer, (element,), (element,), scalars.cast(narrow, dot.right)))
+            return k.pointer(buffer)
+
         def call(tile: Microkernel, panel: Size, upcoming: Reg) -> None:
+            block = None if tile.weights.stored is stored else widened_block(panel)
             replace(tile, has_taps=taps != 1).call(
                 b,
                 left=b.address(k.pointer(left.grid.tensor), point * left.grid.plane + step * dot.terms, dot.left),
                 rows=(left.rows, rows),
                 taps=(b.address(left.taps, tap, I64), tap_count),
                 steps=step_count,
-                right=b.address(right, start_of(panel), t.tile.weights.stored),
+                right=b.address(right, start_of(panel), stored) if block is None else block,
                 out=b.address(k.pointer(sums.tensor), point * sums.plane + panel * width, dot.total),
                 out_stride=sums.pitch,
                 accumulate=tap + step,
-                upcoming=b.address(right, upcoming, t.tile.weights.stored),
+                upcoming=b.address(right, upcoming, stored),
                 prefetch_list=prefetch_list if tile.panels == 1 else None,
             )
 
@@ -158,21 +161,12 @@ def _multiply(
                 call(t.tile.streaming, 2 * twin, start_of(2 * twin + 1))
         with b.loop(b.define(panels - 2 * twins)) as number:
             panel = 2 * twins + number
-            call(t.tile, panel, b.select(b.size(panel + 1) < panels, start_of(panel + 1), next_block))
-
-
-def _in_task(t: Tiling, stage: Stage) -> Stage:
-    """The epilogue, over this task's rows and columns."""
-    rows = [axis(f"r{n}", span.count) for n, span in enumerate(t.spans)]
-    column = axis("c", t.chunk.count)
-    at = t.batch | spread_over(t.core.columns, t.chunk.start + column)
-    for d, span, row in zip(t.dimensions, t.spans, rows):
-        if isinstance(d.window.row, Axis):
-            at[d.window.row] = span.start + row
-    return substituted(replace(stage, core=None), (*rows, column), at)
-
-
-def _emit_epilogue(t: Tiling, stage: Stage, results: Grid) -> None:
-    *rows, column = stage.axes
-    total = scalars.load(results.tensor, [results.offset(rows) + column])
-    emit_stage(t.k, replace(stage, body=scalars.replace_parts(stage.body, {scalars.result(total.dtype): total})))
+            upcoming = b.select(b.size(panel + 1) < panels, start_of(panel + 1), next_block)
+            if widens:
+                # Converting in the tile would take from its multiply-adds, so many rows share one conversion.
+                with b.when(b.size(rows) <= t.tile.streaming.rows) as has_few_rows:
+                    call(replace(t.tile, rows=t.tile.streaming.rows), panel, upcoming)
+                with b.otherwise(has_few_rows):
+                    call(replace(t.tile, weights=WeightFormat(dot.right)), panel, upcoming)
+            else:
+                call(t.tile, panel, upcoming)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from planish.base.origins import Provenance
 from planish.ir import loops
-from planish.ir.loops import Block, Contraction, Group, Tensor
+from planish.ir.loops import Block, Contraction, Group, ScaledContraction, Tensor
+from planish.targets.cpu.gemm.scaled import has_packed_weights
 from planish.targets.cpu.gemm.strategy import has_constant_right, reason_not_to_tile
 
 _MOST_FUSED = 4
@@ -43,7 +44,10 @@ def fuse_horizontally(block: Block, provenance: Provenance) -> None:
 
 
 def _family(group: Group) -> Hashable | None:
+    """Equal for the contractions that differ only in their weights."""
     core = group.stages[0].core
+    if isinstance(core, ScaledContraction) and has_packed_weights(core):
+        return core.map(lambda _: core.left), *(part.dtype for part in core.parts)
     if not isinstance(core, Contraction) or not has_constant_right(core) or reason_not_to_tile(core):
         return None
     return replace(core, right=core.left), core.right.dtype

@@ -1,11 +1,12 @@
 """Brings a task's operands into the form that microkernels read."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
 
 from planish.base.dtypes import I64
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Stage
+from planish.ir.loops import Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis, flatten, unflatten
 from planish.symbolic import Size, Symbol, ceil_div, linear_in, product, recombine, round_up, substitute
@@ -112,8 +113,8 @@ class LeftOperand:
             b.store(self.taps, flatten(at, counts), b.size(offset))
 
 
-def _own_weights(t: Tiling, weights: list[Packed]) -> Reg:
-    """Of the products that are fused horizontally, those of this task's."""
+def own_pointer(t: Tiling, weights: Sequence[Tensor]) -> Reg:
+    """Given a tensor for each of the products that are fused horizontally, the one for this task's."""
     pointer = t.k.pointer(weights[0])
     for number, packed in enumerate(weights[1:], 1):
         pointer = t.k.b.select(t.product_number.equals(number), t.k.pointer(packed), pointer)
@@ -123,25 +124,28 @@ def _own_weights(t: Tiling, weights: list[Packed]) -> Reg:
 def packed_panels(t: Tiling, weights: list[Packed], panel_elements: Size) -> Reg:
     """The first panel of this task's chunk, among weights that were packed at compile time."""
     panel = t.batch_number * ceil_div(t.columns, t.tile.columns) + t.chunk.start // t.tile.columns
-    return t.k.b.address(_own_weights(t, weights), panel * panel_elements, t.tile.weights.stored)
+    return t.k.b.address(own_pointer(t, weights), panel * panel_elements, t.tile.weights.stored)
 
 
-def pack_panels(t: Tiling, panels: Size, panel_elements: Size) -> Reg:
-    """Packs this task's chunk of a right operand that is not constant."""
+def pack_panels(t: Tiling, operands: Sequence[Scalar], panels: Size, panel_elements: Size) -> Reg:
+    """Packs this task's chunk of a right operand as the program runs. There is an operand for each fused product."""
     k = t.k
     core = t.core
-    dot = t.tile.dot
+    terms = t.tile.dot.terms
     width = t.tile.columns
-    buffer = k.scratch(t.tile.weights.stored, t.widest_chunk * t.taps * t.padded_depth)
-    step = axis("s", t.padded_depth // dot.terms)
+    stored = t.tile.weights.stored
+    buffer = k.scratch(stored, t.widest_chunk * t.taps * t.padded_depth)
+    step = axis("s", t.padded_depth // terms)
     column = axis("c", width)
-    member = axis("g", dot.terms)
+    member = axis("g", terms)
     axes = (*core.taps, step, column, member)
-    with k.b.loop(panels) as panel:
-        at = t.chunk.start + panel * width + column
-        value = scalars.cast(core.right, t.tile.weights.stored).substitute(t.batch | spread_over(core.columns, at))
-        inside = [t.columns - 1 - at] * (t.columns % width != 0)
-        value = _or_zero(inside, _at_depth(t, value, step * dot.terms + member))
-        place = panel * panel_elements + flatten(axes, [a.extent for a in axes])
-        emit_stage(k, Stage(buffer, axes, (place,), value))
+    for number, operand in enumerate(operands):
+        is_own = k.b.when(t.product_number.equals(number)) if len(operands) > 1 else nullcontext()
+        with is_own, k.b.loop(panels) as panel:
+            at = t.chunk.start + panel * width + column
+            value = scalars.cast(operand, stored).substitute(t.batch | spread_over(core.columns, at))
+            inside = [] if t.columns % width == 0 else [t.columns - 1 - at]
+            value = _or_zero(inside, _at_depth(t, value, step * terms + member))
+            place = panel * panel_elements + flatten(axes, [a.extent for a in axes])
+            emit_stage(k, Stage(buffer, axes, (place,), value))
     return k.pointer(buffer)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from itertools import product as combinations
 from math import ceil, prod
 
-from planish.base.dtypes import F32, I32
+from planish.base.dtypes import BF16, F32, I32, DType
 from planish.ir import scalars
 from planish.ir.formats import WeightFormat
 from planish.ir.loops import Contraction, Window
 from planish.ir.types import Axis, typical, volume
 from planish.kernels.winograd import MAX_POINTS, Filtering
-from planish.symbolic import Size
+from planish.symbolic import Size, interval
 from planish.targets.cpu.machine.instructions import DotProduct, multiply_add
 from planish.targets.cpu.machine.processor import Processor, values_of
 
@@ -47,13 +47,31 @@ def reason_not_to_tile(core: Contraction) -> str | None:
     return None
 
 
-def choose_dot(cores: list[Contraction], cpu: Processor) -> tuple[DotProduct, WeightFormat]:
+def choose_dot(
+    cores: list[Contraction], cpu: Processor, precision: str, algorithm: "Algorithm"
+) -> tuple[DotProduct, WeightFormat]:
     """The instruction that multiplies, and how the panels of the right operand hold their elements."""
     core = cores[0]
     if core.accumulator is I32 and core.left.dtype.bits == core.right.dtype.bits == 8:
         weights = max(map(_values_of_right, cores), key=len)
         return cpu.integer_dot(values_of(core.left.dtype), weights), WeightFormat(core.right.dtype)
-    return multiply_add(core.accumulator), WeightFormat(core.accumulator)
+    dot = multiply_add(core.accumulator)
+    if core.accumulator is not F32 or not algorithm.is_direct:
+        return dot, WeightFormat(core.accumulator)
+    if precision == "fast" and (in_bf16 := [each for each in cpu.dot_products if each.left is BF16]):
+        return in_bf16[0], WeightFormat(BF16)
+    narrowest = {_narrowest_float(each) for each in cores}
+    return dot, WeightFormat(narrowest.pop() if len(narrowest) == 1 else F32)
+
+
+def _narrowest_float(core: Contraction) -> DType:
+    """That holds the right operand exactly. Narrowing f32 pays only with a row or two, when memory sets the pace."""
+    if not has_constant_right(core):
+        return F32
+    if core.right.dtype.is_half:
+        return core.right.dtype
+    may_stream = not core.windows and interval(volume(core.rows))[0] <= 2
+    return (may_stream and core.right.tag.traits.exact_half) or F32
 
 
 def _values_of_right(core: Contraction) -> range:

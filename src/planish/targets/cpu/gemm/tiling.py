@@ -71,8 +71,16 @@ class Tiling:
     """The sizes of a contraction as its microkernel sees them, and this task's part of it."""
 
     def __init__(
-        self, k: KernelBuilder, core: Contraction, dimensions: list[Dimension], tile: Microkernel, products: int
+        self,
+        k: KernelBuilder,
+        core: Contraction,
+        dimensions: list[Dimension],
+        tile: Microkernel,
+        products: int,
+        chunk_bytes: int = _CHUNK_BYTES,
+        row_multiple: int = 1,
     ) -> None:
+        """`products` are fused horizontally. A box is a multiple of `row_multiple` long, unless it is the last."""
         self.k = k
         self.core = core
         self.dimensions = dimensions
@@ -87,10 +95,12 @@ class Tiling:
         ones = [1] * len(core.batch)
         extents = [*(a.extent for a in core.batch), *(d.extent for d in dimensions)]
         tiles = [*ones, *self._row_tiles()]
+        if dimensions:
+            tiles[-1] = derived(round_up(tiles[-1], row_multiple))
         units = [*ones, *(d.unit for d in dimensions)]
         boxes = product(_tiles_in(ceil_div(n, unit), size) for n, size, unit in zip(extents, tiles, units))
         panels = ceil_div(self.columns, tile.columns)
-        most = max(2, _CHUNK_BYTES // (tile.columns * tile.dot.total.bytes))
+        most = max(2, chunk_bytes // (tile.columns * tile.dot.total.bytes))
         most = max(1, min(most, panels)) if isinstance(panels, int) else most
         # Narrower chunks where the threads would otherwise get only a task or two each.
         share = boxes * products * panels // derived(_TASKS_OF_A_THREAD * (THREADS - 1) + 1)

@@ -183,9 +183,7 @@ def _build_measure(lanes: int) -> Function:
         with b.loop(b.name(vectors, 1)) as vector:
             bits = b.load(inputs, position * b.name(pitch) + vector * lanes, I32, lanes)
             largest.set(b.op("max", largest.get(), bits & I32.highest))
-        peak = largest.get()
-        while half := peak.lanes // 2:
-            peak = b.op("max", b.part(peak, 0, half), b.part(peak, half, half))
+        peak = b.across_lanes("max", largest.get())
         b.store(magnitudes, position, peak)
         quietest.set(b.op("min", quietest.get(), peak))
         loudest.set(b.op("max", loudest.get(), peak))

@@ -108,9 +108,7 @@ class Assembler:
     def address(self, tensor: Tensor) -> int:
         if tensor not in self.addresses:
             self.addresses[tensor] = (
-                self.new_cell()
-                if tensor.constant is None
-                else self.weight(self.weights.place(tensor.constant, tensor.type))
+                self.new_cell() if tensor.constant is None else self.weight(self.weights.place(tensor))
             )
         return self.addresses[tensor]
 

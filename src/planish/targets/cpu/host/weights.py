@@ -12,6 +12,7 @@ from planish.ir.loops import Tensor
 from planish.ir.types import TensorType
 from planish.operators.sources import Constant, numbers
 from planish.runtime.abi import ALIGNMENT
+from planish.symbolic import ceil_div
 from planish.targets.cpu.kernel import Packed
 
 _BYTES_AT_ONCE = 2 << 20
@@ -27,14 +28,29 @@ def _copy(source: Array, target: Array) -> None:
         release(source)
 
 
+def _interleave(source: Array, panels: Array) -> None:
+    """See `Tensor.panel`."""
+    _, columns, width = panels.shape
+    whole = len(source) // width
+    _copy(source[: whole * width].reshape(whole, width, columns).transpose(0, 2, 1), panels[:whole])
+    panels[whole:, :, : len(source) % width] = source[whole * width :].T
+
+
 @dataclass
 class Weights:
     size: int = 0
     _offsets: dict[Hashable, int] = field(default_factory=dict)
     _writers: list[tuple[int, TensorType, Callable[[Array], None], list[Array]]] = field(default_factory=list)
 
-    def place(self, array: Array, type: TensorType) -> int:
-        return self._reserve(Constant(array), type, partial(_copy, array), [array])
+    def place(self, tensor: Tensor) -> int:
+        """The offset of a constant tensor."""
+        array = tensor.constant
+        assert array is not None
+        if tensor.panel == 1:
+            return self._reserve(Constant(array), tensor.type, partial(_copy, array), [array])
+        rows, columns = array.shape
+        type = TensorType(tensor.type.dtype, (ceil_div(rows, tensor.panel), columns, tensor.panel))
+        return self._reserve((Constant(array), tensor.panel), type, partial(_interleave, array), [array])
 
     def place_packed(self, packed: Packed, real: Mapping[Tensor, Tensor]) -> int:
         arrays = {source: array for source in packed.sources if (array := real[source].constant) is not None}

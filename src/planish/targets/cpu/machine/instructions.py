@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from planish.base.dtypes import F32, I8, I16, I32, U8, DType
+from planish.base.dtypes import BF16, F32, I8, I16, I32, U8, DType
 from planish.ir.kernel import Reg
 from planish.kernels.builder import Builder
 
@@ -96,4 +96,7 @@ DOT_PRODUCTS = (
     DotProduct(I16, I16, I32, 2, _WORDS_256, 32, _AVX2, False),
     DotProduct(I8, I8, I32, 4, "llvm.aarch64.neon.sdot.v4i32.v16i8", 16, _DOTPROD),
     DotProduct(U8, U8, I32, 4, "llvm.aarch64.neon.udot.v4i32.v16i8", 16, _DOTPROD),
+    DotProduct(U8, I8, I32, 4, "llvm.aarch64.neon.usdot.v4i32.v16i8", 16, frozenset({"i8mm"})),
+    DotProduct(BF16, BF16, F32, 2, "llvm.x86.avx512bf16.dpbf16ps.512", 64, frozenset({"avx512bf16"})),
+    DotProduct(BF16, BF16, F32, 2, "llvm.aarch64.neon.bfdot.v4f32.v8bf16", 16, frozenset({"bf16"})),
 )

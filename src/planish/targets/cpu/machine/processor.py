@@ -19,9 +19,11 @@ _NAMED = {
     **dict.fromkeys(["x86-64-v3", "haswell", "skylake", "znver2", "znver3"], _V3),
     "alderlake": f"{_V3} avxvnni",
     **dict.fromkeys(["x86-64-v4", "skylake-avx512"], _V4),
-    **dict.fromkeys(["cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"], _VNNI),
+    **dict.fromkeys(["cascadelake", "icelake-server"], _VNNI),
+    **dict.fromkeys(["sapphirerapids", "znver4", "znver5"], f"{_VNNI} avx512bf16"),
     **dict.fromkeys(["cortex-a53", "cortex-a72"], "neon"),
     **dict.fromkeys(["cortex-a76", "neoverse-n1", "apple-m1"], "neon dotprod"),
+    **dict.fromkeys(["neoverse-v1", "apple-m2"], "neon dotprod i8mm bf16"),
 }
 _USED_FEATURES = frozenset(" ".join(_NAMED.values()).split())
 _ICE_LAKE = "avx512vbmi avx512vbmi2 avx512bitalg avx512vpopcntdq avx512ifma gfni"
