@@ -56,10 +56,14 @@ def compile_model(
     if hasattr(target, "prepare"):
         target.prepare(graph, options)
     observe("graph", lambda: format_graph(graph))
-    expand_composites(graph, tiled_attention=getattr(target, "TILED_ATTENTION", True))
+    expand_composites(
+        graph,
+        tiled_attention=getattr(target, "TILED_ATTENTION", True),
+        single_queries=getattr(target, "SINGLE_QUERY_ATTENTION", False),
+    )
 
     announce("Fusing")
-    block = lower(verified(graph), options.fusion)
+    block = lower(verified(graph), options.fusion, grows_caches=getattr(target, "GROWS_CACHES", False))
     if hasattr(target, "regroup"):
         target.regroup(block, provenance, options)
     observe("loops", lambda: format_block(block))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
+from planish.base.errors import InputError, NeedsValuesError, UnsupportedError, suggestion
 from planish.base.files import checked_path, is_same_file
 from planish.base.memory import allocate_zeros
 from planish.base.processes import Lock
@@ -83,20 +83,36 @@ class Program:
             raise InputError(f"this program is compiled on first use, since {self._needs}: run it, or fix that input")
         return next(reversed(self._variants.values())).report
 
-    def run(self, feeds: Mapping[str, Any], *, seed: int | None = None, on_device: bool = False) -> dict[str, Array]:
-        """The outputs by name, in the model's order. They are the caller's, and the feeds are never changed."""
+    def run(
+        self, feeds: Mapping[str, Any], *, seed: int | None = None, on_device: bool = False, donate: Iterable[str] = ()
+    ) -> dict[str, Array]:
+        """The outputs by name, in the model's order. They are the caller's.
+
+        The feeds are never changed, but for those named in `donate`, whose memory an output may take over.
+        """
+        donated = self._donated(donate) if donate != () else None
         compiled = self._compiled
         if compiled is None:
             variant, rest = self._specialised(feeds)
-            return variant.run(rest, seed=seed, on_device=on_device)
+            return variant.run(rest, seed=seed, on_device=on_device, donate=rest.keys() & (donated or ()))
         try:
             executable = compiled.executable
             if not on_device:
-                return executable.call(feeds, seed)
+                return executable.call_donating(feeds, seed, donated) if donated else executable.call(feeds, seed)
             return dict(zip(executable.signature.outputs, executable.run_on_device(executable.arrays(feeds), seed)))
         except BroadcastOfOneError as error:
             general = self._generalised(compiled, error)
-        return general.run(feeds, seed=seed, on_device=on_device)
+        return general.run(feeds, seed=seed, on_device=on_device, donate=donated or ())
+
+    def _donated(self, donate: Iterable[str]) -> frozenset[str]:
+        inputs = self._signature.inputs
+        try:
+            names = frozenset([donate] if isinstance(donate, str) else donate)
+        except TypeError:
+            raise InputError("donate takes the names of feeds, as in donate=['past']") from None
+        for name in names - inputs.keys():
+            raise InputError(f"there is no input '{name}' to donate{suggestion(str(name), inputs)}")
+        return names
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As `run`, with the arguments and the result that a Python or PyTorch model has.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from planish.base.origins import Origins
 from planish.ir.graph import Requirement
-from planish.ir.loops import Group, Tensor
+from planish.ir.loops import Cache, Group, Tensor
 from planish.symbolic import Size, Symbol
 
 
@@ -102,3 +102,4 @@ class HostProgram:
     steps: list[Step]
     slots: int
     launches: list[Launch]
+    caches: list[Cache]

@@ -12,7 +12,7 @@ from planish.ir import scalars
 from planish.ir.formats import BlockScaled
 from planish.ir.graph import Requirement
 from planish.ir.scalars import Load, Scalar
-from planish.ir.types import Axis, Index, TensorType, flatten
+from planish.ir.types import Axis, Index, Shape, TensorType, flatten
 from planish.symbolic import Size, Symbol, substitute
 
 Rewrite = Callable[[Scalar], Scalar]
@@ -41,6 +41,8 @@ class Tensor:
     """Found only for the stand-ins that kernels are scheduled on."""
     panel: int = 1
     """Of a constant matrix: so many rows are interleaved, element by element, and the last panel is filled up."""
+    room: Shape | None = None
+    """The extents that it has in memory, where they may be greater than its shape."""
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.type}"
@@ -53,7 +55,8 @@ class Tensor:
         if self.panel > 1:
             row, column = index
             return (row // self.panel * self.type.shape[1] + column) * self.panel + row % self.panel
-        return flatten([index[d] for d in self.dimensions], [self.type.shape[d] for d in self.dimensions])
+        extents = self.room or self.type.shape
+        return flatten([index[d] for d in self.dimensions], [extents[d] for d in self.dimensions])
 
 
 @dataclass(frozen=True)
@@ -255,6 +258,8 @@ class Stage:
     body: Scalar
     core: Core | None = None
     origins: Origins = NO_ORIGINS
+    kept: tuple[int, Size] | None = None
+    """A dimension of the target, and how many places along it hold the body's values already. See `Cache`."""
 
     def expressions(self) -> list[Scalar]:
         return [*(self.core.operands().values() if self.core else ()), self.body]
@@ -337,6 +342,27 @@ HostStep = ReadSize | Branch | Repeat
 
 
 @dataclass(eq=False)
+class Cache:
+    """Pairs of an input and an output that starts as that input, and may be longer along `axis`.
+
+    The caller sets the symbols. While they are 0, the tensors are dense and apart, like any others.
+    """
+
+    axis: int
+    past_capacity: Symbol
+    """The extent that the inputs have in memory along the axis."""
+    capacity: Symbol
+    """The same for the outputs."""
+    is_in_place: Symbol
+    """1 if each output lies where its input does."""
+    pairs: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+
+    @property
+    def symbols(self) -> tuple[Symbol, Symbol, Symbol]:
+        return self.past_capacity, self.capacity, self.is_in_place
+
+
+@dataclass(eq=False)
 class Block:
     """A lowered graph or region. Its inputs and outputs are row-major, and no two of them share memory."""
 
@@ -344,6 +370,7 @@ class Block:
     outputs: list[Tensor]
     steps: list[Group | HostStep]
     requirements: list[Requirement]
+    caches: list[Cache] = field(default_factory=list)
 
     def groups(self) -> list[Group]:
         """Every group in program order, those inside control flow too."""

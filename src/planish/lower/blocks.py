@@ -5,6 +5,7 @@ from planish.ir import loops, scalars
 from planish.ir.graph import Graph, Kind, Node
 from planish.ir.loops import Block, HostStep, Stage, Tensor
 from planish.ir.types import axes_in, loop_index
+from planish.lower.caches import find_caches
 from planish.lower.group import Grouper
 from planish.lower.inline import Inliner
 from planish.lower.layout import choose_layout
@@ -12,11 +13,13 @@ from planish.lower.partition import partition
 from planish.operators.control import If, Loop, ReadSize
 
 
-def lower(graph: Graph, fusion: str) -> Block:
+def lower(graph: Graph, fusion: str, *, grows_caches: bool = False) -> Block:
+    """With `grows_caches`, the target can let an output take over the memory of an input: see `Cache`."""
     nodes = graph.prune()
     parts = partition(graph, nodes, fusion)
     inliner, grouper = Inliner(graph, nodes, parts), Grouper(graph.provenance, parts)
     stages = inliner.stages()
+    caches = find_caches(graph, stages, inliner.tensors) if grows_caches and fusion == "full" else []
     for node in nodes:
         if node.op.kind is Kind.HOST:
             grouper.add_host_step(_host_step(node, inliner, fusion))
@@ -33,7 +36,7 @@ def lower(graph: Graph, fusion: str) -> Block:
             tensor = copy.target
         outputs[tensor] = None
     inputs = [inliner.tensor(value) for value in graph.inputs]
-    return Block(inputs, list(outputs), grouper.groups(list(outputs)), list(graph.requirements))
+    return Block(inputs, list(outputs), grouper.groups(list(outputs)), list(graph.requirements), caches)
 
 
 def _copy(source: Tensor, name: str, origins: Origins) -> Stage:

@@ -30,7 +30,7 @@ class Canonicaliser:
         fresh = replace(real, name=f"a{position}")
         if real.constant is not None:
             fresh = replace(fresh, constant=np.empty(0), traits=traits_of(real.constant))
-        key = position, real.type, real.dimensions, real.panel, real.constant is None, fresh.traits
+        key = position, real.type, real.dimensions, real.panel, real.room, real.constant is None, fresh.traits
         return self._stand_ins.setdefault(key, fresh)
 
     def __call__(self, group: Group) -> Canonical:
@@ -55,6 +55,6 @@ class Canonicaliser:
             for stage in group.stages
         ]
         local = frozenset(map(stand_in, group.local))
-        key = tuple((s.target, s.axes, s.index, s.body, s.core) for s in stages), tuple(group.shared), local
+        key = tuple((s.target, s.axes, s.index, s.body, s.core, s.kept) for s in stages), tuple(group.shared), local
         real_checks = {numbered: check.origins for check, numbered in checks.items()}
         return Canonical(Group(stages, group.shared, set(local)), key, {b: a for a, b in tensors.items()}, real_checks)

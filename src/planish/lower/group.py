@@ -16,6 +16,7 @@ MAX_STAGES = 16
 SMALL_WORK = 1 << 13  # elements that one thread finishes before a second could join in
 MIN_TILES = 8  # fewer would leave threads idle
 _TILED_READER = "a contraction reads each element many times, so its operand is stored first"
+_CACHE = "a cache that grows in place is written only in part"
 _TILED_WRITER = "a contraction takes in only pointwise work on its own tile, with one result"
 
 
@@ -51,7 +52,8 @@ def _ends(writer: Stage, reader: Stage) -> Origins:
 
 
 def _stands_alone(cluster: _Cluster) -> bool:
-    return isinstance(cluster.stages[0].core, loops.Contraction | loops.Attention | Routine)
+    stage = cluster.stages[0]
+    return isinstance(stage.core, loops.Contraction | loops.Attention | Routine) or stage.kept is not None
 
 
 class Grouper:
@@ -112,6 +114,7 @@ class Grouper:
         for writer in dict.fromkeys(self.writer[tensor] for tensor in stage.reads() if tensor in self.writer):
             if cluster.part is None and (_stands_alone(cluster) or _stands_alone(writer)):
                 reason = _TILED_READER if _stands_alone(cluster) else _TILED_WRITER
+                reason = _CACHE if stage.kept or writer.stages[0].kept else reason
                 self.provenance.decide(_ends(writer.stages[-1], stage), "kept in separate kernels", reason)
         if _stands_alone(cluster):
             return []

@@ -109,11 +109,12 @@ class Attention(Op):
 
     def can_be_tiled(self, node: Node) -> bool:
         query, key, value = node.inputs[:3]
-        return query.dtype is F32 and 1 not in (*query.shape[-2:], key.shape[-1], value.shape[-1])
+        return query.dtype is F32 and 1 not in (query.shape[-1], key.shape[-1], value.shape[-1])
 
     def core(self, node: Node, index: Index) -> loops.Core:
         query, key, value, *others = node.inputs
         *batch, queries, features = index
+        queries = axis("q", 1) if queries == 0 else queries
         assert isinstance(queries, Axis) and isinstance(features, Axis)
         keys, depth = axis("j", key.shape[-1]), axis("k", key.shape[-2])
 

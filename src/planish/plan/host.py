@@ -27,7 +27,8 @@ def plan(block: Block) -> host.HostProgram:
     provided = {tensor for tensor in block.outputs if symbols_of(*tensor.type.shape) <= known}
     planner = _Planner({tensor: (tensor, 0) for tensor in provided}, {*known, SEED})
     steps = planner.block(block, _Context())
-    return host.HostProgram(block.inputs, block.outputs, provided, steps, len(planner.arena.classes), planner.launches)
+    slots = len(planner.arena.classes)
+    return host.HostProgram(block.inputs, block.outputs, provided, steps, slots, planner.launches, block.caches)
 
 
 class _Planner:

@@ -27,6 +27,18 @@ class Output:
 
 
 @dataclass
+class CacheCells:
+    """Inputs that outputs may take over, by their positions, and the cells of `Cache`'s symbols in the loop IR."""
+
+    inputs: list[int]
+    outputs: list[int]
+    axis: int
+    past_capacity: int
+    capacity: int
+    is_in_place: int
+
+
+@dataclass
 class HostTable:
     """See `abi`. Unless noted, a number here names a cell. A *handle* holds the address of a pointer to the data."""
 
@@ -43,6 +55,7 @@ class HostTable:
     faults: dict[int, Fault]  # by instruction
     uses_seed: bool
     first_slot: int = SCRATCH_SLOT
+    caches: list[CacheCells] = field(default_factory=list)
 
 
 @dataclass

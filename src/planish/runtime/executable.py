@@ -32,6 +32,10 @@ class Executable:
         """All of `Program.run`, so that a target can make it quicker."""
         return dict(zip(self.signature.outputs, self.run(self.arrays(feeds), seed)))
 
+    def call_donating(self, feeds: Mapping[str, Any], seed: int | None, donated: frozenset[str]) -> dict[str, Array]:
+        """As `call`, but outputs may take over the memory of the feeds with these names."""
+        return self.call(feeds, seed)
+
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
         """The results share memory with nothing."""
         raise NotImplementedError

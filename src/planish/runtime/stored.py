@@ -8,7 +8,7 @@ from planish.base.dtypes import DTYPES
 from planish.frontends.convention import Convention
 from planish.ir.declared import Declared
 from planish.report.report import Report
-from planish.runtime.artifact import Artifact, Fault, HostTable, Output
+from planish.runtime.artifact import Artifact, CacheCells, Fault, HostTable, Output
 from planish.runtime.compiled import Compiled
 from planish.runtime.native import NativeExecutable
 from planish.runtime.package import Package
@@ -58,6 +58,7 @@ def store(compiled: Compiled, package: Package) -> Data:
             "outputs": [[o.dtype, o.shape, o.cell, o.provided] for o in host.outputs],
             "faults": [[at, f.places, f.message, f.shown, f.broadcasting] for at, f in host.faults.items()],
             "uses_seed": host.uses_seed,
+            "caches": [[c.inputs, c.outputs, c.axis, c.past_capacity, c.capacity, c.is_in_place] for c in host.caches],
         },
     }
 
@@ -78,6 +79,7 @@ def restore(data: Data, package: Package, threads: int | None) -> Compiled:
         outputs=[Output(*fields) for fields in host["outputs"]],
         faults={at: Fault(*fields) for at, *fields in host["faults"]},
         uses_seed=host["uses_seed"],
+        caches=[CacheCells(*fields) for fields in host.get("caches", [])],
     )
     artifact = Artifact(
         triple=data["triple"],

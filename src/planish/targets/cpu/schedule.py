@@ -9,7 +9,7 @@ from planish.ir.kernel import Function
 from planish.ir.loops import Group, Tensor
 from planish.ir.routines import Routine
 from planish.lower.canonical import Canonicaliser
-from planish.targets.cpu.gemm.attention import TiledAttention
+from planish.targets.cpu.gemm.attention import schedule_attention
 from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow
 from planish.targets.cpu.gemm.scaled import has_packed_weights, schedule_scaled
@@ -51,7 +51,7 @@ def _schedule(k: KernelBuilder, group: Group) -> Kernel:
     if isinstance(stage.core, Routine):
         return schedule_routine(k, stage)
     if isinstance(stage.core, loops.Attention):
-        return TiledAttention(k, stage).schedule()
+        return schedule_attention(k, stage)
     if not isinstance(stage.core, loops.Contraction):
         return schedule_group(k, group)
     if has_packed_weights(stage.core):

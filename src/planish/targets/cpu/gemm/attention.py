@@ -18,20 +18,42 @@ from planish.ir.types import axis, volume
 from planish.kernels.axes import flatten_stage, substituted
 from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
 from planish.kernels.maths import Maths
-from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, minimum, round_up
+from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, is_less, minimum, round_up, select
 from planish.targets.cpu.gemm.microkernel import Microkernel
-from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder
+from planish.targets.cpu.gemm.row_attention import RowAttention
+from planish.targets.cpu.kernel import THREADS, Kernel, KernelBuilder, derived
 from planish.targets.cpu.loops.nests import emit_stage
 from planish.targets.cpu.machine.instructions import FLOAT_MULTIPLY_ADD
 
 Scorer = Callable[[Size, Reg], Reg]  # the scores of one key of a block, given its products
 
+_FEW_QUERIES = 8
 _MOST_QUERIES = 128
 _MANY_QUERIES = 256
 _VECTORS_TOGETHER = 6
 _PRODUCT = scalars.result(F32, "product")
 _NEGLIGIBLE = 200  # below the largest score: its weight is exactly 0
 _SLAB = 16  # values are staged a cache line of features at a time, so that reading along the keys is sequential
+
+
+def schedule_attention(k: KernelBuilder, stage: Stage) -> Kernel:
+    """By rows for few queries, and by tiles for many. A decoder's kernel holds both, and chooses at each call."""
+    core = stage.core
+    assert isinstance(core, Attention)
+    queries = core.queries.extent
+    fewest, most = interval(queries)
+    if most <= _FEW_QUERIES:
+        return k.finish("attention", RowAttention(k, stage).emit())
+    if fewest > _FEW_QUERIES or core.keys.extent == queries:  # with no cache, few queries are little work anyway
+        return k.finish("attention", TiledAttention(k, stage).emit())
+    has_many = derived(is_less(_FEW_QUERIES, queries))
+    with k.b.when(k.b.size(has_many).equals(0)) as choice:
+        work_by_rows = derived(RowAttention(k, stage).emit())
+    tasks_by_rows = derived(k.tasks)
+    with k.b.otherwise(choice):
+        work_by_tiles = derived(TiledAttention(k, stage).emit())
+    k.tasks = select(has_many, derived(k.tasks), tasks_by_rows)
+    return k.finish("attention", select(has_many, work_by_tiles, work_by_rows))
 
 
 def _never_falls(score: Scalar) -> bool:
@@ -84,7 +106,8 @@ class TiledAttention:
         self.skips = core.queries in core.score.symbols and _never_falls(core.score)
         self.magnitudes = k.pointer(k.scratch(F32, most + 1))  # for each panel of queries, and last for the head
 
-    def schedule(self) -> Kernel:
+    def emit(self) -> Size:
+        """Gives the work of all tasks."""
         k = self.k
         b = self.b
         core = self.core
@@ -102,8 +125,7 @@ class TiledAttention:
         k.notes.append(("tiled attention", f"scores are made {self.keys_at_once} keys at a time, and never stored"))
         if self.skips:
             k.notes.append(("masked keys skipped", "where the mask leaves them no weight, as a causal one does"))
-        work = volume((*core.batch, core.queries, core.keys)) * (self.depth + self.features + 20) // self.tile.lanes
-        return k.finish("attention", work)
+        return volume((*core.batch, core.queries, core.keys)) * (self.depth + self.features + 20) // self.tile.lanes
 
     def _in_slabs(self, key: Size, feature: Size) -> Size:
         return (feature // _SLAB * self.keys + key) * _SLAB + feature % _SLAB

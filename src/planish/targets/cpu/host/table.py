@@ -9,10 +9,10 @@ import numpy as np
 from planish.base.origins import NO_ORIGINS, Provenance
 from planish.ir import host
 from planish.ir.graph import SEED
-from planish.ir.loops import Group, Tensor
+from planish.ir.loops import Cache, Group, Tensor
 from planish.operators.indexing import OUT_OF_RANGE
 from planish.runtime.abi import SCRATCH_SLOT, Cell, Op
-from planish.runtime.artifact import Fault, HostTable, Output
+from planish.runtime.artifact import CacheCells, Fault, HostTable, Output
 from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, clamp, symbols_of, terms_of
 from planish.symbolic.polynomial import Binary
 from planish.targets.cpu.host.weights import Weights
@@ -46,6 +46,7 @@ class Assembler:
         self.addresses: dict[Tensor | int, int] = {}
         self.constants: dict[int, int] = {}
         self.sizes: dict[Symbol, int] = {s: self.new_cell() for t in program.inputs for s in symbols_of(*t.type.shape)}
+        self.sizes |= {symbol: self.new_cell() for cache in program.caches for symbol in cache.symbols}
         self.symbols: dict[Symbol, int] = self.sizes | {THREADS: Cell.THREADS, SEED: Cell.SEED}
         self.early = dict.fromkeys([*self.sizes, THREADS], True)
         self.computed: ChainMap[object, int] = ChainMap()
@@ -86,7 +87,13 @@ class Assembler:
             outputs=outputs,
             faults={at: self.faults[id(row)] for at, row in enumerate(rows) if id(row) in self.faults},
             uses_seed=self.uses_seed,
+            caches=[self._cache_cells(cache) for cache in program.caches],
         )
+
+    def _cache_cells(self, cache: Cache) -> CacheCells:
+        inputs = [self.program.inputs.index(past) for past, _ in cache.pairs]
+        outputs = [self.program.outputs.index(present) for _, present in cache.pairs]
+        return CacheCells(inputs, outputs, cache.axis, *(self.sizes[symbol] for symbol in cache.symbols))
 
     # Cells
 

@@ -2,7 +2,7 @@
 
 from planish.ir import loops
 from planish.ir.loops import Group, Stage, Tensor
-from planish.ir.types import Axis, Index, flatten, volume
+from planish.ir.types import Axis, Index, axis, flatten, volume
 from planish.kernels.axes import flatten_stage, simplify, substituted
 from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, maximum, product
@@ -18,8 +18,19 @@ def _inner_axes(stage: Stage) -> tuple[Axis, ...]:
     return stage.core.inner_axes if stage.core else ()
 
 
+def _without_kept(stage: Stage) -> Stage:
+    """The stage over only the places that do not hold their values yet."""
+    if stage.kept is None:
+        return stage
+    dimension, count = stage.kept
+    whole = stage.index[dimension]
+    assert isinstance(whole, Axis)
+    rest = axis(whole.name, derived(maximum(whole.extent - count, 0)))
+    return substituted(stage, tuple(rest if a is whole else a for a in stage.axes), {whole: count + rest})
+
+
 def schedule_group(k: KernelBuilder, group: Group) -> Kernel:
-    stages = group.stages
+    stages = [_without_kept(stage) for stage in group.stages]
     shared = group.shared
     is_flat = len(stages) == 1 and isinstance(stages[0].core, loops.Reduction | None)
     if is_flat:

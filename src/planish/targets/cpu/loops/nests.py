@@ -39,7 +39,7 @@ def emit_stage(k: KernelBuilder, stage: Stage) -> None:
             with k.b.unless_empty(*(a.extent for a in piece.axes)):
                 _emit_pointwise(k, simplify(piece))
         if core:
-            emit_scatter(k, stage, core)
+            _emit_updates(k, stage, core)
         return
     with k.b.unless_empty(*(a.extent for a in stage.axes)):
         if isinstance(core, loops.Scan):
@@ -48,6 +48,19 @@ def emit_stage(k: KernelBuilder, stage: Stage) -> None:
             emit_ranking(k, stage, core)
         else:
             emit_reduction(k, simplify(stage))
+
+
+def _emit_updates(k: KernelBuilder, stage: Stage, core: loops.Scatter) -> None:
+    """Whole rows go by vectors: the elements of one cannot land on each other."""
+    lanes = vector_lanes(k, stage)
+    if core.combine or not core.axes or lane_stride(core.place.sizes[0], core.axes[-1], lanes) != 1:
+        emit_scatter(k, stage, core)
+        return
+    *outer, along = core.axes
+    updates = Stage(stage.target, core.axes, core.place.sizes, core.update)
+    with k.b.unless_empty(*(a.extent for a in core.axes)), ExitStack() as stack:
+        at = open_loops(stack, k.b, tuple(outer))
+        vector_loop(k, along, lanes, lanes, at, lambda at, evaluate: store_element(updates, at, evaluate))
 
 
 def _split_at_guards(b: Builder, stage: Stage, pieces: int) -> list[Stage]:
