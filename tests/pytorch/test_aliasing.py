@@ -63,6 +63,11 @@ def test_an_offset_counts_from_the_start_of_the_storage():
         program(normal(14)[2:])
 
 
+def test_a_slice_may_start_where_the_data_says():
+    model = Calls(lambda x, start: (x[start.item() :] * 2, x[:, start.item()] + 1))
+    agree(model, ["f32[5,4]", "i64[]"], *([normal(5, 4), torch.tensor(start)] for start in (2, -1)))
+
+
 def test_a_changed_input_may_not_overlap_another():
     program = planish.compile(Calls(lambda a, b: a.add_(1) + b), inputs=["f32[4]"] * 2)
     x = normal(6)

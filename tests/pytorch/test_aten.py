@@ -81,6 +81,7 @@ EXPRESSIONS = {
         lambda x: F.scaled_dot_product_attention(x, x, x, (x[0, 0, :, :1] > 0) & (x[0, 1, :, 0] < 1), scale=0.3),
         lambda x: (F.layer_norm(x, (6,)), F.group_norm(x, 2, normal(4)), F.instance_norm(x), F.rms_norm(x, (6,))),
         lambda x: F.batch_norm(x, normal(4), normal(4).abs(), normal(4), normal(4)),
+        lambda x: torch.native_batch_norm(x, normal(4), None, None, None, True, 0.1, 1e-5),
     ],
     "spatial": [
         lambda x: (

@@ -36,10 +36,10 @@ def test_arguments_and_results_keep_their_structure():
 
 @pytest.mark.parametrize("is_exported", [False, True])
 def test_python_numbers_come_back_as_numbers(is_exported):
-    model, x = Calls(lambda x: (x.max().item(), x.argmax().item(), x.shape[0], 2.5, x.min())), normal(5)
+    model, x = Calls(lambda x: (x.max().item(), x.argmax().item(), x.sum().item() > 0, 2.5, x.min())), normal(5)
     program = planish.compile(torch.export.export(model, (x,))) if is_exported else planish.compile(model, inputs=x)
     assert program(x) == model(x)
-    assert list(map(type, program(x))) == [float, int, int, float, torch.Tensor]
+    assert list(map(type, program(x))) == [float, int, bool, float, torch.Tensor]
 
 
 def test_module_paths_are_the_operation_tree():

@@ -1,7 +1,10 @@
 """What a trace cannot see by itself: sizes of 0 and 1, later changes to the module, state and seeds."""
 
 import gc
+import os
+import signal
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -96,6 +99,18 @@ def test_state_is_refused(body):
     assert not model.total.any() and model.count == 0 and model.table is None
 
 
+def test_state_outside_the_module_is_refused_and_left_as_it_was():
+    totals = {"sum": torch.zeros(4)}
+
+    def accumulate(x):
+        totals["sum"] = totals["sum"] + x
+        return totals["sum"]
+
+    with pytest.raises(planish.PlanishError, match=r"totals\['sum'\].*keeps no state"):
+        planish.compile(Calls(accumulate), inputs=["f32[4]"])
+    assert totals["sum"].tolist() == [0] * 4
+
+
 def test_a_cached_table_is_no_state():
     def body(self, x):
         if self.table is None:
@@ -129,3 +144,27 @@ def test_threads_compile_at_once():
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(compile_one, (2, 3, 4)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_a_child_forked_during_a_trace_can_compile():
+    is_tracing = threading.Event()
+
+    def slow(x):
+        is_tracing.set()
+        time.sleep(0.2)
+        return -x
+
+    with ThreadPoolExecutor(1) as pool:
+        compiling = pool.submit(planish.compile, Calls(slow), inputs=["f32[2]"], threads=1)
+        assert is_tracing.wait(120)
+        if not (child := os.fork()):
+            status = 1
+            try:
+                signal.alarm(120)
+                agree(Calls(lambda x: x + 1), [normal(2)], threads=1)
+                status = 0
+            finally:
+                os._exit(status)
+        assert os.waitpid(child, 0)[1] == 0
+        assert_same(compiling.result()(normal(2)), -normal(2))

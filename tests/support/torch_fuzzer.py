@@ -163,7 +163,8 @@ def check(seed, route):
             outcomes["equal"] += 1
         except Exception as error:
             cause = getattr(error, "inner_exception", error)
-            if not isinstance(cause, planish.PlanishError):
+            # PyTorch itself refuses some writes through as_strided, for every backend.
+            if not isinstance(cause, planish.PlanishError) and "banned in compile" not in str(cause):
                 raise AssertionError(f"seed {seed}, {route}, {rows} rows, {arrangement}: {error}\n{source}") from error
             outcomes[f"refused: {str(cause).splitlines()[0]}"] += 1
     return outcomes

@@ -45,7 +45,7 @@ class Lock:
 
 
 def make_forks_wait_for(lock: AbstractContextManager[Any]) -> None:
-    """For a reentrant lock whose holder leaves things half done. Its holder must not need an earlier such lock."""
+    """For a reentrant lock whose holder leaves things half done. Its holder must not need a later such lock."""
     _awaited.append(lock)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from planish.base.errors import InputError
 from planish.frontends.torch.tensors import Weights
@@ -23,7 +24,7 @@ class FrozenModule:
     def __init__(self, module: torch.nn.Module) -> None:
         self.weights = Weights()
         self._module = _Copier(self.weights.freeze).copy(module)
-        self._outside = _outside(self._module)
+        self._outside = outside(self._module)
         """These cannot be replaced by copies, since other code uses them too."""
         for value in self._outside.values():
             if isinstance(value, torch.Tensor):
@@ -32,14 +33,15 @@ class FrozenModule:
     @contextmanager
     def thawed(self) -> Iterator[torch.nn.Module]:
         """A module for one trace, which may change its attributes. Its tensors are the frozen ones."""
-        for path, now in _outside(self._module).items():
+        for path, now in outside(self._module).items():
             then = self._outside.get(path, now)
             if now is not then and (isinstance(now, torch.Tensor) or isinstance(then, torch.Tensor) or now != then):
-                raise InputError(f"these sizes need a new trace, but {path} has changed since: compile it again")
+                raise InputError(f"these sizes need a new trace, but '{path}' has changed since: compile it again")
         try:
-            yield _Copier(lambda tensor: tensor).copy(self._module)
+            with _no_traced_tensor_escapes(self._module):
+                yield _Copier(lambda tensor: tensor).copy(self._module)
         finally:
-            self._outside = _outside(self._module)  # the model's own changes, such as a count of calls, do no harm
+            self._outside = outside(self._module)  # the trace's own changes, such as a flag that it has warned
 
 
 def _is_library(kind: type) -> bool:
@@ -55,9 +57,13 @@ def _has_own_attributes(value: Any) -> bool:
     return is_plain and not _is_library(kind) and hasattr(value, "__dict__") and not hasattr(kind, "__del__")
 
 
+def _cells(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+
+
 def _enclosing(function: FunctionType) -> dict[str, Any]:
     found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+    for name, cell in _cells(function).items():
         with suppress(ValueError):  # the cell is empty
             found[name] = cell.cell_contents
     return found
@@ -125,8 +131,7 @@ class _Copier:
         captured = _captured(function)
         if not captured:
             return function
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
-        cells |= {name: CellType() for name in captured}
+        cells = _cells(function) | {name: CellType() for name in captured}
         made = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, tuple(cells.values()))
         made.__kwdefaults__ = function.__kwdefaults__
         vars(made).update(vars(function))
@@ -173,17 +178,52 @@ def _parts(value: Any) -> dict[str, Any]:
     return {f".{name}": part for name, part in attributes.items()}
 
 
-def _outside(module: torch.nn.Module) -> dict[str, Any]:
-    """The tensors and numbers that the module's code reads from global and enclosing variables, by their paths."""
+def _functions(module: torch.nn.Module) -> list[FunctionType]:
+    """The module's own code."""
     held = [value for _, value in reachable(module)]
     classes = {base for value in held if isinstance(value, torch.nn.Module) for base in type(value).__mro__}
     methods = [method for kind in classes if not _is_library(kind) for method in vars(kind).values()]
-    found = {}
-    for function in (each for each in held + methods if type(each) is FunctionType):
-        named = {name: function.__globals__.get(name) for name in function.__code__.co_names}
-        for name, value in (named | _enclosing(function)).items():
-            is_container = isinstance(value, torch.nn.Module | tuple | list | dict)
-            for path, part in reachable(value) if is_container else [("", value)]:
-                if isinstance(part, torch.Tensor | int | float):
-                    found[f"'{name}{path}' of {function.__qualname__}"] = part
-    return found
+    return [each for each in held + methods if type(each) is FunctionType]
+
+
+def _named_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """All that it reaches through global and enclosing variables, each with its path."""
+    named = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    for name, value in (named | _enclosing(function)).items():
+        is_container = isinstance(value, torch.nn.Module | tuple | list | dict)
+        for path, part in reachable(value) if is_container else [("", value)]:
+            yield name + path, part
+
+
+def outside(module: torch.nn.Module) -> dict[str, Any]:
+    """The tensors and numbers that the module's code reads without holding them, by their paths."""
+    found = ((function, *each) for function in _functions(module) for each in _named_by(function))
+    return {f"{path} in {f.__qualname__}": x for f, path, x in found if isinstance(x, torch.Tensor | int | float)}
+
+
+@contextmanager
+def _no_traced_tensor_escapes(module: torch.nn.Module) -> Iterator[None]:
+    """A tensor of the trace has no data, so whatever it displaces outside the module is put back."""
+    functions = _functions(module)
+    reached = [value for function in functions for _, value in _named_by(function)]
+    holders = {id(x): x for x in (*reached, *(f.__globals__ for f in functions)) if type(x) in (list, *_MAPPINGS)}
+    saved = [(holder, copy.copy(holder)) for holder in holders.values()]
+    cells = [
+        (cell, _enclosing(f)[name]) for f in functions for name, cell in _cells(f).items() if name in _enclosing(f)
+    ]
+    try:
+        yield
+    finally:
+        for cell, before in cells:
+            if is_fake(cell.cell_contents):
+                cell.cell_contents = before
+        for holder, before in saved:
+            if isinstance(holder, list):
+                if any(map(is_fake, holder)):
+                    holder[:] = before
+                continue
+            for key in [key for key, value in list(holder.items()) if is_fake(value)]:
+                if key in before:
+                    holder[key] = before[key]
+                else:
+                    del holder[key]

@@ -87,6 +87,15 @@ def as_tensor(result: Any) -> Value:
     return typed(result, BOOL if isinstance(result, bool) else F64 if isinstance(result, float) else I64)
 
 
+def _listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def _is_truth_value(node: Any) -> bool:
+    """Such a value is a size inside the graph."""
+    return isinstance(node, fx.Node) and isinstance(node.meta.get("val"), torch.SymBool | bool)
+
+
 class Importer:
     def __init__(self, root: str = "") -> None:
         self.root = root
@@ -113,7 +122,8 @@ class Importer:
             if isinstance(value := values.get(node), Value) and value.graph.parent is None:
                 value.name = value.name or node.name
                 self.named[node.name] = value
-        return list(args[0]) if isinstance(args[0], tuple | list) else [args[0]]
+        returned = zip(_listed(node.args[0]), _listed(args[0]))
+        return [typed(as_tensor(result), BOOL) if _is_truth_value(source) else result for source, result in returned]
 
     def _convert(self, node: Any, args: Any, kwargs: Any, storages: Storages) -> Any:
         kind = node.target.__name__.partition(".")[0]

@@ -16,7 +16,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree
 
 from planish.base.errors import UnsupportedError
-from planish.frontends.torch.frozen import reachable
+from planish.frontends.torch.frozen import outside, reachable
 from planish.frontends.torch.importer import draws
 from planish.frontends.torch.tensors import snapshot
 
@@ -31,9 +31,9 @@ def keeps_state(name: str | None) -> UnsupportedError:
 
 
 def state_of(module: torch.nn.Module) -> State:
-    """By path, each tensor that the module holds, and each other value in a form that can be compared."""
+    """By path, each tensor that the module holds or names, and each other value in a form that can be compared."""
     state: State = {}
-    for path, value in reachable(module):
+    for path, value in (*reachable(module), *outside(module).items()):
         if isinstance(value, torch.Tensor | numbers.Number | str | None):
             state[path] = value
         elif isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):

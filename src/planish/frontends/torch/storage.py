@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
 
 from planish import operators as ops
@@ -104,6 +104,17 @@ class Storages:
                 if isinstance(theirs, torch.SymInt) and theirs.node.expr.is_Symbol:
                     names.setdefault(str(theirs.node.expr), ours)
         return evaluate(PythonPrinter().doprint(example.node.expr), names)
+
+    def offset(self, node: Any) -> Size:
+        """Where this node's tensor starts. PyTorch has no formula for that if a slice's start comes from data."""
+        offset = node.meta["val"].storage_offset()
+        if not free_unbacked_symbols(offset) or _name(node) not in ("slice", "select"):
+            return self.size(offset)
+        whole, axis, start = node.args[:3]
+        x = self._values[whole]
+        axis %= whole.meta["val"].ndim
+        rest = ops.slice_axis(x, axis, self._values.get(start, start), None)
+        return self.offset(whole) + (x.shape[axis] - rest.shape[axis]) * self.size(whole.meta["val"].stride(axis))
 
     def geometry(self, example: torch.Tensor) -> tuple[list[Size], Size]:
         """The strides and the offset."""

@@ -147,18 +147,21 @@ def group_norm(
 @converter("_native_batch_norm_legit_no_training")
 def batch_norm(
     call: Call, x: Value, scale: Any, bias: Any, mean: Value, variance: Value, momentum: float, epsilon: float
-) -> list[Value | None]:
+) -> list[Value]:
     scale, bias, mean, variance = (_per_channel(parameter, x) for parameter in (scale, bias, mean, variance))
     y = (ops.widen(x) - mean) * ((scale or 1) / ops.elementwise("sqrt", variance + epsilon))
-    return [y + bias if bias else y, None, None]
+    # The statistics that training would save are empty.
+    unsaved = call.result[1:] if isinstance(call.result, tuple | list) else ()
+    return [y + bias if bias else y, *(ops.full(each.shape, 0, x.dtype) for each in unsaved)]
 
 
 @converter("_native_batch_norm_legit.no_stats")
 def batch_norm_by_own_statistics(
     call: Call, x: Value, scale: Any, bias: Any, training: bool, momentum: float, epsilon: float
-) -> list[Value | None]:
+) -> list[Value]:
     axes = [d for d in range(x.rank) if d != 1]
-    return [ops.layer_norm(x, _per_channel(scale, x), _per_channel(bias, x), axes=axes, epsilon=epsilon), None, None]
+    y = ops.layer_norm(x, _per_channel(scale, x), _per_channel(bias, x), axes=axes, epsilon=epsilon)
+    return [y, *(ops.squeeze(each, axes) for each in _statistics(x, axes, epsilon))]
 
 
 @converter("instance_norm")

@@ -16,7 +16,7 @@ def stride(call: Call, x: Value, axis: int) -> Size:
 
 @converter("sym_storage_offset")
 def storage_offset(call: Call, x: Value) -> Size:
-    return call.storages.size(call.examples[0].storage_offset())
+    return call.storages.offset(call.node.args[0])
 
 
 def _view(storage: Value, shape: Sequence[Size], strides: list[Size], offset: Size) -> Value:
