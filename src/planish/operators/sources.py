@@ -19,13 +19,15 @@ _COMPARED_BYTES = 4096  # larger constants are equal only if they share memory, 
 @dataclass(frozen=True, eq=False)
 class Constant(Op):
     array: Array
+    is_data: bool = False
+    """Whether code must load it, however small it is. Layers that differ only in such values share a kernel."""
     kind = Kind.SOURCE
 
     @cached_property
     def _identity(self) -> Any:
         array = self.array
         content = array.tobytes() if array.nbytes <= _COMPARED_BYTES else (array.ctypes.data, array.strides)
-        return array.dtype, array.shape, content
+        return array.dtype, array.shape, content, self.is_data
 
     def __hash__(self) -> int:
         return hash(self._identity)
@@ -43,7 +45,8 @@ class Constant(Op):
     def is_uniform(self) -> bool:
         """Whether this is a small tensor of one repeated value, which code holds as a literal."""
         array = self.array
-        return 0 < array.nbytes <= _COMPARED_BYTES and array.tobytes() == array.flat[:1].tobytes() * array.size
+        is_small = 0 < array.nbytes <= _COMPARED_BYTES
+        return is_small and not self.is_data and array.tobytes() == array.flat[:1].tobytes() * array.size
 
     def element(self, node: Node, index: Index) -> Scalar:
         return scalars.literal(self.array.flat[0], node.output.dtype)

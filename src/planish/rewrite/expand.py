@@ -20,4 +20,5 @@ def expand_composites(graph: Graph, *, tiled_attention: bool, single_queries: bo
             return None
         return op.expand(*operands)
 
-    rewrite(graph, [Rule(expand, ("mean", "softmax", "normalise", "gelu", "attention"), reported=False)])
+    composites = ("mean", "softmax", "normalise", "gelu", "attention", "quantise", "dequantise")
+    rewrite(graph, [Rule(expand, composites, reported=False)])

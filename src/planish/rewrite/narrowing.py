@@ -9,6 +9,7 @@ from planish.ir.types import typical
 from planish.operators.composites import Attention, Gelu, Mean, Normalise, Softmax
 from planish.operators.contractions import Contract
 from planish.operators.pointwise import Cast, Elementwise
+from planish.operators.quantised import Dequantise, Quantise
 from planish.operators.reductions import Reduce
 from planish.operators.scaled import ScaledProduct
 from planish.operators.views import Reshape, Slice, Transpose
@@ -71,7 +72,7 @@ def _operand_axes(node: Node, axis: int) -> list[int | None] | None:
         own = axis - y.rank + x.rank
         return own if own >= 0 and x.shape[own] != 1 else None
 
-    if isinstance(op, Elementwise | Cast | Gelu):
+    if isinstance(op, Elementwise | Cast | Gelu | Quantise) or op == Dequantise():
         return list(map(aligned, node.inputs))
     if isinstance(op, Reduce | Mean | Softmax | Normalise):
         return None if axis in op.axes else [axis]

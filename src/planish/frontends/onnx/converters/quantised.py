@@ -13,8 +13,10 @@ from planish.frontends.onnx.registry import CONVERTERS, OnnxNode, converter
 from planish.ir.graph import Value
 from planish.operators.quantised import (
     dequantise,
+    dequantise_blocks,
     integer_conv,
     integer_matmul,
+    quantise,
     quantise_dynamically,
     saturate,
     spread_over,
@@ -40,14 +42,14 @@ def quantize_linear(node: OnnxNode, x: Value, scale: Value, zero: Value | None =
     if node.get("precision"):  # the model asks for this rounding, as it does with a Cast
         x, scale = (ops.rounding_cast(ops.widen(each), precision) for each in (x, scale))
         return saturate(ops.rounding_cast(ops.widen(x) / ops.widen(scale), precision), zero, dtype)
-    return saturate(ops.cast(x, precision) / ops.cast(scale, precision), zero, dtype)
+    return quantise(x, ops.cast(scale, precision), zero, dtype)
 
 
 @converter("DequantizeLinear")
 @converter("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(node: OnnxNode, x: Value, scale: Value, zero: Value | None = None) -> Value:
     dtype = element_type(node["output_dtype"]) if node.get("output_dtype") else None
-    return dequantise(x, *_parameters(node, x, scale, zero), dtype)
+    return dequantise_blocks(x, scale, zero, node.get("axis", 1), node.get("block_size", 0), dtype)
 
 
 @converter("DynamicQuantizeLinear")
@@ -107,7 +109,7 @@ def dynamic_quantize_matmul(
 
 def _requantise(total: Value, left: Value, right: Value, scale: Value, zero: Value) -> Value:
     multiplier = ops.widen(left) * ops.widen(right) / ops.widen(_by_column(scale))
-    return saturate(dequantise(total, multiplier), _by_column(zero), zero.dtype)
+    return quantise(dequantise(total, multiplier), ops.constant(1, F32), _by_column(zero), zero.dtype)
 
 
 @converter("QLinearMatMul")
@@ -203,7 +205,7 @@ def _in_floats(node: OnnxNode, operands: tuple[Value, ...], scale: Value, zero: 
     y = convert(plain, *first, *floats)
     y = ops.move_axis(y, 1, -1) if node.get("channels_last") else y
     dtype = zero.dtype if zero else operands[0].dtype
-    return saturate(y / _single(scale, "a scale"), zero and _single(zero, "a zero point"), dtype)
+    return quantise(y, _single(scale, "a scale"), zero and _single(zero, "a zero point"), dtype)
 
 
 @converter("QLinearAdd", "QLinearMul", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", domain=MICROSOFT)
