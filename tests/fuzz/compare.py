@@ -12,7 +12,7 @@ from fuzz.oracle import Oracle, Unstable
 from fuzz.peer import peer
 from fuzz.processors import compiling_for
 from fuzz.stages import lowered_text, pin, results_by_stage
-from planish.lower.partition import FUSION_MODES
+from planish.fusion.partition import FUSION_MODES
 
 ENGINES = ("onnxruntime", "full", "runs", "none")
 OTHER_ENGINES = ("loops", "webgpu")
@@ -46,12 +46,12 @@ def _compare(case, engines, guard, starting):
                     continue
                 lowered.add(text)
             run = _runner(case, engine, guard)
-            is_peer = engine == "onnxruntime"
-            signed_zeros = engine != "webgpu"  # WGSL lets a driver ignore the sign
+            # Like onnxruntime, a GPU's driver may regroup sums and ignore the sign of a zero.
+            is_peer = engine in ("onnxruntime", "webgpu")
             for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
                 results = run(call, feeds) if _can_judge(oracle, engine) else None
                 try:
-                    detail = results and oracle.mismatch(results, is_peer=is_peer, signed_zeros=signed_zeros)
+                    detail = results and oracle.mismatch(results, is_peer=is_peer)
                 except Unstable:
                     verdict.tally["calls where rounding decides a shape"] += 1
                     continue

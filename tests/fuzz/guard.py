@@ -8,8 +8,8 @@ from unittest import mock
 
 import numpy as np
 
-from planish.runtime import native
-from planish.runtime.abi import Cell
+from planish.runtime.cpu import native
+from planish.runtime.cpu.abi import Cell
 
 _protect = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
     ("mprotect", ctypes.CDLL(None))

@@ -41,7 +41,7 @@ class Oracle:
         self.is_portable = True
         """Whether ONNX defines every step, and onnxruntime can be held to it."""
         self.suits_a_gpu = True
-        """Whether no step gives a subnormal f32, which WGSL may take for 0."""
+        """Whether WGSL fixes every step. It may take a subnormal for 0, and turn a * b + a * c into a * (b + c)."""
         self.results = self._run(self._note_undefined)
         self._spreads = {}
 
@@ -60,6 +60,8 @@ class Oracle:
         if value.dtype.is_float:
             is_finite = bool(np.isfinite(array.astype(np.float64)).all())
             self.suits_a_gpu &= not ((array != 0) & (np.abs(array) < np.finfo(np.float32).tiny)).any()
+            if value.node and value.node.op.kind is Kind.CONTRACTION:
+                self.suits_a_gpu &= not any(np.isinf(x.astype(np.float64)).any() for x in operands)
             is_padding = name == "reindex" or (name == "constant" and array.size == 1 and array < 0)
             self.is_portable &= is_finite or bool(is_padding)
         elif name == "cast" and value.source.dtype.is_float and value.dtype.is_integer:
@@ -105,13 +107,13 @@ class Oracle:
                 wrong &= excess > 6 * self._spread(is_peer, runs, loudness)[number]
         return wrong
 
-    def mismatch(self, results, *, is_peer=False, signed_zeros=True):
+    def mismatch(self, results, *, is_peer=False):
         """Describes the first result that is wrong, if any is."""
         for number, (name, got, want) in enumerate(zip(self.graph.output_names, results, self.results, strict=True)):
             if (got.dtype, got.shape) != (want.dtype, want.shape):
                 self._spread(is_peer, _NOISY_RUNS[-1])
                 return f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
-            distance = _distance(got, want, signed_zeros=signed_zeros and not is_peer)
+            distance = _distance(got, want, signed_zeros=not is_peer)
             wrong = self._beyond_rounding(distance - _few_ulps(want), number, is_peer)
             if _is_float(want) and want.itemsize == 2 and not is_peer:
                 wrong |= self._beyond_rounding(distance, number, is_peer, _LOUD)

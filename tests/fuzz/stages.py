@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import planish
 from fuzz.oracle import input_symbols
 from planish.base.errors import NeedsValuesError
+from planish.compilation.pipeline import compile_model
 from planish.frontends.choose import frontend_for
 from planish.frontends.request import Request
 from planish.interpret.graphs import interpret
 from planish.interpret.loops import interpret_block
 from planish.ir.text import format_block, format_graph
-from planish.pipeline import compile_model
 from planish.targets.base import Options
 
 

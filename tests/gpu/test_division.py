@@ -7,7 +7,7 @@ from support.graphs import Built
 import planish
 from planish import operators as ops
 from planish.base.dtypes import F32, I64
-from planish.operators.resampling import Sampler, Stretch, resize
+from planish.operators.library.resampling import Sampler, Stretch, resize
 from planish.targets.webgpu import arithmetic, render
 
 

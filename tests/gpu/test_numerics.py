@@ -1,6 +1,7 @@
 """What WGSL leaves open: NaN, infinities, the accuracy of functions, and integers that are not 32 bits wide."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from support.graphs import Built
 from support.scalar_cases import assert_same_numbers, float_cases, integer_cases
@@ -57,3 +58,25 @@ def test_a_size_beyond_32_bits_is_refused():
     with pytest.raises(planish.PlanishError, match="does not fit in the 32 bits"):
         program(2**32 + 5)
     assert program(5) == 4
+
+
+def test_the_driver_cancels_no_terms():
+    def function(x):
+        peak = ops.reduce("max", x, 1, keepdims=True)  # of one element, so that a driver finds it to be x
+        return [x - peak, x + 2.0**23 - 2.0**23, x - 2.0**24 + 2.0**24]
+
+    x = np.float32([[np.nan], [-np.inf], [2.75]])
+    got = planish.compile(Built(function, ["f32[3,1]"]), target="webgpu")(x)
+    want = [[np.nan, np.nan, 0], [np.nan, -np.inf, 3], [np.nan, -np.inf, 3]]
+    np.testing.assert_array_equal(np.squeeze(got), want)
+
+
+def test_a_large_shader_hides_its_operands_too():
+    """lavapipe makes constants of the uniforms of a large shader, so no uniform can hide anything."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 14]>
+        g (float[n,16] x) => (float[1,1] y) {
+            total = ReduceLogSumExp(x)
+            y = LogSoftmax(total)
+        }""")
+    assert np.isnan(planish.compile(model, target="webgpu")(np.full((2, 16), np.nan, np.float32)))

@@ -87,10 +87,8 @@ def _on_floats(op: str, operands: Sequence[Reg], codes: list[str]) -> str:
             f"select({codes[1]}, {codes[0]}, {test})" if op in ("min", "max") else f"!({test})" if op == "ne" else test
         )
     if op in ("add", "sub", "mul", "div"):
-        # x * 0, x - x and x / x are folded as if x were finite, and x / c becomes an inexact product.
         for n, x in enumerate(operands):
-            is_inexact_divisor = op == "div" and n and x.constant is not None and math.frexp(x.constant)[0] != 0.5
-            if x.constant == 0 or is_inexact_divisor or (n and x is operands[0] and op in ("sub", "div")):
+            if _invites_folding(op, operands, n):
                 codes[n] = hidden(x)
         return f"{codes[0]} {_INFIX[op]} {codes[1]}"
     if op == "neg":
@@ -98,6 +96,20 @@ def _on_floats(op: str, operands: Sequence[Reg], codes: list[str]) -> str:
     if op == "fma":  # where a device has no such instruction, WGSL's fma may be far slower than this
         return f"{codes[0]} * {codes[1]} + {codes[2]}"
     return f"{op}({', '.join(codes)})"
+
+
+def _invites_folding(op: str, operands: Sequence[Reg], position: int) -> bool:
+    """Whether a driver that sees this operand may simplify as if floats were real numbers."""
+    x = operands[position]
+    if x.constant == 0:  # x * 0 would lose a NaN
+        return True
+    if op == "sub":  # so would x - y, wherever the driver finds that y is x
+        return position == 0
+    if op == "add":  # x - c + c would not round
+        return x.constant is not None
+    if op == "div" and position == 1:  # x / x would be 1, and x / c an inexact product
+        return x is operands[0] or (x.constant is not None and math.frexp(x.constant)[0] != 0.5)
+    return False
 
 
 def _on_bools(op: str, a: str, b: str) -> str:

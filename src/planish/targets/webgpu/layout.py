@@ -2,7 +2,7 @@
 
 from planish.targets.gpu.commands import Shader
 
-HEADER_WORDS = 3
+HEADER_WORDS = 2
 
 
 def uniform_words(shader: Shader) -> int:

@@ -1,7 +1,7 @@
 // What WGSL lacks. A 64-bit integer is a vec2<u32> of its low and high words; an f16 is its bits in a u32.
 
 // A value that the shader compiler cannot see through, since it takes floats to be finite and their sums to associate.
-fn opaque(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ zero()); }
+fn opaque(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) + zero()); }
 
 fn is_number(x: f32) -> bool { return (bitcast<u32>(x) & 0x7fffffffu) <= 0x7f800000u; }
 

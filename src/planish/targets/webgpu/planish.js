@@ -11,7 +11,7 @@ export const ARRAY_TYPES = {
   f64: Float64Array,
 };
 
-const HEADER_WORDS = 3;
+const HEADER_WORDS = 2;
 const roundUp = (size, unit) => Math.ceil(size / unit) * unit;
 const bytesOf = (dtype, shape) => shape.reduce((a, b) => a * b, ARRAY_TYPES[dtype].BYTES_PER_ELEMENT);
 
@@ -308,7 +308,7 @@ class Queue {
     }
     const stride = kernels.uniformBytes;
     const words = new Int32Array((batch.length * stride) / 4);
-    batch.forEach((d, n) => words.set([0, d.first, d.id, ...d.values, ...d.operands.map((p) => p[1])], (n * stride) / 4));
+    batch.forEach((d, n) => words.set([d.first, d.id, ...d.values, ...d.operands.map((p) => p[1])], (n * stride) / 4));
     const resource = { buffer: filled(words, GPUBufferUsage.UNIFORM), size: stride };
     const uniforms = device.createBindGroup({ layout: kernels.uniformLayout, entries: [{ binding: 0, resource }] });
     const pass = this.encoder.beginComputePass({ label: "planish" });

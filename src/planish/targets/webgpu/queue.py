@@ -110,7 +110,7 @@ class WgpuQueue:
     def _write_uniforms(self, batch: list[Dispatch]) -> None:
         words = np.zeros((len(batch), self._stride), np.int32)
         for row, d in zip(words, batch):
-            values = [0, d.first_group, d.id, *d.arguments, *(offset for _, offset in d.operands)]
+            values = [d.first_group, d.id, *d.arguments, *(offset for _, offset in d.operands)]
             row[: len(values)] = values
         if self._uniforms is None or self._uniforms.size < words.nbytes:
             self._uniforms = self.device.create_buffer(

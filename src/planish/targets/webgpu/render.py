@@ -1,6 +1,6 @@
 """Writes a kernel as a WGSL module.
 
-Every buffer is an array of words, bound whole in group 0. Group 1 holds one uniform: a zero, the number of the first
+Every buffer is an array of words, bound whole in group 0. Group 1 holds one uniform: the number of the first
 workgroup, the command's id, the arguments, and then each operand's offset in bytes.
 """
 
@@ -38,7 +38,9 @@ def render(function: Function, shader: Shader) -> str:
     declarations.append(
         f"@group(1) @binding(0) var<uniform> sizes: array<vec4<i32>, {-(-uniform_words(shader) // 4)}>;"
     )
-    declarations += [*renderer.declarations, "", "fn zero() -> u32 { return u32(sizes[0].x); }"]
+    # No binding is empty, which a driver cannot know. A uniform would not do: lavapipe makes constants of those.
+    zero = "u32(arrayLength(&b0) == 0u)" if shader.bindings else "0u"
+    declarations += [*renderer.declarations, "", f"fn zero() -> u32 {{ return {zero}; }}"]
     code = "\n\n".join([*(_routine(build(), shader) for build in function.callees.values()), "\n".join(body)])
     return "\n\n".join(["\n".join(declarations), *_library_for(code), code]) + "\n"
 
@@ -118,7 +120,7 @@ class _Renderer:
             case "thread":
                 return "i32(thread)"
             case "workgroup":
-                return f"i32(workgroup.x) + {_word(1)}"
+                return f"i32(workgroup.x) + {_word(0)}"
             case "argument":
                 return _word(HEADER_WORDS - 1 + s.attribute)
             case "call" | "opaque":
