@@ -20,7 +20,8 @@ SECONDS = 10
 
 def doubled(array: Architecture) -> Architecture:
     """The last row and column of tiles are repeated."""
-    columns, rows = 2 * array.columns, 2 * array.rows
+    columns = 2 * array.columns
+    rows = 2 * array.rows
     places = [(x, y) for x in range(columns) for y in range(rows)]
     tiles = {(x, y): array.tiles[min(x, array.columns - 1), min(y, array.rows - 1)] for x, y in places}
     links = dict.fromkeys(neighbours(columns, rows, "mesh"), 1) | array.links
@@ -29,13 +30,16 @@ def doubled(array: Architecture) -> Architecture:
 
 def main(folder: Path) -> int:
     arrays = {path.name: load_architecture(path) for path in sorted((folder / "architectures").glob("*.yaml"))}
-    graphs, missed = sorted((folder / "graphs").glob("*.json")), 0
+    graphs = sorted((folder / "graphs").glob("*.json"))
+    missed = 0
     print(f"{len(arrays)} architecture files load\n{'graph':16} nodes bound  II strategy   CPU s  II doubled")
     for path in graphs:
         graph = json.loads(path.read_text())
-        array, start = arrays[graph["architecture"]], time.process_time()
+        array = arrays[graph["architecture"]]
+        start = time.process_time()
         mapping = map_graph(graph["units"], graph["edges"], array)
-        seconds, larger = time.process_time() - start, map_graph(graph["units"], graph["edges"], doubled(array))
+        seconds = time.process_time() - start
+        larger = map_graph(graph["units"], graph["edges"], doubled(array))
         missed += mapping.ii > graph["lower_bound"] or seconds > SECONDS or larger.ii > mapping.ii
         sizes = f"{len(graph['units']):5} {graph['lower_bound']:5} {mapping.ii:3}"
         print(f"{path.stem:16} {sizes} {mapping.strategy:10} {seconds:5.2f} {larger.ii:11}")

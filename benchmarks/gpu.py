@@ -56,7 +56,8 @@ def meets_goal(name: str, device: str, runs: int) -> bool:
     """Both sides take and leave their tensors on the device, and compute in full f32."""
     workload = WORKLOADS[name]
     feeds = {key: torch.from_numpy(array).to(device) for key, array in workload.feeds().items()}
-    program, peer = planish.compile(workload.model(), target=device), torch.compile(module_for(name).eval().to(device))
+    program = planish.compile(workload.model(), target=device)
+    peer = torch.compile(module_for(name).eval().to(device))
     ours = median_ms(lambda: program.run(feeds, on_device=True), device, runs)
     theirs = median_ms(lambda: peer(**feeds) if name == "minilm128" else peer(*feeds.values()), device, runs)
     print(f"{name:16} {ours:8.3f} ms, torch.compile {theirs:8.3f} ms: {theirs / ours:.2f}x (goal {GOALS[name]})")
@@ -80,7 +81,8 @@ def main() -> int:
     parser.add_argument("--runs", type=int, default=50)
     parser.add_argument("--matmul", type=int, default=4096, help="the side of the matrices")
     arguments = parser.parse_args()
-    device, runs = arguments.device, arguments.runs
+    device = arguments.device
+    runs = arguments.runs
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit("PyTorch sees no GPU: this needs an NVIDIA driver and a CUDA build of PyTorch")
     print(torch.cuda.get_device_name() if device == "cuda" else "the CPU")

@@ -38,7 +38,8 @@ def growth(name: str) -> tuple[np.ndarray, np.ndarray]:
     """Seconds, megabytes beyond the weights, and FLOPs, at the usual length and at ten times that."""
     program = planish.compile(w.WORKLOADS[name].model(), threads=1)
     usual, long = map(FEEDS[name], (1, 10))
-    idle, memory = resident_mb(), []
+    idle = resident_mb()
+    memory = []
     for feeds in (usual, long):
         program.run(feeds)
         memory.append(resident_mb() - idle)
@@ -47,7 +48,8 @@ def growth(name: str) -> tuple[np.ndarray, np.ndarray]:
         return timeit.timeit(lambda: program.run(feeds), number=calls) / calls
 
     # Both lengths take turns, and about as long, so that a noisy machine slows them alike.
-    rounds, deadline = [], time.perf_counter() + SECONDS
+    rounds = []
+    deadline = time.perf_counter() + SECONDS
     while len(rounds) < 2 or time.perf_counter() < deadline:
         rounds.append([seconds(usual, 10), seconds(long, 1)])
     written = planish.compile(w.WORKLOADS[name].model(), fusion="none")  # with the work that rewrites would save

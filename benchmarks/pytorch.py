@@ -48,10 +48,13 @@ def compare(name: str, threads: int, rounds: int, with_backend: bool) -> bool:
     tensors = {key: torch.from_numpy(array) for key, array in feeds.items()}
     if name == "minilm128":
         model = pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2").eval()
-        args, kwargs = [], tensors
+        args = []
+        kwargs = tensors
     else:
-        model, (first, *rest) = RECIPES[name]().module.eval(), tensors.values()
-        args, kwargs = [first, rest] if name == "gpt2_decode" else [first, *rest], {}
+        model = RECIPES[name]().module.eval()
+        (first, *rest) = tensors.values()
+        args = [first, rest] if name == "gpt2_decode" else [first, *rest]
+        kwargs = {}
     direct = planish.compile(model, inputs=TYPES[name], threads=threads)
     exported = planish.compile(WORKLOADS[name].model(), threads=threads)
     decibels = engines.snr(first_array(model(*args, **kwargs)), first_array(direct(*args, **kwargs)))

@@ -41,7 +41,8 @@ def _serve(pipe: Connection, engine: str, model: str, feeds: dict, module: objec
     run(feeds)
     pipe.send(Result(outputs, ready))
     while pipe.recv():
-        times, deadline = [], time.perf_counter() + ROUND_SECONDS
+        times = []
+        deadline = time.perf_counter() + ROUND_SECONDS
         while not times or time.perf_counter() < deadline:
             start = time.perf_counter()
             run(feeds)
@@ -65,7 +66,8 @@ def measure(workload: Workload, names: list[str], threads: int, rounds: int) -> 
         return ours
 
     model, feeds = start(_prepare, workload).recv()
-    pipes, results = {}, {}
+    pipes = {}
+    results = {}
     with tempfile.TemporaryDirectory() as cache:
         for name in names:
             pipe = start(_serve, name, model, feeds, workload.module, threads, cache)
@@ -96,7 +98,8 @@ def judge(
 ) -> tuple[bool, str]:
     peers = ["onnxruntime", "openvino", *(["inductor"] if workload.module else [])]
     results = measure(workload, peers + ours, threads, rounds)
-    reference, quality = results["onnxruntime"].outputs, {}
+    reference = results["onnxruntime"].outputs
+    quality = {}
     for engine, r in results.items():
         quality[engine] = min(engines.snr(want, got) for want, got in zip(reference, r.outputs, strict=True))
         print(

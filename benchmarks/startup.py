@@ -37,7 +37,9 @@ def seconds(code: str, *arguments: Path) -> tuple[float, float]:
 
 
 def first_results(name: str, rounds: int, folder: Path) -> None:
-    model, feeds, saved = Path(WORKLOADS[name].model()), folder / "feeds", folder / "model.planish"
+    model = Path(WORKLOADS[name].model())
+    feeds = folder / "feeds"
+    saved = folder / "model.planish"
     feeds.write_bytes(pickle.dumps(WORKLOADS[name].feeds()))
     planish.compile(model).save(saved)
     times = [[seconds(code, model, saved, feeds) for code in WAYS.values()] for _ in range(rounds)]
@@ -47,8 +49,10 @@ def first_results(name: str, rounds: int, folder: Path) -> None:
 
 def calls() -> None:
     text = '<ir_version: 9, opset_import: ["" : 18]> tiny (float[N] x) => (float[N] y) { y = Relu(x) }'
-    model, feeds = onnx.parser.parse_model(text).SerializeToString(), {"x": np.ones(4, np.float32)}
-    theirs, ours = onnxruntime.InferenceSession(model), planish.InferenceSession(model)
+    model = onnx.parser.parse_model(text).SerializeToString()
+    feeds = {"x": np.ones(4, np.float32)}
+    theirs = onnxruntime.InferenceSession(model)
+    ours = planish.InferenceSession(model)
     ways = {
         "onnxruntime": lambda: theirs.run(None, feeds),
         "InferenceSession.run": lambda: ours.run(None, feeds),

@@ -12,7 +12,8 @@ from planish.profiling.peak import cpu_peak
 from planish.report.profile import Peak
 
 PEAK_TRIES = 60
-LEFT, ROW = 150, 30
+LEFT = 150
+ROW = 30
 COLOURS = "#1f6fb2", "#8dbfe6"
 
 
@@ -53,12 +54,15 @@ def table(rows: dict[str, list[dict]], peak: Peak) -> str:
 
 def chart(rows: dict[str, list[dict]]) -> str:
     unit = 560 / max(record["ratio"] for records in rows.values() for record in records)
-    bottom, parts = 40 + ROW * len(rows), []
+    bottom = 40 + ROW * len(rows)
+    parts = []
     for row, (name, records) in enumerate(rows.items()):
-        top, height = 36 + ROW * row, (ROW - 6) / len(records)
+        top = 36 + ROW * row
+        height = (ROW - 6) / len(records)
         parts.append(f'<text x="{LEFT - 8}" y="{top + 16}" text-anchor="end">{name}</text>')
         for n, (record, colour) in enumerate(zip(records, COLOURS)):
-            y, width = top + n * height, unit * record["ratio"]
+            y = top + n * height
+            width = unit * record["ratio"]
             parts.append(f'<rect x="{LEFT}" y="{y}" width="{width:.0f}" height="{height - 1}" fill="{colour}"/>')
             parts.append(f'<text x="{LEFT + width + 4:.0f}" y="{y + 10}" font-size="11">{record["ratio"]:.2f}</text>')
     for n, (record, colour) in enumerate(zip(next(iter(rows.values())), COLOURS)):

@@ -32,13 +32,15 @@ def main() -> None:
     arguments = parser.parse_args()
 
     vocabulary = json.loads(Path(hf_hub_download(KOKORO, "tokenizer.json")).read_bytes())["model"]["vocab"]
-    styles, spoken = read_styles(arguments.voice), sentences(arguments.text, "en-us")
+    styles = read_styles(arguments.voice)
+    spoken = sentences(arguments.text, "en-us")
     program = planish.compile(f"hf://{KOKORO}/onnx/{arguments.model}")
 
     clips = []
     for phonemes in (piece for sentence in spoken for piece in textwrap.wrap(sentence, MOST_PHONEMES)):
         ids = [vocabulary[symbol] for symbol in phonemes if symbol in vocabulary]
-        style, speed = styles[min(len(ids), len(styles) - 1)], np.array([arguments.speed], np.float32)
+        style = styles[min(len(ids), len(styles) - 1)]
+        speed = np.array([arguments.speed], np.float32)
         clips.append(program(input_ids=np.array([[0, *ids, 0]]), style=style, speed=speed))
     write_wav(arguments.output, clips, SAMPLE_RATE)
 

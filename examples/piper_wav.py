@@ -21,7 +21,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     settings = json.loads(Path(hf_hub_download(VOICES, arguments.voice + ".json")).read_bytes())
-    table, inference = settings["phoneme_id_map"], settings["inference"]
+    table = settings["phoneme_id_map"]
+    inference = settings["inference"]
     spoken = sentences(arguments.text, settings["espeak"]["voice"])
     program = planish.compile(f"hf://{VOICES}/{arguments.voice}")
     fixed = {"scales": np.array([inference[name] for name in ("noise_scale", "length_scale", "noise_w")], np.float32)}

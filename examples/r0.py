@@ -43,7 +43,8 @@ def r0(x: Any, mask: Any, scale: Any, offset: Any, freq: Any, w: Any, bias: Any)
 
 def random_weights(channels: int = 128) -> dict[str, Any]:
     """For this r0, and for r0.ps1."""
-    random, per_channel = np.random.default_rng(0), (6, 1, channels, 1)
+    random = np.random.default_rng(0)
+    per_channel = (6, 1, channels, 1)
     weights = {
         "scale": random.normal(1, 0.1, per_channel),
         "offset": random.normal(0, 0.1, per_channel),

@@ -1,4 +1,4 @@
-"""Fits the polynomials of `planish.kernels.maths`, and writes `planish/kernels/coefficients.py`."""
+"""Fits the polynomials of `planish.codegen.maths`, and writes `planish/kernels/coefficients.py`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,8 @@ import mpmath as mp
 
 mp.mp.dps = 50
 Curve = Callable[[Any], Any]
-POINTS, ROUNDS = 160, 25
+POINTS = 160
+ROUNDS = 25
 
 
 def fit(curve: Curve, weight: Curve, low: float, high: float, terms: int) -> tuple[list[float], float]:
@@ -19,7 +20,8 @@ def fit(curve: Curve, weight: Curve, low: float, high: float, terms: int) -> tup
     emphasis = [mp.mpf(1)] * POINTS
     for _ in range(ROUNDS):
         scaled = [[e * v for v in row] for e, row in zip(emphasis, rows)]
-        left, right = list(zip(*scaled)), list(zip(*rows))
+        left = list(zip(*scaled))
+        right = list(zip(*rows))
         normal = mp.matrix([[mp.fdot(a, b) for b in right] for a in left])
         found = mp.lu_solve(normal, mp.matrix([mp.fdot(a, wanted) for a in left]))
         errors = [abs(mp.fdot(row, found) - y) for row, y in zip(rows, wanted)]

@@ -10,7 +10,9 @@ from planish.cgra import TileArray, register_template
 
 def systolic() -> TileArray:
     array = TileArray("systolic_3x3", template="gemm")
-    a, b, c = array.input("A", "i32[3,3]"), array.input("B", "i32[3,3]"), array.output("C", "i32[3,3]")
+    a = array.input("A", "i32[3,3]")
+    b = array.input("B", "i32[3,3]")
+    c = array.output("C", "i32[3,3]")
     row = array.loop(3)
     inputs = [array.load(a[row, k], tile=(0, 3 - k), time=k) for k in range(3)]
     for n in range(3):

@@ -10,12 +10,12 @@ import numpy as np
 from planish.base.array_files import read_arrays
 from planish.base.dtypes import dtype_of
 from planish.base.errors import InputError
+from planish.compilation.recipe import Recipe
 from planish.frontends.choose import open_model
 from planish.frontends.contents import Contents
 from planish.frontends.request import Frontend, Request
 from planish.ir.declared import Declared
 from planish.program import Program
-from planish.recipe import Recipe
 from planish.targets.base import Options
 
 Weights = Mapping[str, Any] | str | os.PathLike[str]

@@ -16,16 +16,16 @@ from planish.base.errors import InputError, NeedsValuesError, UnsupportedError, 
 from planish.base.files import checked_path, is_same_file
 from planish.base.memory import allocate_zeros
 from planish.base.processes import Lock
+from planish.compilation.saving import SavedCode, open_file, open_package
 from planish.ir.checks import BroadcastOfOneError
 from planish.ir.declared import Declared
 from planish.runtime.compiled import Compiled
 from planish.runtime.package import Package
 from planish.runtime.signature import Signature
-from planish.saving import SavedCode, open_file, open_package
 
 if TYPE_CHECKING:
+    from planish.compilation.recipe import Recipe
     from planish.frontends.convention import Call
-    from planish.recipe import Recipe
     from planish.report.profile import Profile
     from planish.report.report import Report
 
@@ -45,10 +45,12 @@ class Program:
         try:
             self._compiled = compiled = recipe.build()
             self._signature = compiled.executable.signature
-            self._convention, self._metadata = compiled.convention, compiled.metadata
+            self._convention = compiled.convention
+            self._metadata = compiled.metadata
         except NeedsValuesError as needs:
             assert not isinstance(recipe, SavedCode)
-            self._needs, self._signature = needs.with_traceback(None), declared or recipe.declared()
+            self._needs = needs.with_traceback(None)
+            self._signature = declared or recipe.declared()
             self._convention, self._metadata = recipe.interface()
             if not needs.values | needs.shapes <= self._signature.inputs.keys():
                 raise UnsupportedError(str(needs)) from None
@@ -213,7 +215,9 @@ class Program:
             if self._compiled is failed and error.operations not in self._fallbacks:
                 general = Program(self._recipe.generalised(error))
                 if general._compiled and not isinstance(self._recipe, SavedCode):
-                    self._compiled, self._recipe, self._fallbacks = general._compiled, general._recipe, {}
+                    self._compiled = general._compiled
+                    self._recipe = general._recipe
+                    self._fallbacks = {}
                 else:  # it would compile for each shape, so it gets only the calls that need it
                     self._fallbacks[error.operations] = general
             return self._fallbacks[error.operations] if self._compiled is failed else self

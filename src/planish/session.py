@@ -9,9 +9,9 @@ from typing import Any
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, PlanishError, UnsupportedError, suggestion
+from planish.compilation.saving import SavedCode
 from planish.ir.declared import Declared
 from planish.program import Program, load
-from planish.saving import SavedCode
 from planish.session_options import (
     ELEMENTS,
     ExecutionMode,  # noqa: F401 (stored pickles of sessions look for it here)
@@ -80,7 +80,8 @@ class InferenceSession:
         self._open(providers)
 
     def _open(self, providers: Sequence[Any] | None) -> None:
-        model, threads = self._model, getattr(self._options, "intra_op_num_threads", 0) or None
+        model = self._model
+        threads = getattr(self._options, "intra_op_num_threads", 0) or None
         self._lenient: dict[tuple[frozenset[str], frozenset[str]], Program] = {}
         provider = _first_usable(providers)
         if provider == _CPU and entry_of(self._options, "session.disable_cpu_ep_fallback") == "1":
@@ -150,8 +151,10 @@ class InferenceSession:
 
         Those are a value for an initializer, which was compiled in as a weight, and sizes that share a name but differ.
         """
-        overridable, inputs = self.program._metadata.get("overridable", {}), self.program.inputs
-        fed, clashing = frozenset(feeds.keys() & overridable.keys()), _clashing_names(inputs, feeds)
+        overridable = self.program._metadata.get("overridable", {})
+        inputs = self.program.inputs
+        fed = frozenset(feeds.keys() & overridable.keys())
+        clashing = _clashing_names(inputs, feeds)
         if (fed or clashing) and (fed, clashing) not in self._lenient:
             if isinstance(recipe := self.program._recipe, SavedCode):
                 return None

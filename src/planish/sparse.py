@@ -94,7 +94,8 @@ def _solve(matrix: Matrix, b: Tracer, x0: Tracer | None, rtol: Any, limit: Trace
             x = ops.where(is_definite, s.x + step * s.direction, s.x)
             r = ops.where(is_definite, s.r - step * q, s.r)
             z = inverse * r
-        rz, rr = _dot(r, z), _dot(r, r)
+        rz = _dot(r, z)
+        rr = _dot(r, r)
         with scope("update"):
             direction = z + rz / ops.where(s.rz > 0, s.rz, 1) * s.direction
             return _State(s.iterations + is_definite, x, r, direction, rz, rr, is_definite)
@@ -129,5 +130,7 @@ def _leading_bit(x: Tracer) -> Value:
     return operators.where(power > 0, power, 1)
 
 
-_vector, _power_of_two_near = traced(_as_vector, "vector"), traced(_leading_bit, "scale")
-_compiled_spmv, _compiled_pcg = jit(spmv), jit(pcg)
+_vector = traced(_as_vector, "vector")
+_power_of_two_near = traced(_leading_bit, "scale")
+_compiled_spmv = jit(spmv)
+_compiled_pcg = jit(pcg)

@@ -43,7 +43,9 @@ class Jitted:
         if not callable(function):
             raise InputError(f"planish.jit takes a function, not a {type(function).__name__}")
         update_wrapper(self, function, updated=())
-        self._function, self._signature, self._keywords = function, signature_of(function), keywords
+        self._function = function
+        self._signature = signature_of(function)
+        self._keywords = keywords
         self._static = {static_argnames} if isinstance(static_argnames, str) else set(static_argnames)
         self._inputs = with_types(inputs or {})
         self._types = {path: leaf for path, leaf in leaves_of(self._inputs).items() if isinstance(leaf, Declared)}
@@ -105,7 +107,8 @@ class Jitted:
                 key.append((name, _static_key(name, value)))
                 continue
             if isinstance(self._inputs.get(name), Declared) or type(value) is np.ndarray:
-                tree, leaves = None, {name: value}
+                tree = None
+                leaves = {name: value}
             else:
                 tree, leaves = describe(value, name)
             feeds |= {path: float(x) if type(x) is np.float64 else x for path, x in leaves.items()}

@@ -6,13 +6,13 @@ from support.graphs import Built
 from planish import operators as ops
 from planish.base.dtypes import F32, I32, I64
 from planish.base.errors import VerificationError
+from planish.codegen.builder import Builder
 from planish.frontends.request import Request
+from planish.fusion import lower
 from planish.ir import host, scalars
 from planish.ir.graph import Graph
 from planish.ir.types import TensorType
 from planish.ir.verify import verified
-from planish.kernels.builder import Builder
-from planish.lower import lower
 from planish.plan import plan
 from planish.symbolic import Symbol
 

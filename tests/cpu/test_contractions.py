@@ -8,8 +8,8 @@ from support.graphs import Built, assert_close, check, choices, launches, random
 import planish
 from planish import operators as ops
 from planish.base.dtypes import I32
+from planish.compilation.pipeline import compile_model
 from planish.frontends.request import Request
-from planish.pipeline import compile_model
 from planish.targets import cpu as cpu_target
 from planish.targets.base import Options
 from planish.targets.cpu.gemm.signs import sign_rule

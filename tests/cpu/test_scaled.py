@@ -9,7 +9,7 @@ from support.graphs import Built, assert_close, check, choices, launches
 import planish
 from planish import operators as ops
 from planish.ir.formats import BlockScaled
-from planish.operators.scaled import QuantisedMatrix
+from planish.operators.primitives.scaled import QuantisedMatrix
 
 ROWS = (0, 1, 2, 7, 8, 13, 17, 131)
 FORMATS = {

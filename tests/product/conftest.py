@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from planish import pipeline
+from planish.compilation import pipeline
 
 
 @pytest.fixture

@@ -49,7 +49,7 @@ def test_the_second_compile_is_a_read(path, compilations):
 def test_a_hit_imports_neither_onnx_nor_the_passes(path, python):
     planish.compile(path)
     loaded = python("-c", f"import planish, sys; planish.compile({str(path)!r}); print(*sys.modules)").split()
-    assert "planish.api" in loaded and "onnx" not in loaded and "planish.pipeline" not in loaded
+    assert "planish.api" in loaded and "onnx" not in loaded and "planish.compilation.pipeline" not in loaded
 
 
 def test_it_can_be_turned_off(path, cache_folder):

@@ -11,7 +11,7 @@ from support import needs
 from support.text_onnx import assert_is_layer, layer
 
 import planish
-from planish.runtime import linker
+from planish.runtime.cpu import linker
 from planish.targets.webgpu import adapter
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use fork and prctl")

@@ -17,8 +17,8 @@ from support.text_onnx import (
 )
 
 import planish
-from planish import recipe
 from planish.base import files
+from planish.compilation import recipe
 from planish.runtime.package import VERSION, Package
 
 SAMPLES = Path(__file__).parent / "formats"
@@ -70,7 +70,7 @@ def test_loading_imports_no_compiler(file, python):
     code = f"import planish, sys; planish.load({str(file)!r}, threads=1)([[0.5] * 16]); print(*sys.modules)"
     loaded = set(python("-c", code).split())
     assert "planish.program" in loaded
-    assert not loaded & {"onnx", "ml_dtypes", "planish.pipeline", "planish.operators", "planish.targets"}
+    assert not loaded & {"onnx", "ml_dtypes", "planish.compilation.pipeline", "planish.operators", "planish.targets"}
 
 
 def test_a_program_that_specialises_keeps_its_source_and_external_data(copied, tmp_path):

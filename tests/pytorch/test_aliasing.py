@@ -68,6 +68,27 @@ def test_a_slice_may_start_where_the_data_says():
     agree(model, ["f32[5,4]", "i64[]"], *([normal(5, 4), torch.tensor(start)] for start in (2, -1)))
 
 
+def test_a_write_through_windows_loses_nothing():
+    def function(x):
+        y = x + 1
+        y.unfold(0, 2, 2).mul_(3)
+        return y
+
+    program = agree(Calls(function), ["f32[N,3]"], [normal(4, 3)])
+    with pytest.raises(planish.PlanishError, match="must cover its whole axis"):
+        program(normal(5, 3))
+
+
+def test_strides_that_the_trace_loses_are_refused():
+    def function(x):
+        y = x.t() + 1
+        y.masked_fill_(y > 1, 0)
+        return y.as_strided((3,), (1,)) + 0
+
+    with pytest.raises(planish.PlanishError, match="loses the strides"):
+        planish.compile(Calls(function), inputs=normal(3, 4))
+
+
 def test_a_changed_input_may_not_overlap_another():
     program = planish.compile(Calls(lambda a, b: a.add_(1) + b), inputs=["f32[4]"] * 2)
     x = normal(6)

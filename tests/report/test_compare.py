@@ -5,9 +5,10 @@ import pytest
 from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from support import needs, small_onnx
 
-from planish import PlanishError, pipeline
+from planish import PlanishError
 from planish.comparing import compare, peer
 from planish.comparing.difference import difference
+from planish.compilation import pipeline
 from planish.frontends.choose import frontend_for
 from planish.frontends.request import Request
 from planish.ir import loops, scalars

@@ -6,7 +6,7 @@ from support.onnx_peer import fed, given, one_node
 import planish
 from planish import operators as ops
 from planish.base.dtypes import F16, F32, F64
-from planish.operators import random
+from planish.operators.library import random
 
 COUNT = 100_000
 

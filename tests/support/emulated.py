@@ -4,7 +4,7 @@ import pytest
 
 from planish.base.dtypes import DTYPES
 from planish.base.errors import InputError
-from planish.runtime.native import NativeExecutable
+from planish.runtime.cpu.native import NativeExecutable
 from planish.targets import cpu
 from planish.targets.cpu.host.c_output import write_c
 from planish.targets.cpu.machine.processor import processor_named

@@ -4,7 +4,7 @@ import numpy as np
 
 from planish import operators as ops
 from planish.base.dtypes import DTYPES
-from planish.operators.pointwise import FUNCTIONS
+from planish.operators.primitives.pointwise import FUNCTIONS
 from support.graphs import Built
 
 _EDGES = [

@@ -29,7 +29,8 @@ class NeedsValuesError(UnsupportedError):
 
     def __init__(self, message: str, values: frozenset[str], shapes: frozenset[str], only_small: bool = False) -> None:
         super().__init__(message)
-        self.values, self.shapes = values, shapes
+        self.values = values
+        self.shapes = shapes
         self.only_small = only_small
         """Of those shapes, only the sizes 0 and 1 need to be fixed."""
 

@@ -77,8 +77,8 @@ def command(
 def _cross_compiled(model: Model, triple: str) -> "Program":
     from dataclasses import replace
 
+    from planish.compilation.recipe import Recipe
     from planish.program import Program
-    from planish.recipe import Recipe
 
     opened, request, options = model.opened()
     options.check_all_are_read()
@@ -95,7 +95,7 @@ def _export(program: "Program", format: str, output: Path, outputs: Outputs) -> 
 
 
 def _write_c(program: "Program", folder: Path, name: str, static: bool) -> list[Path]:
-    from planish.runtime.native import NativeExecutable
+    from planish.runtime.cpu.native import NativeExecutable
     from planish.targets.cpu.host.c_output import write_c
 
     executable = program.whole().executable

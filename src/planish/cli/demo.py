@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from planish.program import Program
 
 _FILE = "adain_snake_conv.ps1"
-_CHANNELS, _FRAMES, _VALID_FRAMES = 128, 7681, 6721
+_CHANNELS = 128
+_FRAMES = 7681
+_VALID_FRAMES = 6721
 _LEAST_DECIBELS = 80
 _ROUNDS = 7
 
@@ -31,7 +33,8 @@ def command(
     from planish.frontends.choose import Source
 
     text = (resources.files("planish.frontends") / "powershell" / _FILE).read_text()
-    source, (feeds, weights) = Source(text, "powershell", _FILE), _arrays()
+    source = Source(text, "powershell", _FILE)
+    (feeds, weights) = _arrays()
     with showing_progress():
         programs = {
             fusion: compile(source, target=target, inputs=feeds, weights=weights, threads=threads, fusion=fusion)
@@ -50,7 +53,8 @@ def command(
     print(f"{_FILE}: AdaIN, Snake and a convolution, as {operations} operations on {reference.inputs['x']}\n")
     print(f"{'fusion':8}{'launches':>10}{'traffic':>12}{'time':>12}{'accuracy':>12}")
     for fusion, report in reports.items():
-        launches, megabytes = len(report["launches"]), report["traffic"]["intermediate_bytes"] / 1e6
+        launches = len(report["launches"])
+        megabytes = report["traffic"]["intermediate_bytes"] / 1e6
         print(f"{fusion:8}{launches:10}{megabytes:9.2f} MB{times[fusion]:9.2f} ms{accuracy[fusion]:9.0f} dB")
     print("\nTraffic is what launches write and read between them. Accuracy is against the NumPy interpreter.")
     for fusion, decibels in accuracy.items():

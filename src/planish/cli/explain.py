@@ -98,7 +98,7 @@ class _Reached(BaseException):
 
 def _stage_text(model: Model, stage: str, files: list[str] | None) -> str:
     from planish.comparing.variants import specialised
-    from planish.pipeline import STAGES, compile_model
+    from planish.compilation.pipeline import STAGES, compile_model
     from planish.targets import target_named
 
     frontend, request, options = model.parts()

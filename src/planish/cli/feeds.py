@@ -63,13 +63,15 @@ def _read(file: str, inputs: Mapping[str, "Declared"]) -> dict[str, Any]:
     if not equals:
         if len(inputs) != 1:
             raise InputError(f"{file}: say which input it is, as in -i {next(iter(inputs), 'NAME')}={file}")
-        name, path = next(iter(inputs)), file
+        name = next(iter(inputs))
+        path = file
     return {name: read_array(path)}
 
 
 def seeded_feeds(inputs: Mapping[str, "Declared"]) -> dict[str, Array]:
     """A batch is 1, and other open sizes are 128."""
-    random, feeds = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    feeds = {}
     sizes: dict[str, int] = {}
     for name, type in inputs.items():
         if type.shape is None:

@@ -29,7 +29,8 @@ def difference(got: Array, want: Array) -> Difference:
         errors = np.where(got != want, np.inf, 0.0)
     else:
         wide: Any = np.float64 if want.dtype == np.float64 else np.float32
-        x, y = got.astype(wide, copy=False), want.astype(wide, copy=False)
+        x = got.astype(wide, copy=False)
+        y = want.astype(wide, copy=False)
         with np.errstate(all="ignore"):
             magnitudes = np.abs(y)
             gaps = np.abs(x - y)
@@ -42,7 +43,8 @@ def difference(got: Array, want: Array) -> Difference:
     if not errors.any():
         return Difference(0.0, "they are equal")
     worst = np.unravel_index(errors.argmax(), errors.shape)
-    error, at = float(errors[worst]), [int(i) for i in worst]
+    error = float(errors[worst])
+    at = [int(i) for i in worst]
     size = f"relative error {error:.2g}" if np.isfinite(error) else f"{np.isinf(errors).sum()} of {want.size} differ"
     return Difference(error, f"{size}: element {at} is {got[worst]!s}, where {want[worst]!s} is expected", overall)
 

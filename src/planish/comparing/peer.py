@@ -19,7 +19,8 @@ class Onnxruntime:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         self.runtime = import_optional("onnxruntime")
         self.runtime.disable_telemetry_events()
-        self.file, self.threads = frontend.file, threads
+        self.file = frontend.file
+        self.threads = threads
 
     def values(self, names: Sequence[str], feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Those of the values that the main graph has, each computed by its node alone."""
@@ -36,7 +37,8 @@ class Onnxruntime:
             tensor.CopyFrom(onnx.numpy_helper.from_array(self.file.array(tensor), tensor.name))
         options = self.runtime.SessionOptions()
         options.graph_optimization_level = self.runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = self.threads or 0, 4
+        options.intra_op_num_threads = self.threads or 0
+        options.log_severity_level = 4
         try:
             session = self.runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
             return dict(zip(names, session.run(names, dict(feeds))))

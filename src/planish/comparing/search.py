@@ -16,9 +16,9 @@ from planish.comparing.findings import Comparison, Finding
 from planish.comparing.limits import Limit, default_limits, tolerance_for
 from planish.comparing.taps import StoredValues, Tapped, name_results
 from planish.comparing.variants import specialised
+from planish.compilation.pipeline import Probe, compile_model
 from planish.frontends.request import Frontend, Request
 from planish.ir.checks import BroadcastOfOneError
-from planish.pipeline import Probe, compile_model
 from planish.runtime.signature import Signature
 from planish.targets import TARGETS
 from planish.targets.base import Options
@@ -54,7 +54,10 @@ class _Search:
     def __init__(
         self, frontend: Frontend, request: Request, options: Options, feeds: Mapping[str, Any], against: str
     ) -> None:
-        self.frontend, self.request, self.options, self.against = frontend, request, options, against
+        self.frontend = frontend
+        self.request = request
+        self.options = options
+        self.against = against
         graph = frontend.build(request)
         signature = Signature.of(graph)
         taken = {name: feeds[name] for name in signature.inputs}  # the others have become weights
@@ -78,7 +81,8 @@ class _Search:
         inner = len(stored.keys() - self.output_taps.values())
         for name, tap in self.output_taps.items():  # the real outputs outrank those of the probed program
             if tap in self.taps and name in outputs:
-                stored[tap], self.expected[tap] = results[name], wanted[name]
+                stored[tap] = results[name]
+                self.expected[tap] = wanted[name]
         self._expect(list(stored))
 
         if tolerance is None:

@@ -43,7 +43,8 @@ def name_results(graph: Graph) -> dict[str, tuple[Tap, Value]]:
             if value.is_output or any(user.origins != node.origins for user in value.users):
                 operation = graph.provenance.operations[max(node.origins)]
                 tap = Tap(len(found), value.name, operation, value.dtype, needs)
-                value.name, found[tap.name] = tap.name, (tap, value)
+                value.name = tap.name
+                found[tap.name] = (tap, value)
                 own.append(tap.name)
         behind[node] = frozenset(own) or needs
     return dict(sorted(found.items(), key=lambda item: item[1][0].operation.id))
@@ -53,13 +54,17 @@ class Tapped(Frontend):
     """The model with its results named. Given `outputs`, it returns those in place of its own."""
 
     def __init__(self, frontend: Frontend, outputs: Sequence[str] | None = None) -> None:
-        self.frontend, self.name, self.outputs = frontend, frontend.name, outputs
+        self.frontend = frontend
+        self.name = frontend.name
+        self.outputs = outputs
 
     def build(self, request: Request) -> Graph:
         graph = self.frontend.build(request)
         results = name_results(graph)
         if self.outputs is not None:
-            graph.outputs, graph.output_names, graph.output_origins = [], [], []
+            graph.outputs = []
+            graph.output_names = []
+            graph.output_origins = []
             for name in self.outputs:
                 graph.add_output(name, results[name][1])
         return graph
@@ -74,7 +79,8 @@ class StoredValues:
         """For each, the operations of the kernel that writes it."""
 
     def __call__(self, block: Block, signature: Signature) -> Signature:
-        steps, block.steps = block.steps, []
+        steps = block.steps
+        block.steps = []
         outputs = dict(signature.outputs)
         for step in steps:
             block.steps.append(step)

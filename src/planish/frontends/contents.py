@@ -74,7 +74,8 @@ def metadata_of(frontend: Any) -> dict[str, Any]:
     if not type(frontend).__module__.startswith("planish.frontends.onnx"):
         return {}
     model = frontend.file.proto
-    graph, initialized = model.graph, {tensor.name for tensor in model.graph.initializer}
+    graph = model.graph
+    initialized = {tensor.name for tensor in model.graph.initializer}
 
     def stated(value: Any) -> list[Any]:
         tensor = value.type.tensor_type

@@ -115,11 +115,18 @@ def describe(value: Any, name: str) -> tuple[Tree, dict[str, Any]]:
         made = type(part)
         label: Any = (made.__module__, made.__qualname__)
         if is_sparse(part):
-            kind, label, keys, parts = "sparse", tuple(map(int, part.shape)), SPARSE_PARTS, sparse_parts(part)
+            kind = "sparse"
+            label = tuple(map(int, part.shape))
+            keys = SPARSE_PARTS
+            parts = sparse_parts(part)
         elif isinstance(part, Mapping):
-            kind, keys, parts = "dict", tuple(part), list(part.values())
+            kind = "dict"
+            keys = tuple(part)
+            parts = list(part.values())
         elif isinstance(part, tuple) and hasattr(part, "_fields"):
-            kind, keys, parts = "namedtuple", part._fields, list(part)
+            kind = "namedtuple"
+            keys = part._fields
+            parts = list(part)
         elif isinstance(part, tuple | list):
             kind, label, keys, parts = "tuple" if isinstance(part, tuple) else "list", None, (), list(part)  # type: ignore[assignment]
         else:

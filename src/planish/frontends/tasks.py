@@ -1,7 +1,7 @@
 """Front ends whose source is already a sequence of tasks over memory."""
 
 from planish.frontends.request import Frontend, Request
-from planish.ir.tasks import TaskGraph
+from planish.ir.imperative.tasks import TaskGraph
 
 
 class TaskFrontend(Frontend):

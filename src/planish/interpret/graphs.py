@@ -15,7 +15,7 @@ from planish.ir.graph import Graph, Kind, Node, Op, Requirement, Value
 from planish.ir.loops import Repeat, Tensor
 from planish.ir.types import TensorType
 from planish.operators import building
-from planish.operators.control import If, Loop, ReadSize
+from planish.operators.primitives.control import If, Loop, ReadSize
 from planish.symbolic import Size, Symbol, evaluate, substitute, symbols_of
 
 Bindings = dict[Symbol, int]
@@ -118,7 +118,8 @@ def bind_sizes(
 def iterate(
     op: Loop | Repeat, operands: list[Array], symbols: Bindings, body: Callable[[list[Array]], list[Array]]
 ) -> list[Array]:
-    state, captured = operands[: op.carried], operands[op.carried :]
+    state = operands[: op.carried]
+    captured = operands[op.carried :]
     items: list[list[Array]] = []
     limit = evaluate(op.limit, symbols)
     bind_sizes(op.binds, op.body.inputs, state, symbols)

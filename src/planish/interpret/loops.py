@@ -21,9 +21,9 @@ from planish.ir import loops, scalars
 from planish.ir.loops import Block, Group, Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis
-from planish.operators.indexing import OUT_OF_RANGE, scatter_flat
-from planish.operators.pointwise import convert, evaluate_function
-from planish.operators.reductions import accumulate_along, combine_along
+from planish.operators.primitives.indexing import OUT_OF_RANGE, scatter_flat
+from planish.operators.primitives.pointwise import convert, evaluate_function
+from planish.operators.primitives.reductions import accumulate_along, combine_along
 from planish.symbolic import Atom, Opaque, Size, evaluate
 
 
@@ -120,13 +120,15 @@ class _Points:
         if isinstance(e, scalars.Load):
             return _contents(e.tag, self.memory).ravel()[self.offsets(e.tag, e.sizes)]
         if isinstance(e, scalars.Guard):
-            holds, found = np.all([self.size(c) >= 0 for c in e.sizes], 0), np.empty(self.count, e.dtype.numpy)
+            holds = np.all([self.size(c) >= 0 for c in e.sizes], 0)
+            found = np.empty(self.count, e.dtype.numpy)
             for side, where in zip(e.args, (holds, ~holds)):
                 found[where] = self.chosen(np.flatnonzero(where))(side)
             return found
         operands = [self(argument) for argument in e.args]
         if isinstance(e, scalars.Checked):
-            index, extent = operands[0], int(self.size(e.sizes[0])[0])
+            index = operands[0]
+            extent = int(self.size(e.sizes[0])[0])
             for outside in index[(index < -extent) | (index >= extent)][:1]:
                 raise InputError(f"{self.provenance.describe(e.tag.origins)}: {OUT_OF_RANGE.format(outside, extent)}")
             return np.where(index < 0, index + extent, index)
@@ -140,11 +142,14 @@ class _Points:
 
 
 def _run_stage(stage: Stage, origin: _Points) -> Array:
-    core, points, target = stage.core, origin.times(stage.axes), stage.target
+    core = stage.core
+    points = origin.times(stage.axes)
+    target = stage.target
     shape = shape_at(target.type.shape, origin.symbols)
     if core and not isinstance(core, loops.Scatter) and points.count:
         points.known[scalars.result(core.dtype)] = _run_core(stage, core, points)
-    places, found = points.offsets(target, stage.index), np.empty(prod(shape), target.type.dtype.numpy)
+    places = points.offsets(target, stage.index)
+    found = np.empty(prod(shape), target.type.dtype.numpy)
     if not np.array_equal(np.sort(places), np.arange(found.size)):
         raise VerificationError(f"some element of {target} is not written exactly once")
     found[places] = points(stage.body)

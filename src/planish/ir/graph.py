@@ -135,7 +135,10 @@ class Value:
     arithmetic: ClassVar[Callable[..., Value]]  # set by `operators`, which builds on this module
 
     def __init__(self, graph: Graph, type: TensorType, node: Node | None = None, name: str = "") -> None:
-        self.graph, self.type, self.node, self.name = graph, type, node, name
+        self.graph = graph
+        self.type = type
+        self.node = node
+        self.name = name
         self.users: dict[Node, None] = {}
         self.returned_at: tuple[int, ...] = ()  # its positions among the graph's outputs
 
@@ -243,7 +246,9 @@ class Node:
     def __init__(
         self, graph: Graph, op: Op, inputs: Sequence[Value], types: Iterable[TensorType], origins: Origins
     ) -> None:
-        self.op, self.inputs, self.origins = op, list(inputs), origins
+        self.op = op
+        self.inputs = list(inputs)
+        self.origins = origins
         self.outputs = [Value(graph, type, self) for type in types]
         for value in inputs:
             value.users[self] = None

@@ -50,8 +50,12 @@ class Reg:
     def __init__(
         self, dtype: DType, lanes: int, number: int, block: Block, operate: Callable[..., Reg], constant: Any = None
     ) -> None:
-        self.dtype, self.lanes, self.number, self.block = dtype, lanes, number, block
-        self.operate, self.constant = operate, constant
+        self.dtype = dtype
+        self.lanes = lanes
+        self.number = number
+        self.block = block
+        self.operate = operate
+        self.constant = constant
 
     def __repr__(self) -> str:
         return f"%{self.number}" if self.constant is None else str(self.constant)

@@ -275,7 +275,8 @@ class Stage:
 
     def reindex(self, axes: tuple[Axis, ...], mapping: dict[Symbol, Size]) -> None:
         """Ranges over other axes, given the old ones in terms of them."""
-        self.axes, self.body = axes, self.body.substitute(mapping)
+        self.axes = axes
+        self.body = self.body.substitute(mapping)
         self.index = tuple(substitute(i, mapping) for i in self.index)
 
 

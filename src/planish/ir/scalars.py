@@ -44,7 +44,10 @@ class Scalar:
         found = _interned.get(key)
         if found is None:
             found = object.__new__(cls)
-            found.dtype, found.tag, found.args, found.sizes = dtype, tag, args, sizes
+            found.dtype = dtype
+            found.tag = tag
+            found.args = args
+            found.sizes = sizes
             found.symbols = symbols_of(*sizes).union(*[arg.symbols for arg in args])
             atoms = (atom for size in sizes for atom in atoms_of(size, nested=True))
             found.lookups = tuple(atom.payload for atom in atoms if isinstance(atom, Opaque))
@@ -207,7 +210,8 @@ def apply(name: str, *args: Scalar) -> Scalar:
 
 def guard(conditions: Iterable[Size], inside: Scalar, outside: Scalar) -> Scalar:
     if isinstance(inside, Guard) and inside.args[1] is outside and not inside.lookups:
-        conditions, inside = (*conditions, *inside.sizes), inside.args[0]
+        conditions = (*conditions, *inside.sizes)
+        inside = inside.args[0]
     if inside is outside:
         return inside
     open_conditions = tuple(dict.fromkeys(c for c in conditions if not proves_nonnegative(c)))
@@ -221,7 +225,8 @@ def choose(position: Size, starts: Sequence[Size], options: Sequence[Scalar]) ->
     if len(options) == 1:
         return options[0]
     half = len(options) // 2
-    below, above = choose(position, starts[:half], options[:half]), choose(position, starts[half:], options[half:])
+    below = choose(position, starts[:half], options[:half])
+    above = choose(position, starts[half:], options[half:])
     return guard([position - starts[half]], above, below)
 
 

@@ -6,8 +6,8 @@ from itertools import count
 
 from planish.ir import host, kernel, loops, scalars
 from planish.ir.graph import Graph, Value
+from planish.ir.imperative.routines import Routine
 from planish.ir.loops import Block, Group, Stage
-from planish.ir.routines import Routine
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis
 
@@ -66,7 +66,9 @@ def _assignments(expressions: dict[str, Scalar], serials: Iterator[int]) -> list
 
 
 def _stage_lines(stage: Stage) -> list[str]:
-    core, serials, lines = stage.core, count(), []
+    core = stage.core
+    serials = count()
+    lines = []
     if isinstance(core, Routine):
         start = f"{stage.target.name}[{', '.join(map(str, stage.index))}] starts as {stage.body}"
         return [start, *core.lines()]

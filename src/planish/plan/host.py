@@ -33,7 +33,9 @@ def plan(block: Block) -> host.HostProgram:
 
 class _Planner:
     def __init__(self, homes: dict[Tensor, Home], bound: set[Symbol]) -> None:
-        self.homes, self.bound, self.arena = homes, bound, Arena()
+        self.homes = homes
+        self.bound = bound
+        self.arena = Arena()
         self.launches: list[host.Launch] = []
 
     def block(self, block: Block, context: _Context) -> list[host.Step]:
@@ -104,8 +106,11 @@ class _Planner:
 
     def _repeat(self, step: loops.Repeat, context: _Context) -> list[host.Step]:
         """The state alternates between two slots, and stacked items are written straight into their results."""
-        body, carried, origins = step.body, step.carried, step.origins
-        state, updated = body.inputs[:carried], body.outputs[:carried]
+        body = step.body
+        carried = step.carried
+        origins = step.origins
+        state = body.inputs[:carried]
+        updated = body.outputs[:carried]
         before: list[host.Step] = [
             *map(host.View, body.inputs, step.operands),
             _bind_sizes(step.binds, state, step.operands),

@@ -10,10 +10,10 @@ import numpy as np
 
 from planish.base.dtypes import F32
 from planish.base.processes import Background
+from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function
-from planish.kernels.builder import Builder
 from planish.report.profile import Peak
-from planish.runtime.linker import Library
+from planish.runtime.cpu.linker import Library
 from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.processor import this_processor
 
@@ -37,7 +37,8 @@ def cpu_peak(threads: int) -> Peak:
             return min(times)
 
         cpu = this_processor()
-        lanes, chains = cpu.lanes(F32), cpu.registers * 3 // 4
+        lanes = cpu.lanes(F32)
+        chains = cpu.registers * 3 // 4
         code = llvm.object_code([_multiply_adds(lanes, chains)], cpu)
         library = Library([code], ["peak"])
         kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["peak"])

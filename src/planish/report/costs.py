@@ -7,7 +7,7 @@ from planish.ir.graph import Graph, Kind, Node
 from planish.ir.loops import Group, Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import loop_index, typical, volume
-from planish.operators.composites import Attention
+from planish.operators.primitives.composites import Attention
 from planish.symbolic import Size, minimum
 
 _COMPOSITE_COST = 10  # for each element; also the most for a function such as pow, which is often rewritten
@@ -19,7 +19,8 @@ def flops(group: Group) -> Size:
 
 
 def _stage_flops(stage: Stage) -> Size:
-    core, each = stage.core, _applications(stage.body)
+    core = stage.core
+    each = _applications(stage.body)
     if isinstance(core, loops.Attention):
         scores = volume((*core.batch, core.queries, core.keys))
         return scores * 2 * (core.depth.extent + core.features.extent) + volume(stage.axes) * each
@@ -50,7 +51,8 @@ def bytes_read(group: Group) -> dict[Tensor, Size]:
                 whole.update([load.tag] if stage.core else ())
 
     def elements(tensor: Tensor) -> Size:
-        size, loads = tensor.type.size, loaded[tensor]
+        size = tensor.type.size
+        loads = loaded[tensor]
         return size if tensor in whole or typical(loads) >= typical(size) else minimum(size, loads)
 
     return {tensor: elements(tensor) * tensor.type.dtype.bytes for tensor in loaded}

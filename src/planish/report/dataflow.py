@@ -31,7 +31,8 @@ class Dataflow:
         self._latest = -1
         self._walk(program.steps)
         for buffer in self._behind(program.outputs):
-            buffer.is_output, buffer.last = True, self._latest
+            buffer.is_output = True
+            buffer.last = self._latest
 
     @property
     def intermediate_traffic(self) -> Size:
@@ -51,7 +52,8 @@ class Dataflow:
                     for body in step.bodies:
                         self._walk(body)
                 case host.While():
-                    before, reads = self._latest, len(self._reads)
+                    before = self._latest
+                    reads = len(self._reads)
                     self._walk(step.body)
                     for buffers, _ in self._reads[reads:]:  # the next iteration reads them again
                         for buffer in buffers:
@@ -60,7 +62,8 @@ class Dataflow:
                     self._launch(step)
 
     def _launch(self, launch: host.Launch) -> None:
-        group, reads = launch.group, bytes_read(launch.group)
+        group = launch.group
+        reads = bytes_read(launch.group)
         self._latest = launch.id
         self._reads += [(self._behind([tensor]), size) for tensor, size in reads.items()]
         for buffer in self._behind(reads):

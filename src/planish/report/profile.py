@@ -50,7 +50,8 @@ class Profile(Report):
 
 
 def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
-    data, (costs, code) = report.to_dict(), private_parts(report)
+    data = report.to_dict()
+    (costs, code) = private_parts(report)
     for launch, ms, calls, formulas in zip(
         data["launches"], timing.launch_ms, timing.calls, costs["launches"], strict=True
     ):

@@ -79,7 +79,9 @@ class Report:
     def from_bytes(cls, stored: bytes) -> Self:
         line, _, rest = bytes(stored).partition(b"\n")
         try:
-            header, parts, start = json.loads(line), [], 0
+            header = json.loads(line)
+            parts = []
+            start = 0
             for size in header["sizes"]:
                 parts.append(rest[start : (start := start + size)])
             if header["format"] != FORMAT or start != len(rest):

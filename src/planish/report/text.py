@@ -31,7 +31,9 @@ def quantity(number: float, unit: str) -> str:
 
 
 def headline(report: Entry) -> str:
-    name, operations, launches = printable(report["tree"]["name"]), report["operations"], report["launches"]
+    name = printable(report["tree"]["name"])
+    operations = report["operations"]
+    launches = report["launches"]
     return f"{name}: {len(operations)} ops -> {len(launches)} kernel launches"
 
 
@@ -55,7 +57,8 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _traffic(report: Entry) -> list[str]:
-    moved, formula = report["traffic"]["intermediate_bytes"], report["traffic"]["formula"]
+    moved = report["traffic"]["intermediate_bytes"]
+    formula = report["traffic"]["formula"]
     if moved is not None:
         return [f"intermediate traffic: {quantity(moved, 'B')}"]
     return [f"intermediate traffic: {formula} bytes"] if formula and len(formula) < _LONGEST_SIZE else []
@@ -99,13 +102,16 @@ def format_report(report: Entry) -> str:
 
 
 def format_profile(profile: Entry) -> str:
-    total, operations, peak = profile["total_ms"], profile["operations"], profile["peak"]
+    total = profile["total_ms"]
+    operations = profile["operations"]
+    peak = profile["peak"]
 
     def header(title: str) -> list[str]:
         return ["", f"{'ms':>9} {'share':>6} {'GFLOP/s':>8} {'peak':>5} {'GB/s':>7} {'peak':>5}  {title}"]
 
     def row(entry: Entry, title: str) -> str:
-        ms, shares = entry["ms"], entry.get("share_of_peak")
+        ms = entry["ms"]
+        shares = entry.get("share_of_peak")
         flops, moved = (entry[amount] / ms / 1e6 if ms else 0 for amount in ("flops", "bytes"))
         first, second = (f"{shares[amount]:.0%}" if shares else "" for amount in ("flops", "bytes"))
         return f"{ms:9.3f} {ms / (total or 1):6.1%} {flops:8.1f} {first:>5} {moved:7.1f} {second:>5}  {title}"

@@ -4,9 +4,9 @@ from itertools import pairwise
 
 from planish import operators as ops
 from planish.ir.graph import Value
-from planish.operators.composites import Attention, ScoreStep, Softmax
-from planish.operators.contractions import Contract
-from planish.operators.pointwise import Elementwise
+from planish.operators.primitives.composites import Attention, ScoreStep, Softmax
+from planish.operators.primitives.contractions import Contract
+from planish.operators.primitives.pointwise import Elementwise
 from planish.rewrite.engine import Declined, Outcome, rule
 from planish.rewrite.matching import is_shared, number
 
@@ -47,7 +47,8 @@ def _scale_query(query: Value, before: Value, after: Value) -> Value | None:
 @rule("contract")
 def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
     """softmax(f(query @ key)) @ value  ->  attention(query, key, value), for any elementwise f"""
-    inner, probabilities = [weights], weights
+    inner = [weights]
+    probabilities = weights
     if chosen := weights.operands("select"):
         undefined, zero, probabilities = chosen
         if undefined.operands("isnan") != [probabilities] or number(zero) != 0:
@@ -62,8 +63,10 @@ def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
         return Declined("the scores or the weights are needed elsewhere")
     query, key = chain[0].operands("contract")
     while len(chain) > 1 and (scaled := _scale_query(query, *chain[:2])):
-        query, chain = scaled, chain[1:]
-    steps, others = [], []
+        query = scaled
+        chain = chain[1:]
+    steps = []
+    others = []
     for before, after in pairwise(chain):
         assert after.node is not None
         steps.append(ScoreStep(after.node.op.name, len(after.node.inputs), after.node.inputs.index(before)))

@@ -9,8 +9,8 @@ from numpy.polynomial import polynomial
 from planish import operators as ops
 from planish.base.dtypes import Array
 from planish.ir.graph import Value
-from planish.operators.composites import Mean
-from planish.operators.reductions import Reduce
+from planish.operators.primitives.composites import Mean
+from planish.operators.primitives.reductions import Reduce
 from planish.rewrite.engine import Declined, Outcome, rule
 from planish.rewrite.matching import is_shared, number, other_operand
 
@@ -24,7 +24,8 @@ def recognise_normalisation(y: Value, centred: Value, spread: Value) -> Outcome:
     if not (divides or (y.operands("mul") and spread.operands("rsqrt"))) or not centred.operands("sub"):
         return None
     x, mean = centred.operands("sub")
-    averaged, terms = mean.op(Mean), spread.source.operands("add")
+    averaged = mean.op(Mean)
+    terms = spread.source.operands("add")
     for variance, floor in zip(terms, reversed(terms)):
         epsilon = number(floor)
         if averaged and mean.source is x and variance.op(Mean) == averaged and epsilon is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from planish.base.errors import VerificationError
 from planish.base.origins import Origins
 from planish.ir.graph import Graph, Kind, Node, Value
-from planish.operators.build import building, fold
+from planish.operators.primitives.build import building, fold
 
 _MAX_SWEEPS = 100
 _LIGHT = (Kind.POINTWISE, Kind.VIEW)
@@ -70,12 +70,14 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> None:
 
 class _Sweep:
     def __init__(self, graph: Graph, table: dict[str, list[Rule]]) -> None:
-        self.graph, self.table = graph, table
+        self.graph = graph
+        self.table = table
         self.dead: set[Node] = set()
         self.refusals: list[tuple[Origins, Rule, str]] = []
 
     def run(self) -> bool:
-        graph, changed = self.graph, False
+        graph = self.graph
+        changed = False
         for node in graph.prune():
             if node not in self.dead and node.op.kind not in (Kind.HOST, Kind.SOURCE):
                 with building(graph, node.origins):

@@ -1,7 +1,7 @@
 """Spells composites out in primitives, once no rule needs them whole."""
 
 from planish.ir.graph import Graph, Value
-from planish.operators.composites import Attention
+from planish.operators.primitives.composites import Attention
 from planish.rewrite.engine import Rule, rewrite
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from planish import operators as ops
 from planish.base.dtypes import F32, I32, Array, DType
 from planish.ir.graph import Graph, Value
-from planish.operators.contractions import Contract, Conv
-from planish.operators.quantised import Dequantise, Quantise, dequantise, integer_conv, integer_matmul
-from planish.operators.sources import Constant
-from planish.operators.views import Reshape
+from planish.operators.library.quantised import Dequantise, Quantise, dequantise, integer_conv, integer_matmul
+from planish.operators.primitives.contractions import Contract, Conv
+from planish.operators.primitives.sources import Constant
+from planish.operators.primitives.views import Reshape
 from planish.rewrite.engine import Declined, Outcome, Rule, rewrite
 from planish.rewrite.matching import number
 from planish.rewrite.quantised import bytes_behind, weights_of_product
@@ -40,7 +40,9 @@ def multiply_bytes(y: Value, x: Value, w: Value) -> Outcome:
         zero = ops.constant(_one_if_equal(weights.zeros), codes.dtype)
         scale = ops.constant(_one_if_equal(weights.scales))
     elif right := bytes_behind(w):
-        codes, scale, zero = right.q, right.scale, right.zero
+        codes = right.q
+        scale = right.scale
+        zero = right.zero
     else:
         return None
     if not proves_at_most(x.shape[-1], int(_MOST_TERMS)):
@@ -114,9 +116,11 @@ def _unclipped(x: Value) -> tuple[Value, float, float]:
     low = -math.inf
     high = math.inf
     if (operands := x.operands("min")) and (bound := number(operands[1])) is not None:
-        x, high = operands[0], bound
+        x = operands[0]
+        high = bound
     if (operands := x.operands("max")) and (bound := number(operands[1])) is not None:
-        x, low = operands[0], bound
+        x = operands[0]
+        low = bound
     return x, low, high
 
 

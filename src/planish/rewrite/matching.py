@@ -2,7 +2,7 @@
 
 from planish.ir.graph import Value
 from planish.ir.types import Shape
-from planish.operators.sources import Constant
+from planish.operators.primitives.sources import Constant
 from planish.symbolic import product
 
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from planish import operators as ops
 from planish.ir.graph import Graph, Kind, Node, Value
 from planish.ir.types import typical
-from planish.operators.composites import Attention, Gelu, Mean, Normalise, Softmax
-from planish.operators.contractions import Contract
-from planish.operators.pointwise import Cast, Elementwise
-from planish.operators.quantised import Dequantise, Quantise
-from planish.operators.reductions import Reduce
-from planish.operators.scaled import ScaledProduct
-from planish.operators.views import Reshape, Slice, Transpose
+from planish.operators.library.quantised import Dequantise, Quantise
+from planish.operators.primitives.composites import Attention, Gelu, Mean, Normalise, Softmax
+from planish.operators.primitives.contractions import Contract
+from planish.operators.primitives.pointwise import Cast, Elementwise
+from planish.operators.primitives.reductions import Reduce
+from planish.operators.primitives.scaled import ScaledProduct
+from planish.operators.primitives.views import Reshape, Slice, Transpose
 from planish.rewrite.matching import same_axis
 from planish.symbolic import Size
 
@@ -66,7 +66,8 @@ def _sliced_part(op: Slice, x: Value) -> _Part | None:
 
 def _operand_axes(node: Node, axis: int) -> list[int | None] | None:
     """The axis of each operand that goes with this one of the result, if the op works along it element by element."""
-    op, y = node.op, node.output
+    op = node.op
+    y = node.output
 
     def aligned(x: Value) -> int | None:
         own = axis - y.rank + x.rank
@@ -96,7 +97,8 @@ def _rebuild(graph: Graph, nodes: list[Node], plans: dict[Node, tuple[_Part, lis
     narrowed: dict[Value, Value] = {}
     for node in nodes:
         if node in plans:
-            (part, parts), op = plans[node], node.op
+            (part, parts) = plans[node]
+            op = node.op
             op = Reshape(ops.replaced(op.shape, part.axis, part.length)) if isinstance(op, Reshape) else op
             with ops.building(graph, node.origins):
                 operands = [x if own is None else narrowed.get(x) or own.of(x) for x, own in zip(node.inputs, parts)]

@@ -6,8 +6,8 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL
 from planish.ir.graph import Graph, Value
 from planish.ir.types import typical
-from planish.operators.contractions import Contract
-from planish.operators.views import Pad, Reshape, Transpose
+from planish.operators.primitives.contractions import Contract
+from planish.operators.primitives.views import Pad, Reshape, Transpose
 from planish.rewrite.engine import Rule, rewrite
 from planish.rewrite.matching import number, same_axis
 from planish.symbolic import Size, maximum, minimum
@@ -45,7 +45,8 @@ def _padding_of(x: Value) -> _Padding | None:
         if len(padded) != 1:
             return None
         (axis,) = padded
-        content, extent = source.shape[axis], x.shape[axis]
+        content = source.shape[axis]
+        extent = x.shape[axis]
         if not isinstance(content, int) or typical(extent) < max(_LEAST_GROWTH * content, content + _LEAST_PADDING):
             return None
         # An amount may be negative, and may cut more than the content.
@@ -63,7 +64,8 @@ def skip_padding(y: Value, *operands: Value) -> Value | None:
     op = y.op(Contract)
     assert op is not None
     for side in (1, 0):
-        w, x = operands[side], operands[1 - side]
+        w = operands[side]
+        x = operands[1 - side]
         own, others = (op.right, op.left) if side else (op.left, op.right)
         if not (padding := _padding_of(w)):
             continue
@@ -71,7 +73,8 @@ def skip_padding(y: Value, *operands: Value) -> Value | None:
         def times(x: Value, w: Value, side: int = side) -> Value:
             return ops.emit(op, x, w) if side else ops.emit(op, w, x)
 
-        label, content = own[padding.axis], padding.stripped(w, padding.axis)
+        label = own[padding.axis]
+        content = padding.stripped(w, padding.axis)
         if label not in others:
             axis = op.result.index(label)
             outside = times(x, ops.full(ops.replaced(w.shape, padding.axis, 1), padding.fill, w.dtype))

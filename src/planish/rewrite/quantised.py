@@ -9,12 +9,12 @@ from planish import operators as ops
 from planish.base.dtypes import F32, Array
 from planish.ir.formats import BlockScaled
 from planish.ir.graph import Value
-from planish.operators.contractions import Contract
-from planish.operators.indexing import Gather
-from planish.operators.quantised import Dequantise, dequantise
-from planish.operators.reductions import Reduce
-from planish.operators.scaled import QuantisedMatrix
-from planish.operators.views import Broadcast, Pad, Reindex, Reshape, Slice, Transpose
+from planish.operators.library.quantised import Dequantise, dequantise
+from planish.operators.primitives.contractions import Contract
+from planish.operators.primitives.indexing import Gather
+from planish.operators.primitives.reductions import Reduce
+from planish.operators.primitives.scaled import QuantisedMatrix
+from planish.operators.primitives.views import Broadcast, Pad, Reindex, Reshape, Slice, Transpose
 from planish.rewrite.engine import rule
 from planish.rewrite.matching import number, same_axis
 

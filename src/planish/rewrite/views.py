@@ -5,17 +5,18 @@ from typing import TypeGuard
 from planish import operators as ops
 from planish.base.dtypes import Array
 from planish.ir.graph import Value
-from planish.operators.build import FOLDED_VIEW_ELEMENTS
-from planish.operators.contractions import Contract
-from planish.operators.pointwise import Elementwise, common_shape
-from planish.operators.views import Reshape, Transpose
+from planish.operators.primitives.build import FOLDED_VIEW_ELEMENTS
+from planish.operators.primitives.contractions import Contract
+from planish.operators.primitives.pointwise import Elementwise, common_shape
+from planish.operators.primitives.views import Reshape, Transpose
 from planish.rewrite.engine import rule
 
 
 @rule("transpose")
 def merge_transposes(y: Value, x: Value) -> Value | None:
     """transpose(transpose(x, p), q)  ->  transpose(x, p[q])"""
-    inner, outer = x.op(Transpose), y.op(Transpose)
+    inner = x.op(Transpose)
+    outer = y.op(Transpose)
     return ops.transpose(x.source, [inner.order[d] for d in outer.order]) if inner and outer else None
 
 
@@ -41,10 +42,8 @@ def broadcast_implicitly(y: Value, *operands: Value) -> Value | None:
 @rule("add", "mul", "select", reported=False)
 def shrink_uniform_constant(y: Value, *operands: Value) -> Value | None:
     """f(x, a large constant of one value)  ->  f(x, that value), as for a mask that hides nothing"""
-    op, shrunk = (
-        y.op(Elementwise),
-        [ops.constant(a.flat[0]) if _is_large_and_uniform(a := x.constant) else x for x in operands],
-    )
+    op = y.op(Elementwise)
+    shrunk = [ops.constant(a.flat[0]) if _is_large_and_uniform(a := x.constant) else x for x in operands]
     return ops.broadcast_to(ops.emit(op, *shrunk), y.shape) if op and shrunk != list(operands) else None
 
 

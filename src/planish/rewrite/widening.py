@@ -12,9 +12,9 @@ from planish import operators as ops
 from planish.base.dtypes import DType
 from planish.ir.graph import Graph, Kind, Node, Value
 from planish.ir.types import TensorType
-from planish.operators.control import If, Loop
-from planish.operators.pointwise import Bitcast, Cast
-from planish.operators.routines import Run
+from planish.operators.primitives.control import If, Loop
+from planish.operators.primitives.pointwise import Bitcast, Cast
+from planish.operators.primitives.routines import Run
 
 
 def carry_halves_in_f32(graph: Graph) -> None:

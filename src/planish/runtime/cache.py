@@ -16,7 +16,7 @@ from planish.base.digests import digest
 from planish.base.errors import InputError, ModelError
 from planish.base.files import PARTIAL
 from planish.base.memory import read_file
-from planish.runtime.linker import this_machine
+from planish.runtime.cpu.linker import this_machine
 from planish.runtime.package import Package
 
 _DEFAULT_MEGABYTES = 4096
@@ -60,7 +60,8 @@ def fetch(key: str) -> Package | None:
 
 
 def keep(key: str, package: Package) -> None:
-    home, limit = folder(), _limit()
+    home = folder()
+    limit = _limit()
     if sum(map(len, package.blobs)) >= limit:
         return
     package.description["key"] = key

@@ -17,7 +17,7 @@ from planish.base.dtypes import Array
 from planish.base.errors import ModelError
 from planish.base.files import write_atomically
 from planish.base.memory import HUGE_PAGE
-from planish.runtime.abi import ALIGNMENT
+from planish.runtime.cpu.abi import ALIGNMENT
 
 MAGIC = b"\x89PLANISH"
 VERSION = 1
@@ -42,7 +42,8 @@ class Package:
     def pieces(self) -> Iterator[Any]:
         """The file's bytes, without copying the blobs."""
         body: list[Any] = []
-        places, end = [], _PREAMBLE.size
+        places = []
+        end = _PREAMBLE.size
         for blob in self.blobs:
             gap = -end % (HUGE_PAGE if len(blob) >= 8 * HUGE_PAGE else ALIGNMENT)
             body += [bytes(gap), blob]

@@ -9,7 +9,7 @@ from planish.base.dtypes import Array
 from planish.base.errors import InputError
 from planish.base.memory import allocate_zeros, keep_forever
 from planish.base.processes import in_forked_children
-from planish.runtime.abi import MAX_THREADS, POOL_BYTES
+from planish.runtime.cpu.abi import MAX_THREADS, POOL_BYTES
 
 
 def _limit(*names: str) -> list[int]:

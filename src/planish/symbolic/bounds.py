@@ -40,7 +40,8 @@ def _polynomial_interval(size: Expr) -> Interval:
         for atom in monomial:
             corners = [a * b if a and b else 0 for a in term for b in interval(atom)]
             term = min(corners), max(corners)
-        low, high = low + term[0], high + term[1]
+        low = low + term[0]
+        high = high + term[1]
     return low, high
 
 
@@ -54,7 +55,8 @@ def _atom_interval(atom: Atom) -> Interval:
         return min(a, c), min(b, d)
     if isinstance(atom, Max):
         return max(a, c), max(b, d)
-    c, d = max(c, 1), max(d, 1)
+    c = max(c, 1)
+    d = max(d, 1)
     if isinstance(atom, Mod):
         return 0, min(d - 1, b if a >= 0 else inf)
     corners = [x if x in (inf, -inf) else (-(x < 0) if y == inf else x // y) for x in (a, b) for y in (c, d)]

@@ -100,7 +100,9 @@ class Atom(Expr):
         found = _interned.get(key)
         if found is None:
             found = object.__new__(cls)
-            found.fields, found.interval, found.terms = fields, None, (((found,), 1),)
+            found.fields = fields
+            found.interval = None
+            found.terms = (((found,), 1),)
             found.symbols = frozenset([found]) if symbols is None else symbols  # type: ignore[list-item]
             parts = (getattr(f, "digest", f if isinstance(f, int) else 0) for f in fields)
             found.digest = hash((zlib.crc32(label.encode(errors="replace")), *parts))
@@ -247,7 +249,8 @@ def from_terms(coefficients: Mapping[Monomial, int]) -> Size:
     found = _interned.get(terms)
     if found is None:
         found = Expr()
-        found.terms, found.interval = terms, None
+        found.terms = terms
+        found.interval = None
         found.symbols = frozenset().union(*[atom.symbols for monomial, _ in terms for atom in monomial])
         found.digest = hash(tuple([(2 * c, *[atom.digest for atom in monomial]) for monomial, c in terms]))
         found = _interned.setdefault(terms, found)

@@ -31,7 +31,8 @@ def modulo(numerator: Size, divisor: Size) -> Size:
     return _divmod(numerator, divisor)[1]
 
 
-Expr.divide, Expr.remainder = floor_div, modulo
+Expr.divide = floor_div
+Expr.remainder = modulo
 
 
 def ceil_div(numerator: Size, divisor: Size) -> Size:
@@ -100,7 +101,8 @@ def _divmod_by_polynomial(numerator: Size, divisor: Expr) -> tuple[Size, Size]:
         if _within(rest - shift * divisor, divisor):
             return quotient + shift, rest - shift * divisor
     if len(divisor.terms) > 1:
-        quotient, rest = 0, numerator
+        quotient = 0
+        rest = numerator
     if isinstance(rest, FloorDiv):
         return quotient + floor_div(rest.left, rest.right * divisor), Mod(rest, divisor)
     return quotient + FloorDiv(rest, divisor), Mod(rest, divisor)
@@ -116,7 +118,8 @@ def _long_division(numerator: Size, divisor: Expr) -> tuple[Size, Size]:
                 for atom in leading:
                     left.remove(atom)
                 step = from_terms({tuple(left): coefficient // scale})
-                quotient, numerator = quotient + step, numerator - step * divisor
+                quotient = quotient + step
+                numerator = numerator - step * divisor
                 break
         else:
             return quotient, numerator

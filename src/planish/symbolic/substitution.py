@@ -21,7 +21,8 @@ def map_atoms(size: Size, leaf: Callable[[Atom], Size], affected: Callable[[Expr
             return part
         if part not in done:
             if isinstance(part, Binary):
-                left, right = visit(part.left), visit(part.right)
+                left = visit(part.left)
+                right = visit(part.right)
                 done[part] = part if (left, right) == part.fields else _REBUILD[type(part)](left, right)
             elif isinstance(part, Atom):
                 done[part] = leaf(part)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from planish.base.errors import InputError, suggestion
-from planish.lower.partition import FUSION_MODES
+from planish.fusion.partition import FUSION_MODES
 from planish.runtime.system import check_threads
 
 Observer = Callable[[str, Callable[[], str]], None]

@@ -20,7 +20,8 @@ def status() -> str:
 
 class Interpreted(Executable):
     def __init__(self, graph: Graph, signature: Signature) -> None:
-        self.graph, self.signature = graph, signature
+        self.graph = graph
+        self.signature = signature
 
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
         sizes = self.signature.bind([array.shape for array in arrays])

@@ -10,7 +10,7 @@ from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
 from planish.base.dtypes import BOOL, F64, I8, Array, DType, integer_type
 from planish.base.errors import ModelError, UnsupportedError
 from planish.ir.scalars import Scalar, index_value, literal
-from planish.operators.expressions import (
+from planish.operators.primitives.expressions import (
     FALSE,
     TRUE,
     bitcast,

@@ -9,9 +9,9 @@ from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.mlir.arithmetic import FUNCTIONS, affine, affine_map, signed, truncate
 from planish.frontends.mlir.emitter import Emitter, handles
 from planish.frontends.mlir.parsing import attribute, dtype_of, integers, is_shaped
-from planish.ir.routines import Assign, If, While, integer
+from planish.ir.imperative.routines import Assign, If, While, integer
 from planish.ir.scalars import Scalar, index_value, literal
-from planish.operators.expressions import FALSE, TRUE, cast, compute
+from planish.operators.primitives.expressions import FALSE, TRUE, cast, compute
 
 Range = tuple[Scalar, Scalar, Scalar]  # start, stop and step
 # The kinds of reduction of affine.parallel, in the order of their numbers.
@@ -110,7 +110,8 @@ def affine_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
 
 @handles("scf.parallel")
 def scf_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
-    block, totals = op.regions[0].blocks[0], _variables(e, op.results)
+    block = op.regions[0].blocks[0]
+    totals = _variables(e, op.results)
     rank = len(block.args)
     _assign(e, totals, operands[3 * rank :])
 
@@ -167,7 +168,8 @@ def index_switch(e: Emitter, op: Any, selector: Scalar) -> list[Scalar]:
 
 @handles("affine.if")
 def affine_if(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
-    constraints, condition = attribute(op, "condition").data, TRUE
+    constraints = attribute(op, "condition").data
+    condition = TRUE
     for each in constraints.constraints:
         left, right = (affine(side, operands, constraints.num_dims) for side in (each.lhs, each.rhs))
         sides = (right, left) if each.kind.name == "ge" else (left, right)

@@ -10,10 +10,10 @@ from typing import Any
 from planish.base.dtypes import Array, DType
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.mlir.parsing import Module
-from planish.ir.routines import Buffer, For, Read, Statement, Write, integer
+from planish.ir.imperative.routines import Buffer, For, Read, Statement, Write, integer
+from planish.ir.imperative.tasks import Convolution, Strided, dense_strides
 from planish.ir.scalars import Scalar, index_value
-from planish.ir.tasks import Convolution, Strided, dense_strides
-from planish.operators.expressions import Variables, offset_of
+from planish.operators.primitives.expressions import Variables, offset_of
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ class Emitter:
 
     @contextmanager
     def block(self) -> Iterator[list[Statement]]:
-        outer, self.statements = self.statements, []
+        outer = self.statements
+        self.statements = []
         try:
             yield self.statements
         finally:

@@ -13,12 +13,12 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL
 from planish.ir import scalars
 from planish.ir.graph import Value
-from planish.ir.nests import SumOfProducts, perfect_nest, strided, sum_of_products
-from planish.ir.routines import Buffer, Read, Write, expressions_of, statements
+from planish.ir.imperative.nests import SumOfProducts, perfect_nest, strided, sum_of_products
+from planish.ir.imperative.routines import Buffer, Read, Write, expressions_of, statements
+from planish.ir.imperative.tasks import Strided, Task, TaskGraph
 from planish.ir.scalars import Apply, Literal, Scalar
-from planish.ir.tasks import Strided, Task, TaskGraph
-from planish.operators.contractions import Conv, contract
-from planish.operators.routines import run_routine
+from planish.operators.primitives.contractions import Conv, contract
+from planish.operators.primitives.routines import run_routine
 
 ROUNDED_AS_WRITTEN = 1 << 18
 """Float arithmetic of up to this many iterations, a fraction of a millisecond, is neither reordered nor fused."""
@@ -27,7 +27,8 @@ _EXACT = {"select", "bitcast", "eq", "ne", "lt", "le", "isnan", "min", "max", "a
 
 
 def add_tasks(tasks: TaskGraph, arguments: Mapping[Buffer, Value]) -> None:
-    graph, memory = ops.current(), _Memory(arguments)
+    graph = ops.current()
+    memory = _Memory(arguments)
     for task in tasks.tasks:
         with ops.building(graph, task.origins):
             reason = memory.as_ops(task)
@@ -69,7 +70,8 @@ class _Memory:
 
     def write(self, view: Strided, value: Value) -> None:
         order = sorted(range(len(view.shape)), key=lambda d: -view.strides[d])
-        value, view = ops.transpose(ops.broadcast_to(value, view.shape), order), view.select(order)
+        value = ops.transpose(ops.broadcast_to(value, view.shape), order)
+        view = view.select(order)
         if view.is_whole:
             self.contents[view.buffer] = value
             return
@@ -78,7 +80,8 @@ class _Memory:
 
     def as_ops(self, task: Task) -> str | None:
         """Adds ordinary ops for a task, or says why there are none."""
-        product, (loops, body) = sum_of_products(task.body), perfect_nest(task.body)
+        product = sum_of_products(task.body)
+        (loops, body) = perfect_nest(task.body)
         if _rounds(task) and (product.work if product else prod(loops.values())) <= ROUNDED_AS_WRITTEN:
             return "its float arithmetic then rounds exactly as written"
         if product and product.c.buffer.dtype is not BOOL:
@@ -117,7 +120,8 @@ class _Memory:
         summed = set(range(len(product.c.shape))) - set(result)
         if not (summed and summed <= set(left) & set(right) and set(result) <= {*left, *right}):
             return False
-        a, b = self.read(product.a.select(list(left))), self.read(product.b.select(list(right)))
+        a = self.read(product.a.select(list(left)))
+        b = self.read(product.b.select(list(right)))
         total = _rounded(contract(a, left, b, right, result))
         self.write(product.result, total if product.overwrites else _rounded(self.read(product.result) + total))
         return True

@@ -10,9 +10,9 @@ from planish.frontends.mlir.arithmetic import FUNCTIONS, affine_map, combine, co
 from planish.frontends.mlir.emitter import Emitter, Memref, handles
 from planish.frontends.mlir.named import CONVOLUTIONS, ELEMENTWISE, NAMED, PRODUCTS, Named
 from planish.frontends.mlir.parsing import attribute, integers
-from planish.ir.routines import Read, buffers_of, integer, variables_used
+from planish.ir.imperative.routines import Read, buffers_of, integer, variables_used
+from planish.ir.imperative.tasks import Convolution, Strided
 from planish.ir.scalars import Scalar, index_value
-from planish.ir.tasks import Convolution, Strided
 
 Operand = Memref | Scalar
 
@@ -49,7 +49,8 @@ def _extents(operands: Sequence[Operand], maps: Sequence[AffineMap]) -> list[Sca
     if all(integer(extent) for extent in extents):
         last = [index_value((integer(extent) or 0) - 1) for extent in extents]
         for n, d, _, size in uses:
-            reach, limit = integer(affine_map(maps[n], last)[d]) or 0, integer(size)
+            reach = integer(affine_map(maps[n], last)[d]) or 0
+            limit = integer(size)
             if limit is not None and reach >= limit:
                 raise ModelError(f"axis {d} of operand {n} has {limit} elements, but must have {reach + 1}")
     return extents
@@ -59,7 +60,8 @@ def _structured(
     e: Emitter, op: Any, given: Sequence[Operand], outputs: int, maps: Sequence[AffineMap], body: Callable[..., Any]
 ) -> list[Memref]:
     """`body` gets an element of every operand, and gives one for each output. Returns the outputs."""
-    extents, operands = _extents(given, maps), list(given)
+    extents = _extents(given, maps)
+    operands = list(given)
     first = len(operands) - outputs
     if not all(isinstance(x, Memref) for x in operands[first:]):
         raise ModelError("the outputs must be memrefs or tensors")
@@ -123,7 +125,8 @@ def _payload(e: Emitter, op: Any, *elements: Scalar) -> list[Scalar]:
 
 @handles(*(f"linalg.{name}" for name in (*ELEMENTWISE, "fill", "copy", "square", "map")))
 def elementwise(e: Emitter, op: Any, *operands: Operand) -> list[Memref]:
-    name, rank = op.name.removeprefix("linalg."), _rank(operands[-1])
+    name = op.name.removeprefix("linalg.")
+    rank = _rank(operands[-1])
     _require_signed(op)
 
     def body(*elements: Scalar) -> list[Scalar]:
@@ -153,7 +156,8 @@ def rearrange(e: Emitter, op: Any, source: Memref, target: Memref) -> list[Memre
 
 @handles("linalg.reduce")
 def reduce(e: Emitter, op: Any, *operands: Memref) -> list[Memref]:
-    rank, count = _rank(operands[0]), len(operands) // 2
+    rank = _rank(operands[0])
+    count = len(operands) // 2
     kept = [d for d in range(rank) if d not in integers(attribute(op, "dimensions"))]
     maps = [_picking(rank, range(rank))] * count + [_picking(rank, kept)] * count
     return _results(op, _structured(e, op, operands, count, maps, lambda *xs: _payload(e, op, *xs)))

@@ -10,9 +10,9 @@ from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.mlir.arithmetic import affine_map, constant_array
 from planish.frontends.mlir.emitter import Emitter, Memref, handles
 from planish.frontends.mlir.parsing import attribute, dtype_of, integers, is_shaped
-from planish.ir.routines import integer
+from planish.ir.imperative.routines import integer
 from planish.ir.scalars import Scalar, index_value, literal
-from planish.operators.expressions import compute
+from planish.operators.primitives.expressions import compute
 
 _DYNAMIC = -(1 << 63)
 
@@ -49,7 +49,8 @@ def get_global(e: Emitter, op: Any) -> Memref:
     if found is None:
         raise ModelError(f"there is no memref.global @{name}")
     if found not in e.values:
-        type, value = attribute(found, "type"), attribute(found, "initial_value")
+        type = attribute(found, "type")
+        value = attribute(found, "initial_value")
         initial = constant_array(value, dtype_of(type)) if isinstance(value, DenseIntOrFPElementsAttr) else None
         e.values[found] = e.allocate(name, dtype_of(type), _mixed(type.get_shape(), []), initial)
     return e.values[found]
@@ -100,7 +101,8 @@ def subview(e: Emitter, op: Any, source: Memref, *operands: Scalar) -> Memref:
         _mixed(integers(attribute(op, f"static_{x}")), dynamic) for x in ("offsets", "sizes", "strides")
     )
     kept = list(op.results[0].type.get_shape())
-    shape, strides = [], []
+    shape = []
+    strides = []
     for d, stated in enumerate(integers(attribute(op, "static_sizes"))):
         if stated == 1 and kept[:1] != [1]:  # the result drops this axis
             continue
@@ -112,7 +114,8 @@ def subview(e: Emitter, op: Any, source: Memref, *operands: Scalar) -> Memref:
 
 @handles("memref.collapse_shape", "tensor.collapse_shape")
 def collapse_shape(e: Emitter, op: Any, source: Memref) -> Memref:
-    shape, strides = [], []
+    shape = []
+    strides = []
     for group in map(integers, attribute(op, "reassociation").data):
         moving = [d for d in group if integer(source.shape[d]) != 1] or group[-1:]
         for outer, inner in pairwise(moving):

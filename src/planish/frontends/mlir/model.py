@@ -12,13 +12,14 @@ from planish.frontends.request import Request
 from planish.frontends.tasks import TaskFrontend
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
-from planish.ir.routines import Buffer
-from planish.ir.tasks import TaskGraph
+from planish.ir.imperative.routines import Buffer
+from planish.ir.imperative.tasks import TaskGraph
 
 
 class MlirModel(TaskFrontend):
     def __init__(self, model: Any, name: str) -> None:
-        self.name, self.module = name, read_module(model, name)
+        self.name = name
+        self.module = read_module(model, name)
 
     def _arguments(self, request: Request) -> dict[str, Declared]:
         function = self.module.entry(request.entry)

@@ -8,9 +8,9 @@ from planish.base.origins import Origins, Provenance
 from planish.frontends.mlir import arithmetic, control, linalg, memory  # noqa: F401 (they register handlers)
 from planish.frontends.mlir.emitter import HANDLERS, Emitter, Memref
 from planish.frontends.mlir.parsing import Module, attribute, dtype_of, integers, is_shaped, reason_for
-from planish.ir.routines import Buffer, For, If, Read, While, Write, variables_set, variables_used
+from planish.ir.imperative.routines import Buffer, For, If, Read, While, Write, variables_set, variables_used
+from planish.ir.imperative.tasks import Task, TaskGraph
 from planish.ir.scalars import Literal, Scalar, index_value
-from planish.ir.tasks import Task, TaskGraph
 
 _TERMINATORS = ("yield", "return", "condition", "reduce")
 # xDSL verifies little of the ops whose syntax is added here, so wrong operands show up as these.
@@ -78,7 +78,8 @@ class Reader(Emitter):
         if is_task:
             self._end_loose_statements()
         self.scope.append(name)
-        waiting, written = len(self.pending), len(self.statements)
+        waiting = len(self.pending)
+        written = len(self.statements)
         self.pending.append(origins)
         self.latest = origins
         try:
@@ -105,7 +106,8 @@ class Reader(Emitter):
                 )
         elif is_task or (self.top and isinstance(self.top[-1], For | While | If)):
             self.end_task(op)
-        self.is_named_product, self.convolution = False, None
+        self.is_named_product = False
+        self.convolution = None
 
     def _translate(self, op: Any, operands: list[Any]) -> list[Any]:
         if op.name in HANDLERS:
@@ -137,13 +139,15 @@ class Reader(Emitter):
     def end_task(self, op: Any) -> None:
         if self.statements is self.top and self.top:
             task = self._take(f"{op.name}@{self.module.line(op) or len(self.graph.tasks)}")
-            task.is_named_product, task.convolution = self.is_named_product, self.convolution
+            task.is_named_product = self.is_named_product
+            task.convolution = self.convolution
             self.graph.tasks.append(task)
 
     def _end_loose_statements(self) -> None:
         """Statements outside any loop join the task whose results they use, or else make one of their own."""
         if self.top:
-            task, tasks = self._take("statements"), self.graph.tasks
+            task = self._take("statements")
+            tasks = self.graph.tasks
             if tasks and variables_set(tasks[-1].body).intersection(variables_used(task.body)):
                 tasks[-1].body += task.body
                 tasks[-1].origins |= task.origins

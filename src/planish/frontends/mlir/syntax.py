@@ -15,7 +15,9 @@ from planish.frontends.mlir.named import ELEMENTWISE, NAMED
 Fields = dict[str, Any]
 SYNTAX: dict[str, type[Operation]] = {}
 _INDEX = builtin.IndexType()
-_PARENS, _SQUARE, _BARE = Parser.Delimiter.PAREN, Parser.Delimiter.SQUARE, Parser.Delimiter.NONE
+_PARENS = Parser.Delimiter.PAREN
+_SQUARE = Parser.Delimiter.SQUARE
+_BARE = Parser.Delimiter.NONE
 
 
 class _Lenient(Operation):
@@ -122,7 +124,8 @@ def _extreme(p: Parser) -> Fields:
 @_syntax("affine.if")
 def _affine_if(p: Parser) -> Fields:
     properties = {"condition": p.parse_attribute()}
-    operands, results = _operands(p) + _operands(p, _SQUARE), _result_types(p)
+    operands = _operands(p) + _operands(p, _SQUARE)
+    results = _result_types(p)
     regions = [p.parse_region(), p.parse_region() if p.parse_optional_keyword("else") else Region()]
     return {"operands": operands, "properties": properties, "regions": regions, "result_types": results}
 
@@ -189,11 +192,13 @@ def _affine_parallel(p: Parser) -> Fields:
 
 @_syntax("scf.parallel")
 def _scf_parallel(p: Parser) -> Fields:
-    counters, operands = _counters(p), _operands(p)
+    counters = _counters(p)
+    operands = _operands(p)
     for keyword in ("to", "step"):
         p.parse_keyword(keyword)
         operands += _operands(p)
-    start, has_initial = p.pos, p.parse_optional_keyword("init")
+    start = p.pos
+    has_initial = p.parse_optional_keyword("init")
     initial = p.parse_comma_separated_list(_PARENS, p.parse_unresolved_operand) if has_initial else []
     results = _result_types(p)
     operands += p.resolve_operands(initial, results, start)
@@ -202,7 +207,8 @@ def _scf_parallel(p: Parser) -> Fields:
 
 @_syntax("arith.remf")
 def _binary(p: Parser) -> Fields:
-    start, names = p.pos, p.parse_comma_separated_list(_BARE, p.parse_unresolved_operand)
+    start = p.pos
+    names = p.parse_comma_separated_list(_BARE, p.parse_unresolved_operand)
     p.parse_punctuation(":")
     type = p.parse_type()
     return {"operands": p.resolve_operands(names, [type] * 2, start), "result_types": [type]}
@@ -211,7 +217,8 @@ def _binary(p: Parser) -> Fields:
 @_syntax("memref.cast", "arith.index_castui", "memref.copy")
 def _conversion(p: Parser) -> Fields:
     """%a : type to type, or for a copy %a, %b : type to type"""
-    start, names = p.pos, p.parse_comma_separated_list(_BARE, p.parse_unresolved_operand)
+    start = p.pos
+    names = p.parse_comma_separated_list(_BARE, p.parse_unresolved_operand)
     p.parse_optional_attr_dict()
     p.parse_punctuation(":")
     types = [p.parse_type()]

@@ -9,7 +9,7 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, I64, DType
 from planish.base.errors import ModelError, UnsupportedError
 from planish.ir.graph import Value
-from planish.operators.indexing import OUT_OF_RANGE
+from planish.operators.primitives.indexing import OUT_OF_RANGE
 from planish.symbolic import Size, Symbol, is_less, minimum, product, symbols_of
 
 Pattern = tuple[Size | None, ...] | None
@@ -65,7 +65,8 @@ class Listed(TensorList):
         for item in self.items:
             pattern = _common(pattern, item.shape)
         data = ops.concat([ops.full((0,), 0, self.dtype), *(ops.reshape(x, (x.size,)) for x in self.items)], 0)
-        counts, extents = [x.size for x in self.items], [n for x in self.items for n in x.shape]
+        counts = [x.size for x in self.items]
+        extents = [n for x in self.items for n in x.shape]
         return Packed(self.dtype, pattern, data, ops.sizes(counts), ops.sizes(extents))
 
     def at(self, position: Size) -> Value:
@@ -95,7 +96,8 @@ class Packed(TensorList):
     @staticmethod
     def of_rows(x: Value) -> Packed:
         """The slices along the first axis."""
-        length, shape = x.shape[0], x.shape[1:]
+        length = x.shape[0]
+        shape = x.shape[1:]
         extents = ops.reshape(ops.broadcast_to(ops.sizes(shape), (length, len(shape))), (length * len(shape),))
         counts = ops.broadcast_to(ops.sizes(product(shape)), (length,))
         return Packed(x.dtype, shape, ops.reshape(x, (x.size,)), counts, extents)
@@ -146,7 +148,8 @@ class Packed(TensorList):
     def spliced(self, position: Size, removed: int, added: Sequence[Value]) -> TensorList:
         new = Listed(self.dtype, tuple(added)).packed()
         pattern = _common(self.pattern, new.pattern)
-        rank, end = len(pattern or ()), position + removed
+        rank = len(pattern or ())
+        end = position + removed
 
         def splice(old: Value, start: Size, stop: Size, middle: Value, total: Size) -> Value:
             return ops.concat([ops.narrow(old, 0, 0, start), middle, ops.narrow(old, 0, stop, total - stop)], 0)
@@ -189,11 +192,14 @@ def _agreed(column: Value, axis: int) -> Size:
 
 def _places(shape: Sequence[Size], axis: int, lengths: Value) -> Value:
     """For each element of a tensor, where it lies once its pieces along an axis are stored one after another."""
-    outer, extent, inner = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+    outer = product(shape[:axis])
+    extent = shape[axis]
+    inner = product(shape[axis + 1 :])
     ends = ops.cumulate("add", lengths, 0)
     boundaries = ops.scatter(ops.full((extent + 1,), 0, I64), [ends], ops.constant(1, I64), combine="add")
     piece = ops.cumulate("add", ops.narrow(boundaries, 0, 0, extent), 0)
-    start, length = ops.gather(ends - lengths, [piece]), ops.gather(lengths, [piece])
+    start = ops.gather(ends - lengths, [piece])
+    length = ops.gather(lengths, [piece])
     row = start * outer + ops.unsqueeze(ops.iota(outer), 1) * length + (ops.iota(extent) - start)
     return ops.reshape(ops.unsqueeze(row, 2) * inner + ops.iota(inner), shape)
 

@@ -23,10 +23,12 @@ class DataFiles:
 
     def bytes_of(self, tensor: onnx.TensorProto, bits: int) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        location, needed = entries.get("location", ""), (math.prod(tensor.dims) * bits + 7) // 8
+        location = entries.get("location", "")
+        needed = (math.prod(tensor.dims) * bits + 7) // 8
         where = f"the tensor '{tensor.name}' is stored in '{location}'"
         try:
-            offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or needed
+            offset = int(entries.get("offset", 0))
+            length = int(entries.get("length", 0)) or needed
         except ValueError:
             raise ModelError(f"{where}, at an offset or with a length that is no number") from None
         if offset < 0 or length != needed:

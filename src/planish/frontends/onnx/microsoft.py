@@ -27,8 +27,10 @@ _TYPES = {  # inputs that share one of these names have one element type
     "mixed": (*_BYTES, *_FLOATS),
 }
 _OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
-_INT, _INTS = OpSchema.AttrType.INT, OpSchema.AttrType.INTS
-_FLOAT, _FLOAT_LIST = OpSchema.AttrType.FLOAT, OpSchema.AttrType.FLOATS
+_INT = OpSchema.AttrType.INT
+_INTS = OpSchema.AttrType.INTS
+_FLOAT = OpSchema.AttrType.FLOAT
+_FLOAT_LIST = OpSchema.AttrType.FLOATS
 
 
 @dataclass(frozen=True)

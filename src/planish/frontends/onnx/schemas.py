@@ -13,7 +13,8 @@ from planish.frontends.onnx.containers import Item, OptionalValue, TensorList
 from planish.frontends.onnx.microsoft import microsoft_schema
 from planish.ir.graph import Value
 
-OLDEST_OPSET, NEWEST_OPSET = 7, 29
+OLDEST_OPSET = 7
+NEWEST_OPSET = 29
 _TYPE_NAMES = {"floats": ("float", "double"), "integers": ("int",), "booleans": ("bool",)}
 
 
@@ -30,7 +31,8 @@ class Schema:
 
     def __init__(self, schema: OpSchema, newest: OpSchema) -> None:
         """`newest` is the op's latest form."""
-        self.schema, self.version = schema, schema.since_version
+        self.schema = schema
+        self.version = schema.since_version
         attributes = schema.attributes
         self.defaults = {name: a.default_value for name, a in attributes.items() if a.default_value.type}
         self.has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
@@ -131,7 +133,8 @@ def is_outdated(op_type: str, opset: int) -> bool:
     """Whether the op meant something else before the oldest opset that is read."""
     if opset >= OLDEST_OPSET:
         return False
-    own, oldest = schema_of("", op_type, opset), schema_of("", op_type, OLDEST_OPSET)
+    own = schema_of("", op_type, opset)
+    oldest = schema_of("", op_type, OLDEST_OPSET)
     return bool(own and oldest and own.version != oldest.version)
 
 

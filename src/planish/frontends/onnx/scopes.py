@@ -40,7 +40,8 @@ class Reading:
     """What all scopes of one import share."""
 
     def __init__(self, file: ModelFile, node_count: int) -> None:
-        self.file, self.functions = file, local_functions(file.proto)
+        self.file = file
+        self.functions = local_functions(file.proto)
         self._budget = MAX_READINGS * node_count + _SPARE_READINGS
 
     def count_node(self) -> None:
@@ -95,7 +96,8 @@ class Subgraph:
     outer: Scope
 
     def __call__(self, *arguments: Item) -> list[Item]:
-        stored, names = initializers(self.proto), [value.name for value in self.proto.input]
+        stored = initializers(self.proto)
+        names = [value.name for value in self.proto.input]
         if len(arguments) > len(names) or not stored.keys() >= set(names[len(arguments) :]):
             raise ModelError(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")
         scope = Scope(self.context, dict(zip(names, arguments)), stored, self.outer)
@@ -112,7 +114,10 @@ class Scope:
     def __init__(
         self, context: Context, values: Mapping[str, Item | None], stored: Mapping[str, Stored], outer: Scope | None
     ) -> None:
-        self._context, self._values, self._stored, self._outer = context, dict(values), stored, outer
+        self._context = context
+        self._values = dict(values)
+        self._stored = stored
+        self._outer = outer
         self._graph = ops.current()
         self.producers: dict[str, Origins] = {}
 
@@ -127,7 +132,8 @@ class Scope:
         if number in NARROW_INTEGERS and reader not in _READS_NARROW_INTEGERS:
             element_type(number)  # refuses it by name
         if name not in self._values:
-            outer, self._graph.created = self._graph.created, None  # a weight is not the work of its first reader
+            outer = self._graph.created
+            self._graph.created = None  # a weight is not the work of its first reader
             with ops.building(self._graph, NO_ORIGINS):
                 self._values[name] = _named(ops.constant(self._context.reading.file.array(self._stored[name])), name)
             self._graph.created = outer
@@ -167,8 +173,10 @@ class Scope:
                 self.producers[name] = origins
 
     def _apply(self, node: onnx.NodeProto) -> Sequence[Item | None]:
-        context, key = self._context, (domain_of(node), node.op_type)
-        inputs, attributes = [self.find(name, node.op_type) for name in node.input], self._attributes(node)
+        context = self._context
+        key = (domain_of(node), node.op_type)
+        inputs = [self.find(name, node.op_type) for name in node.input]
+        attributes = self._attributes(node)
         if function := None if context.is_definition else context.reading.functions.get(function_key(node)):
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return _call(function, node, inputs, replace(context.inside(node), attributes=defaults | attributes), None)

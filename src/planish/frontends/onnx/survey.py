@@ -9,7 +9,7 @@ from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.onnx.registry import CONVERTERS
 from planish.frontends.onnx.schemas import OLDEST_OPSET, check_opset, is_outdated, schema_of
 from planish.frontends.onnx.structure import domain_of, opsets_of, subgraphs
-from planish.operators.control import MAX_NESTING
+from planish.operators.primitives.control import MAX_NESTING
 
 MAX_NODES = 1_000_000
 
@@ -66,7 +66,8 @@ class _Survey:
 
     def _function(self, key: FunctionKey, opsets: dict[str, int], depth: int) -> tuple[int, int]:
         if key not in self._measured:
-            function, self._measured[key] = self._functions[key], None
+            function = self._functions[key]
+            self._measured[key] = None
             self._measured[key] = self.visit(function.node, opsets | opsets_of(function), depth)
         measured = self._measured[key]
         if measured is None:

@@ -27,13 +27,15 @@ def bind_flags(
 ) -> tuple[dict[str, Argument], list[Argument]]:
     """The named arguments by parameter, and the rest. `names` gives each parameter's spellings, the best first."""
     named: dict[str, Argument] = {}
-    rest, pending = [], list(reversed(arguments))
+    rest = []
+    pending = list(reversed(arguments))
     while pending:
         argument = pending.pop()
         if argument.flag is None:
             rest.append(argument)
             continue
-        name, value = _parameter_for(script, callee, argument, names), argument.value
+        name = _parameter_for(script, callee, argument, names)
+        value = argument.value
         following = pending[-1].value if pending and pending[-1].flag is None else NO_VALUE
         if value is NO_VALUE and name in switches:
             value = True

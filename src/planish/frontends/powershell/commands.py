@@ -117,7 +117,8 @@ def as_attribute(attribute: Attribute, given: Any) -> Any:
     if attribute.kind == "TENSOR":
         array = _array(given)
         return array.astype(np.float32) if array.dtype.kind == "f" else array
-    kind, items = attribute.kind.removesuffix("S"), given if isinstance(given, tuple) else (given,)
+    kind = attribute.kind.removesuffix("S")
+    items = given if isinstance(given, tuple) else (given,)
     convert, wanted = {"INT": (int, "whole number"), "FLOAT": (float, "number"), "STRING": (str, "word")}[kind]
     for item in items:
         fits = isinstance(item, str if kind == "STRING" else int | float)
@@ -139,7 +140,8 @@ def _array(given: Any) -> np.ndarray:
 
 
 def _literal(given: Any, operand: Operand, typed: Mapping[str, DType]) -> Value:
-    array, dtype = _array(given), typed.get(operand.group)
+    array = _array(given)
+    dtype = typed.get(operand.group)
     if dtype is None and "tensor(float)" in operand.types:
         dtype = next((other for other in typed.values() if other.is_float), F32)
     elif dtype is None:

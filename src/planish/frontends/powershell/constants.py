@@ -68,7 +68,8 @@ def binary(symbol: str, a: Any, b: Any) -> Any:
     if symbol in _COMPARISONS:
         return _compare(symbol, a, b)
     if symbol == "..":
-        first, last = whole(a), whole(b)
+        first = whole(a)
+        last = whole(b)
         _check_length(abs(last - first))
         return tuple(range(first, last + 1) if first <= last else range(first, last - 1, -1))
     if isinstance(a, tuple) and symbol == "+":
@@ -168,7 +169,8 @@ def static_member(type: str, name: str, *, called: bool) -> Any:
 
 
 def call_static(type: str, name: str, arguments: list[Any]) -> Any:
-    function, numbers = static_member(type, name, called=True), [number(value) for value in arguments]
+    function = static_member(type, name, called=True)
+    numbers = [number(value) for value in arguments]
     try:
         found = function(*numbers)
     except (TypeError, ValueError, ArithmeticError):

@@ -19,7 +19,8 @@ from planish.ir.graph import Graph, Value
 
 class PowerShellModel(Frontend):
     def __init__(self, data: bytes | str, name: str) -> None:
-        self.name, self.script = name, Script(data, name)
+        self.name = name
+        self.script = Script(data, name)
         self.tree = parse(self.script)
         check(self.script, self.tree)
 

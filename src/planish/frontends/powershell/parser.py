@@ -86,7 +86,8 @@ class _Parser(ExpressionParser):
         return Syntax("attribute", name.start(), name[1].lower(), tuple(arguments))
 
     def statements(self, opened: int | None = None, close: str = "") -> Syntax:
-        start, found = self.at, []
+        start = self.at
+        found = []
         while self.skip(lines=True) < len(self.text) and not (close and self.text[self.at] == close):
             if not self.take(";"):
                 found.append(self.statement())

@@ -12,13 +12,16 @@ MAX_DEPTH = 100
 # PowerShell itself takes these dashes and quotes for the plain ones.
 _PLAIN = str.maketrans("\u2013\u2014\u2015\u2018\u2019\u201a\u201b\u201c\u201d\u201e", "---''''\"\"\"")
 _GAP = r"[^\S\n]+|`\n|<#[\s\S]*?#>|#[^\n]*"
-_SPACE, _LINES = re.compile(f"(?:{_GAP})*"), re.compile(f"(?:{_GAP}|\n)*")
+_SPACE = re.compile(f"(?:{_GAP})*")
+_LINES = re.compile(f"(?:{_GAP}|\n)*")
 NUMBER = r"([-+]?)(?:0x([0-9a-f]{1,7})|((?:[0-9]+\.(?!\.)[0-9]*|\.?[0-9]+)(?:e[-+]?[0-9]+)?))([kmg]b)?"
 
 
 class Scanner:
     def __init__(self, script: Script) -> None:
-        self.script, self.text, self.at = script, script.text.translate(_PLAIN), 0
+        self.script = script
+        self.text = script.text.translate(_PLAIN)
+        self.at = 0
         self._depth = 0
 
     def sees(self, pattern: str) -> re.Match[str] | None:

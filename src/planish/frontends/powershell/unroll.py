@@ -92,7 +92,8 @@ class _Unroller(Evaluator):
 
     def _given(self, parameter: Parameter) -> Any:
         """A parameter of the model is a constant if it has a default or is given a plain number, else an input."""
-        name, scalar = parameter.name, constants.SCALAR_TYPES.get(parameter.type)
+        name = parameter.name
+        scalar = constants.SCALAR_TYPES.get(parameter.type)
         if name in self.request.weights:
             given = np.asarray(self.request.weights[name])
             is_plain = (
@@ -136,7 +137,8 @@ class _Unroller(Evaluator):
                     self.run(result, output)
                 raise _Jump(node)
             case "if":
-                tests, blocks = node.children[:-1:2], node.children[1::2]
+                tests = node.children[:-1:2]
+                blocks = node.children[1::2]
                 chosen = next((block for test, block in zip(tests, blocks) if self._holds(test)), None)
                 if chosen or len(node.children) % 2:
                     self.run(chosen or node.children[-1], output)
@@ -149,7 +151,8 @@ class _Unroller(Evaluator):
                     self.run(step, [])
             case _:
                 value = self.value(node)
-                items, names = _items(value), _names(node)
+                items = _items(value)
+                names = _names(node)
                 output += zip(names if len(names) == len(items) else [None] * len(items), items)
                 if len(output) > constants.MAX_NESTED_ITEMS:
                     message = f"more than {constants.MAX_NESTED_ITEMS} values are output"
@@ -237,7 +240,8 @@ class _Unroller(Evaluator):
     def _set(self, target: Syntax, value: Any) -> Any:
         type, target = (target.value, target.children[0]) if target.kind == "cast" else ("", target)
         self._check_target(target)
-        frame, name = self.frames[-1], target.value
+        frame = self.frames[-1]
+        name = target.value
         variable = frame.variables.setdefault(name.lower(), Variable(name, None))
         variable.type = type or variable.type
         variable.value = value = constants.convert(variable.type, value)
@@ -262,7 +266,8 @@ class _Unroller(Evaluator):
     _command = _pipeline
 
     def _call(self, node: Syntax, piped: list[Argument], wanted: int) -> Any:
-        name, arguments = node.value.lower(), [one for child in node.children for one in self._arguments(child)]
+        name = node.value.lower()
+        arguments = [one for child in node.children for one in self._arguments(child)]
         for frame in reversed(self.frames):
             if name in frame.functions:
                 return self._inline(frame.functions[name], node, piped, arguments)
@@ -284,12 +289,15 @@ class _Unroller(Evaluator):
     def _inline(self, function: Syntax, call: Syntax, piped: list[Argument], arguments: list[Argument]) -> Any:
         if len(self.frames) > MAX_CALL_DEPTH:
             raise self.script.error(call.at, f"calls are nested more than {MAX_CALL_DEPTH} deep", "use a loop")
-        name, body, caller = function.value, function.children[0], self.frames[-1]
+        name = function.value
+        body = function.children[0]
+        caller = self.frames[-1]
         parameters = read_parameters(self, body)
         switches = {p.name for p in parameters if p.type == "switch"}
         named, rest = bind_flags(self.script, name, arguments, {p.name: p.spellings for p in parameters}, switches)
         if receiver := next((p.name for p in parameters if p.from_pipeline and piped and p.name not in named), None):
-            named[receiver], piped = piped[0], []
+            named[receiver] = piped[0]
+            piped = []
         free = sorted((p for p in parameters if p.name not in {*named, *switches}), key=lambda p: p.position)
         rest = piped + rest
         usage = " ".join(["usage:", name, *(f"${p.name}" for p in parameters)])

@@ -43,7 +43,9 @@ class Evaluator:
     """A value is a `Tensor`, a number, text, None, or a tuple or a dict of values."""
 
     def __init__(self, script: Script) -> None:
-        self.script, self.dag, self.frames = script, Dag(), [Frame()]
+        self.script = script
+        self.dag = Dag()
+        self.frames = [Frame()]
         self.declares_inputs = False
         self.steps = 0
 
@@ -62,7 +64,8 @@ class Evaluator:
 
     def record(self, name: str, at: int, arguments: list[Argument], wanted: int = 1) -> Any:
         """Adds a call of a command. `wanted` is the number of variables that wait for its results."""
-        command, number = commands()[name], len(self.dag.calls)
+        command = commands()[name]
+        number = len(self.dag.calls)
         if number == MAX_CALLS:
             raise self.script.error(at, f"the script has more than {MAX_CALLS} operations", "check its loops")
         operands, attributes = bind_command(self.script, at, command, arguments)
@@ -153,7 +156,8 @@ class Evaluator:
         return -constants.number(operand) if node.value == "-" else constants.number(operand)
 
     def _cast(self, node: Syntax) -> Any:
-        operand, type = self.value(node.children[0]), node.value.removeprefix("system.")
+        operand = self.value(node.children[0])
+        type = node.value.removeprefix("system.")
         if isinstance(operand, Tensor) and type in _CASTS:
             return self.record("cast", node.at, [Argument(node.at, operand), Argument(node.at, _CASTS[type], "to")])
         known = type.removesuffix("[]") in (*constants.SCALAR_TYPES, "array", "hashtable", "ordered")

@@ -41,7 +41,8 @@ def _floor_divide(a: Any, b: Any) -> Any:
     if any(isinstance(x, float | Value) for x in (a, b)):
         return _real("floor", _real("div", a, b))
     if isinstance(b, int) and b < 0:
-        a, b = -a, -b
+        a = -a
+        b = -b
     ops.require(b - 1, "cannot divide a size by {}", b)
     return a // b
 
@@ -51,9 +52,12 @@ def _power(a: Any, b: Any) -> Any:
     return math.prod([a] * b) if is_whole else _real("pow", a, b)
 
 
-_less, _at_most = _either("lt", is_less), _either("le", lambda a, b: 1 - is_less(b, a))
-_subtract, _multiply = _either("sub", operator.sub), _either("mul", operator.mul)
-_least, _most = _either("min", symbolic.minimum), _either("max", symbolic.maximum)
+_less = _either("lt", is_less)
+_at_most = _either("le", lambda a, b: 1 - is_less(b, a))
+_subtract = _either("sub", operator.sub)
+_multiply = _either("mul", operator.mul)
+_least = _either("min", symbolic.minimum)
+_most = _either("max", symbolic.maximum)
 
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": _either("add", operator.add),

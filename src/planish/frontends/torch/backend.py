@@ -29,7 +29,7 @@ from planish.frontends.torch.exported import tracing
 from planish.frontends.torch.importer import decompositions
 from planish.frontends.torch.registry import CONVERTERS
 from planish.frontends.torch.sharing import Arrangement, Groups, entangled
-from planish.frontends.torch.storage import strided_nodes
+from planish.frontends.torch.storage import check_strides_kept, strided_nodes
 
 _OPTIONS = ("target", "threads", "fusion", "precision", "cpu")
 _MOST_ARRANGEMENTS = 64
@@ -71,6 +71,7 @@ class _Compiled:
         return entangled(arguments, self._written, uses_strides=self._uses_strides) if self._written else ()
 
     def _compile(self, graph: fx.GraphModule) -> Callable[..., Any]:
+        check_strides_kept(self._module.graph, graph.graph)
         return compile_graph(graph, planish.compile, self._options)
 
     def _compile_arranged(self, arrangement: Arrangement) -> Callable[..., Any]:

@@ -26,7 +26,7 @@ from planish.frontends.torch.importer import Importer, as_tensor, check_supporte
 from planish.frontends.torch.registry import typed
 from planish.frontends.torch.small_sizes import Assumption, least_sizes, squeezes_in
 from planish.frontends.torch.state import keeps_state
-from planish.frontends.torch.storage import source_of_storage, strided_nodes
+from planish.frontends.torch.storage import check_strides_kept, source_of_storage, strided_nodes
 from planish.frontends.torch.tensors import Weights, element_type, identity
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
@@ -76,7 +76,8 @@ class Exported:
 
     def __init__(self, program: ExportedProgram, weights: Weights, assumptions: Sequence[Assumption] = ()) -> None:
         self.guards: list[str] = list(program._guards_code)
-        self.ranges, self.arguments = program.range_constraints, program.call_spec.in_spec
+        self.ranges = program.range_constraints
+        self.arguments = program.call_spec.in_spec
         self.argument_names = program.module_call_graph[0].signature.forward_arg_names
         nodes = program.graph.find_nodes(op="placeholder")
         kinds = [spec.kind for spec in program.graph_signature.input_specs]
@@ -85,6 +86,7 @@ class Exported:
         self.layouts = _assumed_layouts(program.graph, inputs)
         self.least = least_sizes([*assumptions, *squeezes_in(program.graph)])
         self.program = decomposed(program)
+        check_strides_kept(program.graph, self.program.graph)
         self._weights = _weights_of(self.program, weights)
         for spec in self.program.graph_signature.output_specs:
             if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
@@ -104,9 +106,11 @@ class Exported:
             for axis, (size, traced) in enumerate(zip(getattr(value, "shape", ()), getattr(example, "shape", ()))):
                 if isinstance(traced, int) or not traced.node.expr.free_symbols:
                     continue
-                expression, place = traced.node.expr, f"axis {axis} of '{value.name}'"
+                expression = traced.node.expr
+                place = f"axis {axis} of '{value.name}'"
                 (symbol,) = expression.free_symbols
-                factor, offset = int(expression.coeff(symbol)), int(expression.subs(symbol, 0))
+                factor = int(expression.coeff(symbol))
+                offset = int(expression.subs(symbol, 0))
                 known = symbols.setdefault(symbol, (size - offset) // factor)
                 for sign in (1, -1):
                     require(sign * (known * factor + offset - size), f"{place} is {expression}")
@@ -134,13 +138,15 @@ class Exported:
 
     def run(self, inputs: Sequence[Any], importer: Importer) -> tuple[list[Any], dict[int, Value]]:
         """The results, and by its place the new value of each input that is changed."""
-        signature, given = self.program.graph_signature, iter(inputs)
+        signature = self.program.graph_signature
+        given = iter(inputs)
         arguments = [
             next(given) if spec.kind is InputKind.USER_INPUT else self._weight(spec.target)
             for spec in signature.input_specs
         ]
         names = [spec.arg.name for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
-        results, changed = [], {}
+        results = []
+        changed = {}
         for result, spec in zip(importer.run(self.program.graph_module, arguments), signature.output_specs):
             if spec.kind is OutputKind.USER_OUTPUT:
                 results.append(result)
@@ -192,7 +198,8 @@ def _assumed_layouts(graph: fx.Graph, inputs: Sequence[fx.Node]) -> dict[int, st
 
 def add_outputs(request: Request, result: Tree, outputs: Mapping[str, Any], inner: Mapping[str, Value]) -> Tree:
     """Returns the model's results, or the values that the request names, and gives their structure."""
-    graph, known = ops.current(), {**inner, **outputs}
+    graph = ops.current()
+    known = {**inner, **outputs}
     for name in request.outputs or outputs:
         if name not in known:
             raise InputError(f"{graph.provenance.model} has no value '{name}'{suggestion(name, known)}")

@@ -177,7 +177,8 @@ def _source_line(node: fx.Node) -> tuple[str | None, int | None]:
 
 def _call(node: Any, kind: str, args: Any, kwargs: Any, storages: Storages) -> Any:
     def arranged(args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
-        ordered, named = list(args), {}
+        ordered = list(args)
+        named = {}
         for parameter in node.target._schema.arguments[len(args) :]:
             value = kwargs.get(parameter.name, parameter.default_value)
             if not parameter.kwarg_only:
@@ -188,7 +189,8 @@ def _call(node: Any, kind: str, args: Any, kwargs: Any, storages: Storages) -> A
 
     examples, _ = arranged(*fx.node.map_arg((node.args, node.kwargs), lambda x: x.meta.get("val")))
     ordered, named = arranged(args, kwargs)
-    result, found = node.meta.get("val"), converter_of(node.target)
+    result = node.meta.get("val")
+    found = converter_of(node.target)
     assert found is not None
     tensors = (x for x in torch.utils._pytree.tree_leaves((examples, result)) if isinstance(x, torch.Tensor))
     if not found.takes_complex and any(x.is_complex() for x in tensors):

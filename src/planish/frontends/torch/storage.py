@@ -21,11 +21,28 @@ _KEEP_STORAGE = {"copy", "slice_scatter", "select_scatter", "diagonal_scatter"}
 
 
 def _name(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", "").partition(".")[0]
+    name = node.target if node.op == "call_method" else getattr(node.target, "__name__", "")
+    return str(name).partition(".")[0]
 
 
 def strided_nodes(graph: fx.Graph) -> Iterator[fx.Node]:
     return (node for node in graph.nodes if _name(node) in _STRIDED)
+
+
+def check_strides_kept(original: fx.Graph, functional: fx.Graph) -> None:
+    """PyTorch turns a write in place into a new tensor, whose axes may lie in another order than `as_strided` saw."""
+
+    def forms(graph: fx.Graph) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+        for node in strided_nodes(graph):
+            meta = node.all_input_nodes[0].meta
+            x = meta.get("example_value", meta.get("val"))
+            shape = tuple(map(traced, x.shape))
+            yield shape, tuple(traced(stride) for stride, extent in zip(x.stride(), shape) if extent > 1)
+
+    known = set(forms(original))
+    shapes = {shape for shape, _ in known}
+    if any(form[0] in shapes and form not in known for form in forms(functional)):
+        raise UnsupportedError("PyTorch's trace loses the strides that as_strided needs: call it on a contiguous copy")
 
 
 def _is_view(node: Any) -> bool:
@@ -125,7 +142,8 @@ class Storages:
         dtype = node.meta["val"].dtype
         while _is_view(node):
             node = node.args[0]
-        example, value = node.meta["val"], self._values[node]
+        example = node.meta["val"]
+        value = self._values[node]
         if example.dtype != dtype:
             raise UnsupportedError("the strides of a tensor that is viewed as another type are not supported")
         if node in self.known:

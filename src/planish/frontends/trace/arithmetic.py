@@ -83,13 +83,15 @@ def _is_infinite(x: Value) -> Value:
 
 
 def _arctan2(y: Value, x: Value) -> Value:
-    a, b = _apply("abs", y), _apply("abs", x)
+    a = _apply("abs", y)
+    b = _apply("abs", x)
     angle = ops.where(ops.equal(a, b), ops.cast(a > 0, a.dtype) * (math.pi / 4), _apply("atan", a / b))
     return _copy_sign(ops.where(_sign_bit(x), math.pi - angle, angle), y)
 
 
 def _hypot(a: Value, b: Value) -> Value:
-    a, b = _apply("abs", a), _apply("abs", b)
+    a = _apply("abs", a)
+    b = _apply("abs", b)
     large = ops.maximum(a, b)
     ratio = ops.where(ops.equal(large, 0), 0, ops.minimum(a, b) / large)
     return ops.where(_is_infinite(a) | _is_infinite(b), math.inf, large * _apply("sqrt", 1 + ratio * ratio))
@@ -122,13 +124,18 @@ floor_divide = elementwise("floor_divide", _floor_divide, 2)
 remainder = mod = elementwise("remainder", ops.modulo, 2)
 fmod = elementwise("fmod", "rem", 2)
 power = elementwise("power", ops.power, 2)
-maximum, minimum = elementwise("maximum", "max", 2), elementwise("minimum", "min", 2)
-fmax, fmin = elementwise("fmax", _ignoring_nan("max"), 2), elementwise("fmin", _ignoring_nan("min"), 2)
-negative, positive = elementwise("negative", "neg"), elementwise("positive", lambda x: x)
+maximum = elementwise("maximum", "max", 2)
+minimum = elementwise("minimum", "min", 2)
+fmax = elementwise("fmax", _ignoring_nan("max"), 2)
+fmin = elementwise("fmin", _ignoring_nan("min"), 2)
+negative = elementwise("negative", "neg")
+positive = elementwise("positive", lambda x: x)
 absolute = elementwise("absolute", lambda x: x if x.dtype is BOOL else _apply("abs", x))
-sign, square = elementwise("sign", "sign"), elementwise("square", lambda x: x * x)
+sign = elementwise("sign", "sign")
+square = elementwise("square", lambda x: x * x)
 floor, ceil, trunc = (elementwise(name, _of_floats(name)) for name in ("floor", "ceil", "trunc"))
-rint, fabs = _inexact("rint", "round"), _inexact("fabs", "abs")
+rint = _inexact("rint", "round")
+fabs = _inexact("fabs", "abs")
 sqrt, rsqrt, exp, expm1, log, log1p, erf = map(_inexact, ("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf"))
 sin, cos, tan, sinh, cosh, tanh = map(_inexact, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
 arcsin, arccos, arctan = map(_inexact, ("arcsin", "arccos", "arctan"))
@@ -138,18 +145,25 @@ exp2, log2, log10 = map(_inexact, ("exp2", "log2", "log10"))
 cbrt = _inexact("cbrt", _cube_root)
 deg2rad = _inexact("deg2rad", lambda x: x * (math.pi / 180))
 rad2deg = _inexact("rad2deg", lambda x: x * (180 / math.pi))
-arctan2, hypot = _inexact("arctan2", _arctan2, 2), _inexact("hypot", _hypot, 2)
-logaddexp, copysign = _inexact("logaddexp", _log_add_exp, 2), _inexact("copysign", _copy_sign, 2)
-signbit, isinf = elementwise("signbit", _sign_bit), elementwise("isinf", _is_infinite)
+arctan2 = _inexact("arctan2", _arctan2, 2)
+hypot = _inexact("hypot", _hypot, 2)
+logaddexp = _inexact("logaddexp", _log_add_exp, 2)
+copysign = _inexact("copysign", _copy_sign, 2)
+signbit = elementwise("signbit", _sign_bit)
+isinf = elementwise("isinf", _is_infinite)
 isnan = elementwise("isnan", lambda x: _apply("ne", x, x))
 isfinite = elementwise("isfinite", lambda x: ops.equal(x, x) & ~_is_infinite(x))
 bitwise_and, bitwise_or, bitwise_xor = (elementwise(f"bitwise_{name}", name, 2) for name in ("and", "or", "xor"))
 invert = bitwise_not = elementwise("invert", "not")
-left_shift, right_shift = elementwise("left_shift", "shl", 2), elementwise("right_shift", "shr", 2)
+left_shift = elementwise("left_shift", "shl", 2)
+right_shift = elementwise("right_shift", "shr", 2)
 logical_and, logical_or, logical_xor, logical_not = (_logical(f"logical_{n}", n) for n in ("and", "or", "xor", "not"))
-equal, not_equal = _comparison("equal", "eq"), _comparison("not_equal", "ne")
-less, less_equal = _comparison("less", "lt"), _comparison("less_equal", "le")
-greater, greater_equal = _comparison("greater", "lt", swapped=True), _comparison("greater_equal", "le", swapped=True)
+equal = _comparison("equal", "eq")
+not_equal = _comparison("not_equal", "ne")
+less = _comparison("less", "lt")
+less_equal = _comparison("less_equal", "le")
+greater = _comparison("greater", "lt", swapped=True)
+greater_equal = _comparison("greater_equal", "le", swapped=True)
 
 
 @traced
@@ -180,7 +194,8 @@ def round(x: Any, decimals: int = 0) -> Value:
         raise ModelError("integers cannot be rounded to tens: convert them to floats first")
     if not value.dtype.is_float or decimals == 0:
         return _of_floats("round")(value)
-    wide, scale = ops.widen(value), 10.0 ** abs(decimals)
+    wide = ops.widen(value)
+    scale = 10.0 ** abs(decimals)
     found = _apply("round", wide * scale) / scale if decimals > 0 else _apply("round", wide / scale) * scale
     return ops.cast(found, value.dtype)
 
@@ -206,7 +221,8 @@ def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf:
 
 @traced_with_memory
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tracer:
-    given, wanted = lift(x), element_type(dtype)
+    given = lift(x)
+    wanted = element_type(dtype)
     if not copy and given.value.dtype is wanted and not given.is_scalar:
         return view_of(x, lambda source: source.value)
     view = View(ops.rounding_cast(given.value, wanted), is_ordered=is_ordered(x))

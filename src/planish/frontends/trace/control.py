@@ -36,7 +36,8 @@ class _State:
         tree, leaves = describe(nested, "state")
         if _structure(tree) != _structure(self.tree):
             raise ModelError(mismatch.format(_spelt(self.tree), _spelt(tree)))
-        before, lifted = dict(self.types), {name: lift(leaves[name]) for name in self.types}
+        before = dict(self.types)
+        lifted = {name: lift(leaves[name]) for name in self.types}
         for name, (dtype, weak) in before.items():
             stand_in = Tracer(Value(ops.current(), TensorType(dtype, ())), weak)
             joined = common_type([stand_in, lifted[name]])

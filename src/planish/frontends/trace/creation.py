@@ -102,7 +102,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
 @traced
 def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None) -> Value:
     first, last = promote(start, stop, inexact=True)
-    wanted, count = element_type(dtype, first.dtype), size(num)
+    wanted = element_type(dtype, first.dtype)
+    count = size(num)
     ops.require(count, "the number of points cannot be {}", count)
     if not any(isinstance(x, Tracer) for x in (start, stop, num)):
         return ops.constant(np.linspace(start, stop, num, endpoint, dtype=wanted.numpy))

@@ -73,7 +73,8 @@ class TracedFunction(Frontend):
     def __init__(
         self, function: Callable[..., Any], examples: Mapping[str, Any], types: Mapping[str, Declared] | None = None
     ) -> None:
-        self.function, self.signature = function, signature_of(function)
+        self.function = function
+        self.signature = signature_of(function)
         self.name = getattr(function, "__name__", type(function).__name__)
         self._trees: dict[str, Tree] = {}
         self._leaves: dict[str, Any] = {}  # types and Python numbers: no example array is kept alive
@@ -118,7 +119,8 @@ class TracedFunction(Frontend):
             return self._trace(request, is_contiguous=True)
 
     def _trace(self, request: Request, *, is_contiguous: bool) -> Graph:
-        trees, weights = self._parameters(request.weights), leaves_of(request.weights)
+        trees = self._parameters(request.weights)
+        weights = leaves_of(request.weights)
         leaves = {path: self._leaves.get(path, weights.get(path)) for tree in trees.values() for path in tree.names()}
         is_wide = any(
             str(getattr(x, "dtype", "")) in ("f64", "float64") and not is_python_number(x) for x in leaves.values()
@@ -158,7 +160,8 @@ class TracedFunction(Frontend):
             if parameter.kind is _Parameter.VAR_POSITIONAL:
                 trees |= {path: rest.pop(path) for path in list(rest) if path.startswith(f"{name}.")}
             elif parameter.kind is _Parameter.VAR_KEYWORD:
-                trees, rest = trees | rest, {}
+                trees = trees | rest
+                rest = {}
             elif name in rest:
                 trees[name] = rest.pop(name)
             elif name in weights or inner:

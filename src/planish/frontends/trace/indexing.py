@@ -89,7 +89,8 @@ def index(x: Any, key: Any) -> Tracer:
 
 @traced
 def update(x: Any, key: Any, values: Any, combine: str | None) -> Value:
-    target, given = array(x), lift(values)
+    target = array(x)
+    given = lift(values)
     if common_type([lift(target), given])[0].is_float != target.dtype.is_float:
         raise ModelError(f"{target.type} cannot hold {given.value.type}: convert it with astype")
     new = converted(given, target.dtype)
@@ -111,7 +112,8 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Value:
 
 @traced
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Value:
-    (value, axis), chosen = along(x, axis), array(indices)
+    (value, axis) = along(x, axis)
+    chosen = array(indices)
     if chosen.rank != value.rank:
         raise ModelError(f"indices {chosen.type} must have the rank of {value.type}")
     return ops.gather(value, [chosen if d == axis else ops.positions(value, d) for d in range(value.rank)])

@@ -15,8 +15,8 @@ from planish.base.errors import ModelError
 from planish.frontends.trace import strides
 from planish.frontends.trace.recording import TraceError
 from planish.ir.graph import Graph, Node, Value
-from planish.operators.indexing import Gather
-from planish.operators.views import Reshape, Slice, Transpose
+from planish.operators.primitives.indexing import Gather
+from planish.operators.primitives.views import Reshape, Slice, Transpose
 from planish.symbolic import Size
 
 

@@ -89,7 +89,8 @@ def scope(name: str) -> Iterator[None]:
     if not isinstance(name, str):
         raise PlanishError('a scope takes its name, as in planish.scope("encoder")')
     trace = _active.get() or Trace()
-    outer, trace.scope = trace.scope, (*trace.scope, name)
+    outer = trace.scope
+    trace.scope = (*trace.scope, name)
     try:
         yield
     finally:

@@ -69,17 +69,21 @@ class KnownMatrix(Matrix):
     """A matrix that the function closes over, whose row lengths choose the layout."""
 
     def __init__(self, matrix: Any, dtype: DType) -> None:
-        self.shape, self.dtype = (int(matrix.shape[0]), int(matrix.shape[1])), dtype
+        self.shape = (int(matrix.shape[0]), int(matrix.shape[1]))
+        self.dtype = dtype
         data, columns, starts = map(active().copy_of, sparse_parts(matrix))
-        data, lengths = data.astype(dtype.compute.numpy), np.diff(starts)
+        data = data.astype(dtype.compute.numpy)
+        lengths = np.diff(starts)
         rows = np.repeat(np.arange(len(lengths)), lengths)
         self._diagonal = np.zeros(self.shape[0], data.dtype)
         self._diagonal[rows[rows == columns]] = data[rows == columns]
         groups = _rows_by_length(lengths)
-        data, columns = np.append(data, data.dtype.type(0)), np.append(columns, np.int32(self.shape[1]))
+        data = np.append(data, data.dtype.type(0))
+        columns = np.append(columns, np.int32(self.shape[1]))
         self._buckets = [_bucket(data, columns, starts[group], lengths[group]) for group in groups]
         self._order = np.argsort(np.concatenate(groups)).astype(np.int32)
-        longest, entries = int(lengths.max(initial=0)), int(lengths.sum())
+        longest = int(lengths.max(initial=0))
+        entries = int(lengths.sum())
         padded = sum(bucket.values.size for bucket in self._buckets)
         self.reason = f"rows have {lengths.min(initial=longest)} to {longest} entries, {entries} in all; "
         if len(groups) == 1:
@@ -144,7 +148,9 @@ class PassedMatrix(Matrix):
     )
 
     def __init__(self, matrix: SparseTracer, dtype: DType) -> None:
-        self.shape, self.dtype, self._matrix = matrix.shape, dtype, matrix
+        self.shape = matrix.shape
+        self.dtype = dtype
+        self._matrix = matrix
         self._levels: list[_Level] = []
         with scope("SpMV"), operation("row_ranges"):
             self._data = ops.cast(matrix.data.value, dtype.compute)
@@ -152,18 +158,21 @@ class PassedMatrix(Matrix):
             low, high = (ops.narrow(starts, 0, first, self.shape[0]) for first in (0, 1))
             while not self._levels or 2 * BLOCK ** len(self._levels) < self.shape[1]:
                 is_long = high - low > 2 * BLOCK
-                first, last = (low + (BLOCK - 1)) / BLOCK, high / BLOCK
+                first = (low + (BLOCK - 1)) / BLOCK
+                last = high / BLOCK
                 head_end = ops.where(is_long, first * BLOCK, ops.minimum(low + BLOCK, high))
                 tail_start = ops.where(is_long, last * BLOCK, head_end)
                 self._levels.append(_Level((low, head_end), (tail_start, high), is_long, ops.reduce("max", is_long)))
-                low, high = ops.where(is_long, first, 0), ops.where(is_long, last, 0)
+                low = ops.where(is_long, first, 0)
+                high = ops.where(is_long, last, 0)
 
     def _times(self, x: Value) -> Value:
         chosen = ops.gather(x, [self._matrix.indices.value])
         return self._row_sums(chosen * _spread(self._data, chosen), 0)
 
     def _row_sums(self, values: Value, depth: int) -> Value:
-        level, count = self._levels[depth], values.shape[0]
+        level = self._levels[depth]
+        count = values.shape[0]
         steps = ops.unsqueeze(ops.cast(ops.iota(BLOCK), I32), 1)
         head, tail = (
             ops.gather(_then_zero(values), [ops.where(start + steps < end, start + steps, count)])
@@ -175,7 +184,8 @@ class PassedMatrix(Matrix):
             return ops.where(_spread(level.is_long, sums), np.nan, sums) if sums.dtype.is_float else sums
 
         def with_blocks() -> list[Value]:
-            blocks, none = ceil_div(count, BLOCK), (0,) * values.rank
+            blocks = ceil_div(count, BLOCK)
+            none = (0,) * values.rank
             whole = ops.pad(values, none, ops.replaced(none, 0, blocks * BLOCK - count))
             block_sums = ops.reduce("add", ops.reshape(whole, (blocks, BLOCK, *values.shape[1:])), 1)
             return [sums + self._row_sums(block_sums, depth + 1)]

@@ -2,8 +2,8 @@
 
 from planish.ir.graph import Node
 from planish.ir.types import Shape
-from planish.operators.indexing import Gather
-from planish.operators.views import Reshape, Slice, Transpose
+from planish.operators.primitives.indexing import Gather
+from planish.operators.primitives.views import Reshape, Slice, Transpose
 from planish.symbolic import Size, Symbol, product
 
 Strides = tuple[Size, ...]

@@ -211,7 +211,8 @@ class Tracer:
     __iand__, __ior__, __ixor__ = map(_in_place, ("bitwise_and", "bitwise_or", "bitwise_xor"))
     __ilshift__, __irshift__ = map(_in_place, ("left_shift", "right_shift"))
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("less", "less_equal", "greater", "greater_equal"))
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __eq__ = _operator("equal")
+    __ne__ = _operator("not_equal")
     __neg__, __pos__, __abs__, __invert__ = map(_operator, ("negative", "positive", "absolute", "invert"))
     __getitem__, __setitem__, __round__ = map(_operator, ("index", "assign", "round"))
     __hash__ = object.__hash__
@@ -304,7 +305,8 @@ class Length(Tracer):
     __mod__, __rmod__ = (_on_sizes("remainder", operator.mod, reflected=side) for side in (False, True))
     __lt__, __gt__ = (_on_sizes("less", is_less, reflected=side) for side in (False, True))
     __le__, __ge__ = (_on_sizes("less_equal", lambda a, b: 1 - is_less(b, a), reflected=s) for s in (False, True))
-    __eq__, __ne__ = _on_sizes("equal", is_equal), _on_sizes("not_equal", lambda a, b: 1 - is_equal(a, b))
+    __eq__ = _on_sizes("equal", is_equal)
+    __ne__ = _on_sizes("not_equal", lambda a, b: 1 - is_equal(a, b))
 
     def __hash__(self) -> int:
         return hash(self.expression)

@@ -37,7 +37,8 @@ def _check_same_kind(given: Tracer, dtype: DType) -> None:
 
 def _assign(target: Tracer, values: Tracer) -> None:
     """Broadcasts and converts, as `target[...] = values` does."""
-    new, wanted = converted(values, target.view.type.dtype), target.view.type.shape
+    new = converted(values, target.view.type.dtype)
+    wanted = target.view.type.shape
     while new.rank > len(wanted) and new.shape[0] == 1:
         new = ops.squeeze(new, 0)
     target.view.write(ops.broadcast_to(new, wanted))
@@ -56,7 +57,8 @@ def store(out: Any, result: Tracer) -> Tracer:
 @traced
 def assign(x: Any, key: Any, values: Any) -> None:
     """x[key] = values"""
-    target, given = _target(x), lift(values)
+    target = _target(x)
+    given = lift(values)
     if not indexing.gives_view(key):
         new = converted(given, array(target).dtype)
         _assign(target, indexing.update(target, key, new, None))
@@ -74,7 +76,8 @@ def fill(x: Any, value: Any) -> None:
 
 @traced
 def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
-    target, given = _target(dst), lift(src)
+    target = _target(dst)
+    given = lift(src)
     old = target.value
     _check_same_kind(given, old.dtype)
     _assign(target, given if where is True else Tracer(ops.where(truth(where), converted(given, old.dtype), old)))
@@ -82,7 +85,8 @@ def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 
 @traced
 def fill_diagonal(a: Any, val: Any) -> None:
-    target, given = _target(a), lift(val)
+    target = _target(a)
+    given = lift(val)
     old = target.value
     if old.rank != 2 or given.ndim:
         raise ModelError("it takes a matrix and one value")

@@ -13,13 +13,16 @@ def verify_graph(graph: Graph) -> None:
 
 
 def _verify(graph: Graph, outer: Set[Symbol]) -> None:
-    defined, bound = set(graph.inputs), set(outer)
+    defined = set(graph.inputs)
+    bound = set(outer)
     for node in graph.nodes():
-        name, operands = node.op.name, [x.type for x in node.inputs]
+        name = node.op.name
+        operands = [x.type for x in node.inputs]
         expect(defined.issuperset(node.inputs), name, "reads a value of another graph")
         expect(all(node in x.users for x in node.inputs), name, "is missing from the users of an operand")
         expect_bound(node.symbols(), bound, name)
-        inferred, stated = node.op.infer(*operands), [y.type for y in node.outputs]
+        inferred = node.op.infer(*operands)
+        stated = [y.type for y in node.outputs]
         inferred = [inferred] if isinstance(inferred, TensorType) else inferred
         expect(inferred == stated, name, f"gives {inferred}, but its results are {stated}")
         expect(all(id < len(graph.provenance.operations) for id in node.origins), name, "has an unknown origin")

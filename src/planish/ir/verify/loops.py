@@ -15,7 +15,8 @@ def verify_block(block: Block) -> None:
 
 
 def _block(block: Block, outer: Set[Symbol]) -> None:
-    ready, bound = set(block.inputs), set(outer)
+    ready = set(block.inputs)
+    bound = set(outer)
 
     def read(tensors: list[Tensor]) -> None:
         for tensor in tensors:
@@ -65,7 +66,8 @@ def _shared_loops(group: Group) -> None:
 
 
 def _stage(stage: Stage, bound: Set[Symbol]) -> None:
-    target, core = stage.target, stage.core
+    target = stage.target
+    core = stage.core
     expect(len(stage.index) == target.type.rank, target, "is written at an index of another rank")
     expect(stage.body.dtype is target.type.dtype, target, f"is given {stage.body.dtype}")
     inner = {*core.inner_axes, *getattr(core, "left_axes", ()), *getattr(core, "places", ())} if core else set()

@@ -8,8 +8,8 @@ from planish.frontends.request import Frontend, Request
 from planish.frontends.tasks import TaskFrontend
 from planish.ir import host
 from planish.ir.graph import Graph, Kind
-from planish.ir.routines import Buffer, format_body
-from planish.ir.tasks import Task, TaskGraph
+from planish.ir.imperative.routines import Buffer, format_body
+from planish.ir.imperative.tasks import Task, TaskGraph
 from planish.report.records import Command, LaunchRecord
 from planish.rewrite import rewrite
 from planish.runtime.signature import Signature
@@ -51,7 +51,8 @@ def compile_source(
             raise InputError("a TileArray declares its own buffers, and takes no `inputs`, `weights` or `outputs`")
         graph = TaskGraph(Provenance(frontend.name), dict(frontend.inputs), dict(frontend.outputs))
         task = Task(frontend.name, (), graph.provenance.add(frontend.name, "TileArray"))
-        array, kernels = load_architecture(options.architecture), [frontend.kernel]
+        array = load_architecture(options.architecture)
+        kernels = [frontend.kernel]
         tasks = [MappedTask(task, array, kernels, "linalg-template", author="registered", buffers=frontend.buffers)]
         executable, records = _finish(graph, tasks, observe)
     elif isinstance(frontend, TaskFrontend):

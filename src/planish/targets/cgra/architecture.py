@@ -130,6 +130,7 @@ def neighbours(columns: int, rows: int, topology: str) -> list[tuple[Place, Plac
 
 def built_in() -> Architecture:
     """A 4x4 mesh whose tiles have every unit, except that only those on the edge reach memory."""
-    inner, edge = Tile(frozenset(UNITS) - MEMORY_UNITS, 32), Tile(frozenset(UNITS), 32)
+    inner = Tile(frozenset(UNITS) - MEMORY_UNITS, 32)
+    edge = Tile(frozenset(UNITS), 32)
     tiles = {(x, y): inner if 0 < x < 3 and 0 < y < 3 else edge for x in range(4) for y in range(4)}
     return Architecture("the built-in 4x4 mesh", 4, 4, 64, tiles, dict.fromkeys(neighbours(4, 4, "mesh"), 1))

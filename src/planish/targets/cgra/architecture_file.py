@@ -58,7 +58,8 @@ class _Fields:
         raise InputError(f"{self.file}:{mark.line + 1}:{mark.column + 1}: {message}")
 
     def mapping(self, node: Any, title: str, keys: Iterable[str]) -> _Fields:
-        found, known = _Fields(self.file, node or self.node, {}), [*keys, *_WITHOUT_EFFECT]
+        found = _Fields(self.file, node or self.node, {})
+        known = [*keys, *_WITHOUT_EFFECT]
         if node is not None and not isinstance(node, yaml.MappingNode):
             self.fail(f"{title} must map keys to values", node)
         own = [key for key, _ in node.value if key.value != "<<"] if node else []
@@ -152,7 +153,8 @@ def read_arrays(name: str) -> dict[Place, Architecture]:
     across, up = (grid.number(key, 1, high=16) for key in ("columns", "rows"))
     grid.topology("mesh")
     link.number("bandwidth", 32)
-    tile, latency = root.section("tile_defaults").tile(Tile(frozenset(UNITS), 32)), link.number("latency", 1, high=64)
+    tile = root.section("tile_defaults").tile(Tile(frozenset(UNITS), 32))
+    latency = link.number("latency", 1, high=64)
     shapes = {(x, y): defaults for y in range(up) for x in range(across)}
     for entry in root.overrides("cgra_overrides"):
         shapes[entry.place("cgra", across, up)] = replace(entry, items=defaults.items | entry.items)
@@ -183,7 +185,9 @@ def _override_link(entry: _Fields, arrays: list[Architecture], latency: int) -> 
         entry.fail(f"a link cannot lead from tile {source} to itself")
     if any(-1 in place and place != _DATA_MEMORY for place in (source, target)):
         entry.fail("only the data memory, (-1, -1), has negative coordinates")
-    array, latency, exists = arrays[0], entry.number("latency", latency, high=64), entry.exists()
+    array = arrays[0]
+    latency = entry.number("latency", latency, high=64)
+    exists = entry.exists()
     entry.number("bandwidth", 32)
     if arrays[1] is not array:
         return  # a program runs on one array

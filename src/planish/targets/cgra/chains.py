@@ -9,10 +9,10 @@ import numpy as np
 
 from planish.base.dtypes import I64, Array
 from planish.ir import scalars
-from planish.ir.nests import Loops, depends_only_on
-from planish.ir.routines import Body, For, If, Statement, Variable, While, has_loop, map_body
+from planish.ir.imperative.nests import Loops, depends_only_on
+from planish.ir.imperative.routines import Body, For, If, Statement, Variable, While, has_loop, map_body
 from planish.ir.scalars import Scalar, index_value
-from planish.operators.expressions import compute, evaluate
+from planish.operators.primitives.expressions import compute, evaluate
 
 MOST_ENUMERATED = 1 << 20  # iterations whose bounds and addresses are worked out one by one
 
@@ -40,14 +40,17 @@ def _steps(body: Body) -> int:
 
 def _at_step(body: Body, step: Scalar) -> Body:
     """What happens at one of the `_steps`, with no loop left."""
-    total, start = _steps(body), 0
+    total = _steps(body)
+    start = 0
     found: list[Statement] = []
     for s in body:
         if not isinstance(s, For):
             found.append(If(compute("eq", step, min(start, total - 1)), (s,)) if total > 1 else s)
             continue
-        each, local = _steps(s.body), compute("sub", step, start)
-        counter, end = {s.counter: compute("div", local, each)}, start + _steps((s,))
+        each = _steps(s.body)
+        local = compute("sub", step, start)
+        counter = {s.counter: compute("div", local, each)}
+        end = start + _steps((s,))
         inside = map_body(s.body, lambda e, counter=counter: scalars.replace_parts(e, counter))  # type: ignore[misc]
         is_on = compute("and", compute("le", start, step) if start else True, compute("lt", step, end))
         found.append(If(is_on, _at_step(inside, compute("rem", local, each))))

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from planish.base.errors import PlanishError
 from planish.base.progress import announce
-from planish.ir.nests import SumOfProducts
-from planish.ir.tasks import Task, TaskGraph
+from planish.ir.imperative.nests import SumOfProducts
+from planish.ir.imperative.tasks import Task, TaskGraph
 from planish.targets.cgra.architecture import Architecture, MappingError
 from planish.targets.cgra.chains import NotAffineError
 from planish.targets.cgra.gemm import systolic_gemm
@@ -25,7 +25,9 @@ def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTa
     compiler = _Compiler(graph, architecture)
     plan: dict[Task, MappedTask | None] = {}
     for match in match_patterns(graph):
-        task, gemm, fill = match.task, match.gemm, match.fill
+        task = match.task
+        gemm = match.gemm
+        fill = match.fill
         if gemm and fill:
             task = replace(task, body=fill.body + task.body, origins=fill.origins | task.origins)
         mapped = compiler.template(task, replace(gemm, overwrites=True) if fill else gemm) if gemm else None
@@ -52,7 +54,9 @@ def _as_plain(product: SumOfProducts) -> tuple[Gemm, list[str]] | None:
 
 class _Compiler:
     def __init__(self, graph: TaskGraph, architecture: Architecture) -> None:
-        self.provenance, self.architecture, self.decide = graph.provenance, architecture, graph.provenance.decide
+        self.provenance = graph.provenance
+        self.architecture = architecture
+        self.decide = graph.provenance.decide
 
     def template(self, task: Task, product: SumOfProducts) -> MappedTask | None:
         lowering = "linalg-template" if task.is_named_product else "affine-template"
@@ -111,7 +115,8 @@ class _Compiler:
         return mapped
 
     def improved(self, mapped: MappedTask) -> MappedTask:
-        improver, origins = Improver(mapped), mapped.task.origins
+        improver = Improver(mapped)
+        origins = mapped.task.origins
         if reason := improver.reuse():
             self.decide(origins, "did not reuse the accepted kernel", reason)
         elif improver.best is not mapped:

@@ -124,8 +124,10 @@ class Configuration:
         def place(entry: Any) -> Place:
             return field(entry, "column", int), field(entry, "row", int)
 
-        array, controller = field(data, "array_config", dict), field(data, "controller", dict)
-        ii, instructions = field(array, "compiled_ii", int), []
+        array = field(data, "array_config", dict)
+        controller = field(data, "controller", dict)
+        ii = field(array, "compiled_ii", int)
+        instructions = []
         for core in field(array, "cores", list):
             for slot in (s for entry in field(core, "entries", list) for s in field(entry, "instructions", list)):
                 for op in field(slot, "operations", list):
@@ -162,7 +164,8 @@ def _check_placement(kernel: PlacedKernel, architecture: Architecture) -> None:
                 f"{names[n]} needs the unit in the same cycle as {names[slots[place, time % kernel.ii]]}"
             )
     for source, target, distance in kernel.graph.problem().edges:
-        (here, start), (there, end) = kernel.placement[source], kernel.placement[target]
+        (here, start) = kernel.placement[source]
+        (there, end) = kernel.placement[target]
         if end + distance * kernel.ii < start + architecture.delay(here, there):
             raise ConfigurationError(f"the result of {names[source]} cannot reach {names[target]} in time")
 
@@ -170,7 +173,8 @@ def _check_placement(kernel: PlacedKernel, architecture: Architecture) -> None:
 def configure(kernel: PlacedKernel, architecture: Architecture) -> Configuration:
     """Routes a placed kernel, and writes the moves that carry its values."""
     _check_placement(kernel, architecture)
-    graph, ii = kernel.graph, kernel.ii
+    graph = kernel.graph
+    ii = kernel.ii
     held = [(n, x) for n, node in enumerate(graph.nodes) for x in dict.fromkeys(node.operands) if isinstance(x, Held)]
     routes = route(graph.problem(), architecture, ii, kernel.placement, [n for n, _ in held])
     if routes.shortage:

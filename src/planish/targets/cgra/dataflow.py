@@ -116,7 +116,8 @@ class PlacedKernel:
             try:
                 operands = [_operand(x, names) for x in field(entry, "operands", list, [])]
                 nodes.append(Node(Action.from_dict(entry), operands))
-                tile, time = numbers(entry, "tile"), field(entry, "time", int)
+                tile = numbers(entry, "tile")
+                time = field(entry, "time", int)
                 if len(tile) != 2 or not 0 <= time <= _LATEST_CYCLE:
                     raise ConfigurationError(f"'tile' must be [x, y], and 'time' from 0 to {_LATEST_CYCLE}")
                 placement.append(((tile[0], tile[1]), time))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.ir.nests import Loops, linear
+from planish.ir.imperative.nests import Loops, linear
 from planish.targets.cgra.chains import over_iterations
 from planish.targets.cgra.mapping.problem import Order
 from planish.targets.cgra.predication import Access
@@ -29,14 +29,16 @@ def _least_distance(first: _Trace, second: _Trace, at_least: int) -> int | None:
     keys = np.sort(first[1] * span + first[0] + 1)
     wanted = second[1] * span + second[0] + 1
     found = np.searchsorted(keys, wanted - at_least, side="right") - 1
-    wanted, latest = wanted[found >= 0], keys[found[found >= 0]]
+    wanted = wanted[found >= 0]
+    latest = keys[found[found >= 0]]
     distances = (wanted - latest)[latest // span == wanted // span]
     return int(distances.min()) if distances.size else None
 
 
 def _bound(first: Access, second: Access, at_least: int) -> int | None:
     """Offsets that differ by a constant cannot meet within an iteration; two constants never do."""
-    (terms, constant), (other_terms, other_constant) = linear(first.offset), linear(second.offset)
+    (terms, constant) = linear(first.offset)
+    (other_terms, other_constant) = linear(second.offset)
     if terms == other_terms and constant != other_constant:
         return 1 if terms else None
     return at_least

@@ -12,8 +12,8 @@ import yaml
 from planish.base.dtypes import Array
 from planish.base.errors import InputError
 from planish.ir.declared import Declared
-from planish.ir.routines import Buffer
-from planish.ir.tasks import TaskGraph, dependences
+from planish.ir.imperative.routines import Buffer
+from planish.ir.imperative.tasks import TaskGraph, dependences
 from planish.report.records import section
 from planish.runtime.executable import Executable, Measurement, seed_value
 from planish.runtime.signature import Signature
@@ -24,8 +24,11 @@ from planish.targets.cgra.simulator import OutOfRangeError
 
 class Simulated(Executable):
     def __init__(self, graph: TaskGraph, tasks: Sequence[MappedTask], seed: Buffer | None = None) -> None:
-        self.tasks, self.seed, self.provenance = tasks, seed, graph.provenance
-        self.inputs, self.outputs = list(graph.inputs.values()), list(graph.outputs.values())
+        self.tasks = tasks
+        self.seed = seed
+        self.provenance = graph.provenance
+        self.inputs = list(graph.inputs.values())
+        self.outputs = list(graph.outputs.values())
         self.buffers = {*self.inputs, *self.outputs, *(buffer for task in tasks for buffer in task.buffers.values())}
         sides = (
             {name: Declared(b.dtype, b.shape) for name, b in side.items()} for side in (graph.inputs, graph.outputs)

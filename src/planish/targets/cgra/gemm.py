@@ -10,9 +10,9 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from planish.ir.nests import SumOfProducts
-from planish.ir.routines import Buffer
-from planish.ir.tasks import Strided
+from planish.ir.imperative.nests import SumOfProducts
+from planish.ir.imperative.routines import Buffer
+from planish.ir.imperative.tasks import Strided
 from planish.targets.cgra.architecture import Architecture, Place
 from planish.targets.cgra.dataflow import PlacedKernel
 from planish.targets.cgra.tile_array import Array, Element, TileArray
@@ -38,7 +38,8 @@ def _fits(array: Architecture, grid: _Grid, is_float: bool) -> int | None:
     """The slowest link that the grid needs, if it has all its units and links."""
     multiply = {"fmul_fadd", "fmul"} if is_float else {"mul", "add"}
     store = {"mem_indexed"} if grid.feeds else {"mem_indexed", "fadd" if is_float else "add"}
-    columns, rows = range(1, grid.width + 1), range(1, grid.height + 1)
+    columns = range(1, grid.width + 1)
+    rows = range(1, grid.height + 1)
     needs = {(x, y): multiply for x in columns for y in rows} | {(0, y): {"mem_indexed"} for y in rows}
     needs |= {(x, 0): store for x in columns} | {(x, grid.height + 1): {"mem_indexed"} for x in columns if grid.feeds}
     for at, units in needs.items():
@@ -55,7 +56,8 @@ class _Gemm:
     """The loops of a product, by role. `a` streams through the array, and `b` is held."""
 
     def __init__(self, operands: SumOfProducts) -> None:
-        self.operands, self.extents = operands, operands.c.shape
+        self.operands = operands
+        self.extents = operands.c.shape
         (self.depth,) = operands.axes(a=True, b=True, c=False)
         self.rows = operands.axes(a=True, b=False, c=True)
         columns = sorted(operands.axes(a=False, b=True, c=True), key=lambda d: self.extents[d])
@@ -65,7 +67,8 @@ class _Gemm:
 
     def grids(self, array: Architecture) -> list[tuple[int, _Grid]]:
         """With the cycles that each would take. Floats must be summed in order, so only the north may resume a sum."""
-        found, is_float = [], self.operands.c.buffer.dtype.is_float
+        found = []
+        is_float = self.operands.c.buffer.dtype.is_float
         passes = prod(self.extents[d] for d in self.batch)
         streamed = prod(self.extents[d] for d in self.rows)
         for origin, feeds in product(product(range(array.columns), range(array.rows)), (False, True)):
@@ -92,8 +95,10 @@ class _Gemm:
         ]
 
     def _kernel(self, grid: _Grid, columns: tuple[int, ...], depths: tuple[int, ...], overwrites: bool) -> PlacedKernel:
-        array, operands = TileArray("gemm", template="gemm"), self.operands
-        (n, across, width), (k, down, height) = columns, depths
+        array = TileArray("gemm", template="gemm")
+        operands = self.operands
+        (n, across, width) = columns
+        (k, down, height) = depths
         index: dict[int | None, Any] = {d: array.loop(self.extents[d], launch=True) for d in self.batch}
         n, k = n + width * array.loop(across, launch=True), k + height * array.loop(down, launch=True)  # type: ignore[assignment]
         index |= {d: array.loop(self.extents[d]) for d in self.rows}

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from planish.base.dtypes import I64, DType
-from planish.ir.routines import Buffer
-from planish.ir.tasks import Strided
+from planish.ir.imperative.routines import Buffer
+from planish.ir.imperative.tasks import Strided
 from planish.targets.cgra.architecture import Architecture, Place, port
 from planish.targets.cgra.configuration import Configuration, Instruction, is_port, register_number
 from planish.targets.cgra.dataflow import is_counter
@@ -24,7 +24,9 @@ def check_legal(configuration: Configuration, architecture: Architecture, buffer
 
 class _Checker:
     def __init__(self, configuration: Configuration, architecture: Architecture, buffers: Mapping[str, Buffer]) -> None:
-        self.config, self.array, self.buffers = configuration, architecture, buffers
+        self.config = configuration
+        self.array = architecture
+        self.buffers = buffers
         self.writers: dict[tuple[Place, str], list[Instruction]] = defaultdict(list)
         for each in configuration.instructions:
             for destination in each.destinations:
@@ -77,7 +79,8 @@ class _Checker:
         return number is not None and operand == f"${number}" and number < self.array.tiles[place].registers
 
     def _instruction(self, each: Instruction) -> Iterator[str]:
-        action, tile = each.action, self.array.tiles.get(each.place)
+        action = each.action
+        tile = self.array.tiles.get(each.place)
         if tile is None:
             yield "there is no such tile"
             return

@@ -8,8 +8,8 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
-from planish.ir.routines import Buffer, buffers_of
-from planish.ir.tasks import Task
+from planish.ir.imperative.routines import Buffer, buffers_of
+from planish.ir.imperative.tasks import Task
 from planish.targets.cgra.architecture import Architecture
 from planish.targets.cgra.configuration import Configuration, configure
 from planish.targets.cgra.dataflow import PlacedKernel
@@ -59,7 +59,8 @@ class MappedTask:
         """The task's entry in the report."""
         problems = [kernel.graph.problem() for kernel in self.kernels]
         ii = max(kernel.ii for kernel in self.kernels)
-        rec_mii, res_mii = max(p.rec_mii for p in problems), max(p.res_mii(self.architecture)[0] for p in problems)
+        rec_mii = max(p.rec_mii for p in problems)
+        res_mii = max(p.res_mii(self.architecture)[0] for p in problems)
         laps, varies = back_edges(self.task.body)
         return {
             "name": self.task.name,
@@ -82,5 +83,6 @@ class MappedTask:
 def map_loop(task: Task, flat: FlatLoop, architecture: Architecture, conflicts: int = CONFLICTS) -> MappedTask:
     graph = select_ops(flat, architecture)
     mapping = map_problem(graph.problem(), architecture, conflicts)
-    kernel, lowering = PlacedKernel(graph, mapping.ii, mapping.places), "counter" if flat.done is None else "general"
+    kernel = PlacedKernel(graph, mapping.ii, mapping.places)
+    lowering = "counter" if flat.done is None else "general"
     return MappedTask(task, architecture, [kernel], lowering, mapping.strategy, proved=mapping.optimal)

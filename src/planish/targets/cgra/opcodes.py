@@ -11,7 +11,7 @@ import numpy as np
 from planish.base.dtypes import BOOL, DTYPES, I64, DType
 from planish.base.errors import InputError, suggestion
 from planish.ir.scalars import PREDICATES
-from planish.operators.pointwise import FUNCTIONS
+from planish.operators.primitives.pointwise import FUNCTIONS
 
 
 class ConfigurationError(InputError):
@@ -150,16 +150,15 @@ class Action:
 
     @classmethod
     def from_dict(cls, data: Any) -> Action:
-        opcode, names = field(data, "opcode", str), (field(data, "type", str, "i64"), field(data, "to", str, ""))
+        opcode = field(data, "opcode", str)
+        names = (field(data, "type", str, "i64"), field(data, "to", str, ""))
         for name in names:
             if name and name not in DTYPES:
                 raise ConfigurationError(f"there is no type '{name}'{suggestion(name, DTYPES)}")
         strides = numbers(data, "strides", [1] if opcode in ("LOAD", "STORE") else [])
-        buffer, offset, period = (
-            field(data, "buffer", str, ""),
-            field(data, "offset", int, 0),
-            field(data, "period", int, 0),
-        )
+        buffer = field(data, "buffer", str, "")
+        offset = field(data, "offset", int, 0)
+        period = field(data, "period", int, 0)
         return cls(opcode, DTYPES[names[0] or "i64"], DTYPES.get(names[1]), buffer, offset, strides, period)
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from planish import operators as ops
 from planish.base.origins import Provenance
+from planish.fusion import lower
 from planish.ir.graph import Graph, Value
-from planish.ir.nests import SumOfProducts, sum_of_products, zero_filled
-from planish.ir.tasks import Convolution, Strided, Task, TaskGraph
-from planish.lower import lower
-from planish.operators.contractions import Conv, contract
+from planish.ir.imperative.nests import SumOfProducts, sum_of_products, zero_filled
+from planish.ir.imperative.tasks import Convolution, Strided, Task, TaskGraph
+from planish.operators.primitives.contractions import Conv, contract
 from planish.rewrite import Rule, rewrite
 from planish.symbolic import product
 from planish.targets.cgra.stages import StageReader
@@ -20,13 +20,15 @@ def im2col(y: Value, x: Value, w: Value) -> Value | None:
     """conv(x, w)  ->  matmul(patches(x), w), where each patch lists all that one output position reads."""
     conv = y.op(Conv)
     assert conv is not None
-    space, rank = y.shape[3:], y.rank - 3
+    space = y.shape[3:]
+    rank = y.rank - 3
 
     def source(sample: int, group: int, *index: int) -> list[int]:
         steps = zip(index[:rank], conv.strides, index[rank + 1 :], conv.dilations)
         return [sample, group, index[rank], *(at * stride + tap * dilation for at, stride, tap, dilation in steps)]
 
-    leading, depth = (*x.shape[:2], *space), product(w.shape[2:])
+    leading = (*x.shape[:2], *space)
+    depth = product(w.shape[2:])
     patches = ops.reshape(ops.reindex(x, (*leading, *w.shape[2:]), source), (*leading, depth))
     positions = tuple(range(4, 4 + rank))  # after the labels of the sample, the group, the filter and the depth
     filters = ops.reshape(w, (*w.shape[:2], depth))
@@ -37,10 +39,14 @@ RULES = [Rule(im2col, ("conv",))]
 
 
 def _convolution_tasks(task: Task, conv: Convolution, provenance: Provenance, names: set[str]) -> list[Task]:
-    views, strides, dilations = [conv.x, conv.w, conv.y], conv.strides, conv.dilations
+    views = [conv.x, conv.w, conv.y]
+    strides = conv.strides
+    dilations = conv.dilations
     if conv.sums_channels_first:  # as one more axis of space, the channels keep their place in the sum
         padded = [Strided(v.buffer, v.offset, (*v.shape, 1), (*v.strides, 0)) for v in views]
-        rank, strides, dilations = len(conv.x.shape), (*strides, 1), (*dilations, 1)
+        rank = len(conv.x.shape)
+        strides = (*strides, 1)
+        dilations = (*dilations, 1)
         views = [*(v.select([0, 1, rank, *range(3, rank), 2]) for v in padded[:2]), padded[2]]
     with ops.building(Graph(provenance), task.origins) as graph:
         x, w = (graph.add_input(v.buffer.name, ops.full(v.shape, 0, v.buffer.dtype).type) for v in views[:2])
@@ -92,7 +98,8 @@ def match_patterns(graph: TaskGraph) -> list[Matched]:
         is_convolution = source.convolution and source.convolution.x.buffer.dtype.compute is source.writes[0].dtype
         plain = not (is_convolution and source.convolution and sum_of_products(source.body))
         for task in [source] if plain else _convolution_tasks(source, source.convolution, graph.provenance, names):  # type: ignore[arg-type]
-            gemm, fill = _as_gemm(task), None
+            gemm = _as_gemm(task)
+            fill = None
             if gemm and not gemm.overwrites:
                 last = next((m.task for m in reversed(matched) if gemm.c.buffer in m.task.reads + m.task.writes), None)
                 filled = zero_filled(last.body) if last else None

@@ -10,8 +10,8 @@ from math import prod
 
 from planish.base.dtypes import BOOL
 from planish.ir import scalars
-from planish.ir.nests import Loops, strided
-from planish.ir.routines import (
+from planish.ir.imperative.nests import Loops, strided
+from planish.ir.imperative.routines import (
     Assign,
     Body,
     Buffer,
@@ -25,7 +25,7 @@ from planish.ir.routines import (
     variables_in,
 )
 from planish.ir.scalars import Scalar, index_value, literal
-from planish.operators.expressions import FALSE, TRUE, Variables, compute
+from planish.operators.primitives.expressions import FALSE, TRUE, Variables, compute
 from planish.targets.cgra.chains import as_chain
 
 
@@ -60,7 +60,8 @@ class FlatLoop:
 
 class _Predicator:
     def __init__(self, body: Body) -> None:
-        self.flat, self.variable = FlatLoop(), Variables("'")
+        self.flat = FlatLoop()
+        self.variable = Variables("'")
         self.written = buffers_written(body)
         self.kept = self.flat.final
         """Each variable's value, whichever way control went."""
@@ -133,8 +134,11 @@ class _Predicator:
         return predicate
 
     def branch(self, s: If, predicate: Scalar) -> Scalar:
-        condition, before = self.value(s.condition), self.fresh
-        taken, ends, sides = self.both(predicate, condition), [], []
+        condition = self.value(s.condition)
+        before = self.fresh
+        taken = self.both(predicate, condition)
+        ends = []
+        sides = []
         for body, entry in ((s.body, taken), (s.otherwise, compute("xor", predicate, taken))):
             self.fresh = dict(before)
             ends.append(self.run(body, entry))
@@ -147,7 +151,8 @@ class _Predicator:
 
     def loop(self, s: For | While, predicate: Scalar) -> Scalar:
         """Going round a loop ends the iteration; the next one starts at that loop's head."""
-        again, skipped = self.variable("again", BOOL), FALSE
+        again = self.variable("again", BOOL)
+        skipped = FALSE
         if isinstance(s, For):
             entered = self.both(predicate, compute("lt", 0, self.value(s.count)))
             predicate, skipped = entered, FALSE if entered is predicate else compute("xor", predicate, entered)
@@ -156,7 +161,8 @@ class _Predicator:
         self.fresh = {}
         if isinstance(s, While):
             tested = self.run(s.before, head)
-            entered, results = self.both(tested, self.value(s.condition)), dict(self.fresh)
+            entered = self.both(tested, self.value(s.condition))
+            results = dict(self.fresh)
             self.kept[again] = self.run(s.body, entered)
             self.fresh = results
             return compute("xor", tested, entered)
@@ -204,7 +210,8 @@ class _Predicator:
 def as_general(body: Body) -> FlatLoop:
     predicator = _Predicator(body)
     started = predicator.variable("started", BOOL)
-    first, predicator.kept[started] = predicator.phi(TRUE, started), FALSE
+    first = predicator.phi(TRUE, started)
+    predicator.kept[started] = FALSE
     predicator.restarts[first] = 0
     predicator.flat.done = predicator.run(body, first)
     return predicator.flat
@@ -213,7 +220,8 @@ def as_general(body: Body) -> FlatLoop:
 def as_counted(body: Body, *, branches: bool = False) -> FlatLoop:
     """With `branches`, those that depend on data are allowed too, if they hold no loop."""
     chain: Loops = {}
-    predicator, boxed = _Predicator(body), as_chain(body, {}, chain, branches)
+    predicator = _Predicator(body)
+    boxed = as_chain(body, {}, chain, branches)
     predicator.ranges = predicator.flat.counters = {counter: extent for counter, extent in chain.items() if extent > 1}
     predicator.kept |= {counter: counter if extent > 1 else index_value(0) for counter, extent in chain.items()}
     predicator.sink(boxed, TRUE, list(chain))
@@ -222,11 +230,13 @@ def as_counted(body: Body, *, branches: bool = False) -> FlatLoop:
 
 def back_edges(body: Body) -> tuple[int, bool]:
     """The fewest times that control goes round a loop, and whether data can change that."""
-    total, varies = 0, False
+    total = 0
+    varies = False
     for s in body:
         if isinstance(s, For) and s.trips:
             inner, inner_varies = back_edges(s.body)
-            total, varies = total + s.trips - 1 + s.trips * inner, varies or inner_varies
+            total = total + s.trips - 1 + s.trips * inner
+            varies = varies or inner_varies
         elif has_loop([s]):
             varies = True
     return total, varies

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from planish.base.errors import PlanishError
-from planish.ir.routines import format_body
+from planish.ir.imperative.routines import format_body
 from planish.targets.cgra import opcodes, store
 from planish.targets.cgra.dataflow import PlacedKernel
 from planish.targets.cgra.mapped import MappedTask

@@ -15,8 +15,8 @@ from typing import Any
 
 from planish.base.errors import InputError
 from planish.ir import scalars
-from planish.ir.routines import Body, For, If, Statement, has_loop, map_body
-from planish.operators.expressions import compute
+from planish.ir.imperative.routines import Body, For, If, Statement, has_loop, map_body
+from planish.operators.primitives.expressions import compute
 from planish.targets.cgra.architecture import MappingError
 from planish.targets.cgra.chains import NotAffineError
 from planish.targets.cgra.mapped import MappedTask, map_loop

@@ -34,7 +34,9 @@ class Registration:
     """Lasts until `remove` is called, or until the `with` block that it opens ends."""
 
     def __init__(self, entries: list[Any], item: Any, attempts: int = 0) -> None:
-        self._entries, self.item, self.attempts = entries, item, attempts
+        self._entries = entries
+        self.item = item
+        self.attempts = attempts
         self.asks_again = False
         self.outcomes: list[Outcome] = []
         """For a proposer: one for each task that it was asked about."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from planish.base.dtypes import BOOL, I64
 from planish.ir import scalars
-from planish.ir.nests import linear
+from planish.ir.imperative.nests import linear
 from planish.ir.scalars import Literal, Scalar
-from planish.operators.expressions import TRUE
+from planish.operators.primitives.expressions import TRUE
 from planish.targets.cgra.architecture import Architecture
 from planish.targets.cgra.dataflow import Dataflow, Node, Operand, Use
 from planish.targets.cgra.dependences import memory_orders
@@ -22,7 +22,8 @@ def select_ops(flat: FlatLoop, architecture: Architecture) -> Dataflow:
 
 class _Selector:
     def __init__(self, flat: FlatLoop, architecture: Architecture) -> None:
-        self.flat, self.architecture = flat, architecture
+        self.flat = flat
+        self.architecture = architecture
         self.nodes: list[Node] = []
         self.operands: dict[Scalar, Operand] = {counter: f"i{d}" for d, counter in enumerate(list(flat.counters)[:-1])}
         self.loads = {access.value: access for access in flat.accesses if not access.is_store}
@@ -79,7 +80,8 @@ class _Selector:
             )
             self.open_phis.append((found, phi.variable))
             return found
-        dtype, to = part.args[-1].dtype, part.dtype if part.tag in ("cast", "bitcast") else None
+        dtype = part.args[-1].dtype
+        to = part.dtype if part.tag in ("cast", "bitcast") else None
         return self.add(Action(opcode_of(part.tag, dtype), dtype, to), *(self.operands[x] for x in part.args))
 
     def counter(self, extent: int) -> Use:
@@ -97,7 +99,8 @@ class _Selector:
             or len(routed) > _ROUTED_INDICES
             or not (terms or access.is_store or access.predicate is TRUE)
         ):
-            terms, offset = {access.offset: 1}, 0
+            terms = {access.offset: 1}
+            offset = 0
         dtype = access.buffer.dtype
         operands = [self.operand(x) for x in (*[access.value] * access.is_store, *terms)]
         if access.predicate is not TRUE:

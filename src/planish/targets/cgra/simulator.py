@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from planish.base.errors import InputError
-from planish.operators.indexing import OUT_OF_RANGE
+from planish.operators.primitives.indexing import OUT_OF_RANGE
 from planish.targets.cgra.architecture import Architecture
 from planish.targets.cgra.configuration import Configuration, Instruction, is_port, register_number
 from planish.targets.cgra.dataflow import is_counter
@@ -38,7 +38,10 @@ def simulate(configuration: Configuration, architecture: Architecture, memory: M
 
 class _Machine:
     def __init__(self, config: Configuration, architecture: Architecture, memory: Memory, limit: float) -> None:
-        self.config, self.array, self.memory, self.limit = config, architecture, memory, limit
+        self.config = config
+        self.array = architecture
+        self.memory = memory
+        self.limit = limit
         self.registers: dict[Any, Any] = {}
         self.arrived: dict[Any, Any] = {}
         self.stores: dict[tuple[str, int], Any] = {}
@@ -52,7 +55,8 @@ class _Machine:
             self.slots[each.time % config.ii].append((id, each.time // config.ii, *self.decode(each)))
 
     def run(self) -> int:
-        config, cycles = self.config, 0
+        config = self.config
+        cycles = 0
         for self.launch in product(*map(range, config.loops[: config.launches])):
             self.registers.clear()
             for each in config.preloads:
@@ -63,7 +67,9 @@ class _Machine:
         return cycles
 
     def run_launch(self, limit: float) -> int:
-        config, ii, length = self.config, self.config.ii, self.config.length
+        config = self.config
+        ii = self.config.ii
+        length = self.config.length
         self.iterations = inf if config.returns else prod(config.loops[config.launches :])
         travelling: dict[int, dict[Any, Any]] = defaultdict(dict)
         cycle = 0
@@ -116,14 +122,17 @@ class _Machine:
         return self.memory[buffer][offset]
 
     def decode(self, each: Instruction) -> tuple[Reader, list[Any], list[Any]]:
-        tile, types = self.array.tiles.get(each.place), each.action.operand_types
+        tile = self.array.tiles.get(each.place)
+        types = each.action.operand_types
         if tile is None or not each.action.units <= tile.units:
             raise ConfigurationError(f"{each}: there is no such unit")
         if len(types) != len(each.sources):
             raise ConfigurationError(f"{each}: it takes {len(types)} operands")
-        registers, links = [], []
+        registers = []
+        links = []
         for operand in each.destinations:
-            number, other = register_number(operand), self.array.ports.get((each.place, operand))
+            number = register_number(operand)
+            other = self.array.ports.get((each.place, operand))
             if number is not None and number < tile.registers:
                 registers.append((each.place, operand))
             elif other and (each.place, other) in self.array.links:
@@ -136,7 +145,8 @@ class _Machine:
         return self.behaviour(each, [self.reader(each, *pair) for pair in zip(each.sources, types)]), registers, links
 
     def reader(self, each: Instruction, operand: str, dtype: Any) -> Reader:
-        key, loops = (each.place, operand), self.config.loops
+        key = (each.place, operand)
+        loops = self.config.loops
         if operand.startswith("#"):
             value = immediate_value(operand, dtype)
             return lambda i: value

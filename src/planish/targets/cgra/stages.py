@@ -9,17 +9,17 @@ from typing import Any
 
 from planish.base.dtypes import I64
 from planish.base.errors import UnsupportedError
+from planish.codegen.axes import flatten_stage, simplify
 from planish.ir import loops, scalars
 from planish.ir.graph import SEED
+from planish.ir.imperative.routines import Assign, Buffer, For, If, Read, Routine, Statement, Write
+from planish.ir.imperative.tasks import Task
 from planish.ir.loops import Stage, Tensor
-from planish.ir.routines import Assign, Buffer, For, If, Read, Routine, Statement, Write
 from planish.ir.scalars import Load, Scalar, index_value, literal
-from planish.ir.tasks import Task
 from planish.ir.types import Axis, Index, TensorType, axis
-from planish.kernels.axes import flatten_stage, simplify
-from planish.operators import expressions
-from planish.operators.expressions import TRUE, compute
-from planish.operators.reductions import identity_of
+from planish.operators.primitives import expressions
+from planish.operators.primitives.expressions import TRUE, compute
+from planish.operators.primitives.reductions import identity_of
 from planish.symbolic import (
     FloorDiv,
     Min,
@@ -40,7 +40,8 @@ class StageReader:
     """`homes` places some tensors in given buffers. Sums into a tensor of `accumulated` add to what is there."""
 
     def __init__(self, names: set[str], homes: Mapping[Tensor, tuple[Buffer, Addressing]] | None = None) -> None:
-        self.names, self.homes = names, dict(homes or {})
+        self.names = names
+        self.homes = dict(homes or {})
         self.accumulated: set[Tensor] = set()
         self.seed: Buffer | None = None
         self.variable = expressions.Variables()
@@ -129,7 +130,8 @@ class StageReader:
             self._store(stage)
         if isinstance(core, loops.Scatter):
             with self.loops(core.axes):
-                buffer, value = self.buffer(stage.target), self.scalar(core.update)
+                buffer = self.buffer(stage.target)
+                value = self.scalar(core.update)
                 place = self.size(core.place.sizes[0])
                 value = compute(core.combine, self.read(buffer, place), value) if core.combine else value
                 self.statements.append(Write(buffer, place, value))
@@ -142,9 +144,11 @@ class StageReader:
 
     def _ranking(self, core: loops.Ranking) -> Scalar:
         """The candidate that has as many before it as the wanted place."""
-        found, rival = self.assign(None, index_value(0)), axis("rival", core.candidates.extent)
+        found = self.assign(None, index_value(0))
+        rival = axis("rival", core.candidates.extent)
         with self.loops((core.candidates,)):
-            key, position = self.scalar(core.key), self.size(core.candidates)
+            key = self.scalar(core.key)
+            position = self.size(core.candidates)
             before = self.assign(None, index_value(0))
             with self.loops((rival,)):
                 other = self.scalar(core.key.substitute({core.candidates: rival}))
@@ -157,7 +161,9 @@ class StageReader:
 
     @contextmanager
     def block(self) -> Any:
-        outer, self.statements, self.known = (self.statements, self.known), [], dict(self.known)
+        outer = (self.statements, self.known)
+        self.statements = []
+        self.known = dict(self.known)
         yield self.statements
         self.statements, self.known = outer
 
@@ -200,7 +206,8 @@ class StageReader:
             return self.read(self.seed, index_value(0))
         if isinstance(atom, Symbol | Opaque):
             return self.known[atom] if isinstance(atom, Symbol) else self.scalar(atom.payload)
-        left, right = self.size(atom.left), self.size(atom.right)
+        left = self.size(atom.left)
+        right = self.size(atom.right)
         if not isinstance(atom, FloorDiv | Mod):
             return compute("min" if isinstance(atom, Min) else "max", left, right)
         if proves_nonnegative(atom.left):
@@ -219,7 +226,8 @@ class StageReader:
             value = self.size(e.sizes[0])
             return self.read(self.buffer(e.tag), value) if isinstance(e, Load) else value
         if isinstance(e, scalars.Guard):
-            condition, found = TRUE, self.variable("v", e.dtype)
+            condition = TRUE
+            found = self.variable("v", e.dtype)
             for size in e.sizes:
                 condition = compute("and", condition, compute("le", 0, self.size(size)))
             sides = []

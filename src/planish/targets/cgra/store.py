@@ -13,7 +13,7 @@ import platformdirs
 
 from planish.base.errors import InputError
 from planish.ir import scalars
-from planish.ir.routines import Body, Buffer, Variable
+from planish.ir.imperative.routines import Body, Buffer, Variable
 from planish.targets.cgra.dataflow import PlacedKernel
 from planish.targets.cgra.mapped import MappedTask
 from planish.targets.cgra.opcodes import ConfigurationError, field
@@ -59,7 +59,8 @@ def path_for(mapped: MappedTask) -> Path:
 
 
 def save(mapped: MappedTask) -> Path:
-    path, kernels = path_for(mapped), [kernel.to_dict() for kernel in mapped.kernels]
+    path = path_for(mapped)
+    kernels = [kernel.to_dict() for kernel in mapped.kernels]
     data = {"format": FORMAT, "task": mapped.task.name, "buffers": list(mapped.buffers), "kernels": kernels}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

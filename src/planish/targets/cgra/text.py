@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from planish.ir.tasks import dependences
+from planish.ir.imperative.tasks import dependences
 from planish.targets.cgra.architecture import Architecture, Place
 from planish.targets.cgra.configuration import Configuration, Instruction, is_port
 from planish.targets.cgra.mapped import MappedTask
@@ -47,7 +47,8 @@ def _kernel_lines(config: Configuration) -> list[str]:
             f"  hold {p.place} {p.register} = {_address(p.held.buffer, p.held.offset, p.held.strides, counters)}"
         )
     for each in sorted(config.instructions, key=lambda each: (each.time, each.place)):
-        action, sources = each.action, list(each.sources)
+        action = each.action
+        sources = list(each.sources)
         if action.buffer:
             first = int(action.is_store)
             sources[first:] = [_address(action.buffer, action.offset, action.strides, sources[first:])]

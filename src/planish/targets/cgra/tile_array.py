@@ -11,8 +11,8 @@ from planish.base.errors import InputError, UnsupportedError
 from planish.frontends.request import Frontend, Request
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph
-from planish.ir.routines import Buffer
-from planish.ir.tasks import dense_strides
+from planish.ir.imperative.routines import Buffer
+from planish.ir.imperative.tasks import dense_strides
 from planish.ir.types import axis
 from planish.symbolic import Expr, Size, terms_of
 from planish.targets.cgra.architecture import Place
@@ -57,7 +57,8 @@ class TileArray(Frontend):
     """
 
     def __init__(self, name: str = "kernel", *, ii: int = 1, template: str | None = None) -> None:
-        self.name, self.template = name, template
+        self.name = name
+        self.template = template
         self.kernel = PlacedKernel(Dataflow([]), ii, [])
         self.inputs: dict[str, Buffer] = {}
         self.outputs: dict[str, Buffer] = {}
@@ -137,13 +138,16 @@ class TileArray(Frontend):
         return self.buffers[x.buffer].dtype if isinstance(x, Held) else None
 
     def _access(self, opcode: str, element: Element, value: list[Any], tile: Place, time: int | None) -> Result:
-        buffer, strides = element.buffer, tuple(stride for _, stride in element.terms)
+        buffer = element.buffer
+        strides = tuple(stride for _, stride in element.terms)
         action = Action(opcode, buffer.dtype, None, buffer.name, element.offset, strides)
         return self._add(action, [*value, *(x for x, _ in element.terms)], tile, time)
 
     def _add(self, action: Action, given: Sequence[Any], tile: Place, time: int | None) -> Result:
         operands = [x if isinstance(x, Use | Held | str) else str(x) if isinstance(x, Expr) else f"#{x}" for x in given]
-        placement, ii, (x, y) = self.kernel.placement, self.kernel.ii, tile
+        placement = self.kernel.placement
+        ii = self.kernel.ii
+        (x, y) = tile
         if time is None:
             sources = [placement[use.node] for use in operands if isinstance(use, Use)]
             ready = max((t + max(abs(x - p[0]) + abs(y - p[1]), 1) for p, t in sources), default=0)

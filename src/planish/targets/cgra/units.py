@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from planish.base.dtypes import BOOL, F32, F64, DType
-from planish.operators.pointwise import convert, evaluate_function
+from planish.operators.primitives.pointwise import convert, evaluate_function
 from planish.targets.cgra.opcodes import Action
 
 Function = Callable[..., Any]
@@ -23,7 +23,8 @@ def _rounding(dtype: DType) -> Function:
         return float
     if dtype.is_float:
         return lambda x: convert(np.asarray(x, np.float32), dtype).item()
-    low, span = int(dtype.lowest), 1 << dtype.bits
+    low = int(dtype.lowest)
+    span = 1 << dtype.bits
     return lambda x: (x - low) % span + low
 
 
@@ -31,14 +32,16 @@ def arithmetic(name: str, dtype: DType) -> Function:
     if name in _COMPARISONS or name in _BITWISE:
         return (_COMPARISONS | _BITWISE)[name]
     if name in ("add", "sub", "mul"):
-        exact, rounded = getattr(operator, name), _rounding(dtype)
+        exact = getattr(operator, name)
+        rounded = _rounding(dtype)
         return lambda a, b: rounded(exact(a, b))
     return lambda *operands: evaluate_function(name, *(np.asarray(x, dtype.numpy) for x in operands)).item()
 
 
 def unit_function(action: Action) -> Function:
     """For an op that touches no memory and needs all of its operands."""
-    dtype, to = action.type, action.to
+    dtype = action.type
+    to = action.to
     if action.function:
         return arithmetic(action.function, dtype)
     if to and action.opcode == "BITCAST":
@@ -49,6 +52,7 @@ def unit_function(action: Action) -> Function:
     if action.opcode == "GRANT_PREDICATE":
         return lambda value, predicate: value if predicate else None
     if action.opcode in ("MUL_ADD", "FMUL_FADD"):
-        multiply, add = arithmetic("mul", dtype), arithmetic("add", dtype)
+        multiply = arithmetic("mul", dtype)
+        add = arithmetic("add", dtype)
         return lambda a, b, total: add(total, multiply(a, b))
     return lambda x: x

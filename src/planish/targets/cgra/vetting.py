@@ -11,8 +11,8 @@ import numpy as np
 from planish.base.dtypes import BOOL, Array, DType
 from planish.base.errors import InputError
 from planish.ir import scalars
-from planish.ir.routines import Body, Buffer, buffers_of, expressions_of, statements
-from planish.operators.routines import Interpreter
+from planish.ir.imperative.routines import Body, Buffer, buffers_of, expressions_of, statements
+from planish.operators.primitives.routines import Interpreter
 from planish.targets.cgra.mapped import MappedTask
 
 _FEWEST_TRIALS = 3
@@ -55,7 +55,8 @@ def _contents(kind: str, dtype: DType, size: int, literals: list[float], rng: np
 
 def _trials(body: Body) -> Iterator[_Trial]:
     parts = scalars.walk(*(e for s in statements(body) for e in expressions_of(s)))
-    literals, rng = [part.value.item() for part in parts if isinstance(part, scalars.Literal)], np.random.default_rng(0)
+    literals = [part.value.item() for part in parts if isinstance(part, scalars.Literal)]
+    rng = np.random.default_rng(0)
     longest = 0.0
     for kind in ("small", "signed", "zeros", "bits", "sorted", "wide", "edge", "constant", "signed", "edge", "small"):
         with np.errstate(all="ignore"):

@@ -4,12 +4,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from planish.base.dtypes import I32, I64, U8, Array, DType
+from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.loops import Tensor
 from planish.ir.scalars import RangeCheck
 from planish.ir.types import Axis, TensorType, axis
-from planish.kernels.builder import Builder
-from planish.runtime.abi import ALIGNMENT, MAX_THREADS, Cell
+from planish.runtime.cpu.abi import ALIGNMENT, MAX_THREADS, Cell
 from planish.symbolic import Size, Symbol, ceil_div, hint, interval, minimum, product, proves_at_most, round_up
 from planish.targets.cpu.machine.processor import Processor
 from planish.targets.cpu.prefetching import Stream

@@ -4,9 +4,9 @@ import math
 from contextlib import ExitStack
 
 from planish.base.dtypes import I64, U8, DType
+from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Reg
 from planish.ir.types import TensorType
-from planish.kernels.builder import Builder
 from planish.symbolic import Size, proves_at_most
 
 CACHE_LINE = 64

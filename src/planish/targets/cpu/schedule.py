@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from planish.base.origins import Origins
+from planish.fusion.canonical import Canonicaliser
 from planish.ir import loops
+from planish.ir.imperative.routines import Routine
 from planish.ir.kernel import Function
 from planish.ir.loops import Group, Tensor
-from planish.ir.routines import Routine
-from planish.lower.canonical import Canonicaliser
 from planish.targets.cpu.gemm.attention import schedule_attention
 from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow

@@ -51,7 +51,9 @@ class DeviceArray:
     """Feed it to a cuda program, pass it to `torch.from_dlpack`, or copy it back with `numpy.asarray`."""
 
     def __init__(self, buffer: Buffer | Borrowed, shape: tuple[int, ...], dtype: DType) -> None:
-        self.buffer, self.shape, self._type = buffer, shape, dtype
+        self.buffer = buffer
+        self.shape = shape
+        self._type = dtype
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -85,7 +87,9 @@ class DeviceArray:
         holder = SimpleNamespace(buffer=self.buffer, __array_interface__=view | {"typestr": f"<u{self._type.bytes}"})
         capsule = np.asarray(holder).__dlpack__()
         tensor = tensor_in(capsule)
-        tensor.device_type, tensor.device_id, tensor.code = _CUDA, ORDINAL, _code(self._type)
+        tensor.device_type = _CUDA
+        tensor.device_id = ORDINAL
+        tensor.code = _code(self._type)
         return capsule
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import reduce
 
 from planish.base.dtypes import F32
+from planish.codegen.axes import flatten_stage
+from planish.codegen.functions import convert
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
 from planish.ir.types import axis, volume
-from planish.kernels.axes import flatten_stage
-from planish.kernels.functions import convert
 from planish.symbolic import ceil_div
 from planish.targets.cuda.fragments import Operand, WarpSums, narrowest, staged_depth
 from planish.targets.cuda.instructions import WARP, MatrixInstruction, instruction_for
@@ -36,11 +36,15 @@ def schedule_attention(plan: Plan, stage: Stage) -> bool:
     fragments = -(
         -(min(extent or 1, _MOST_FEATURES) if isinstance(extent, int) else _MOST_FEATURES) // instruction.columns
     )
-    height, width, count = _WARPS[0] * instruction.rows, fragments * instruction.columns, staged_depth(instruction)
-    down, along = axis("down", ceil_div(core.queries.extent, height)), axis("along", ceil_div(extent, width))
+    height = _WARPS[0] * instruction.rows
+    width = fragments * instruction.columns
+    count = staged_depth(instruction)
+    down = axis("down", ceil_div(core.queries.extent, height))
+    along = axis("along", ceil_div(extent, width))
     grid = [*core.batch, down, along]
     with plan.kernel("mma attention", WARP * _WARPS[0], volume(grid)) as k:
-        b, at = k.b, k.locate(k.group, grid)
+        b = k.b
+        at = k.locate(k.group, grid)
         queries = Side([core.queries], at.pop(down) * height, height)
         features = Side([core.features], at.pop(along) * width, width)
         output = WarpSums(k, instruction, _WARPS, (1, fragments))
@@ -65,7 +69,8 @@ def _scores(
     k: KernelBuilder, instruction: MatrixInstruction, core: loops.Attention, at: Point, queries: Side, keys: Side
 ) -> WarpSums:
     """Past the last key they are -inf."""
-    b, deep = k.b, staged_depth(instruction)
+    b = k.b
+    deep = staged_depth(instruction)
     scores = WarpSums(k, instruction, _WARPS, (1, keys.count // instruction.columns))
     operands = Operand(k, instruction, queries.count), Operand(k, instruction, keys.count)
     with b.loop(ceil_div(core.depth.extent, deep)) as step:
@@ -76,7 +81,8 @@ def _scores(
         scores.add_product(*operands)
         b.barrier()
     for (down, along), value in scores.values.items():
-        row, column = scores.first_row + down, scores.first_column + along
+        row = scores.first_row + down
+        column = scores.first_column + along
         known: dict[scalars.Scalar, Reg] = {scalars.result(F32, "product"): value.get()}
         value.set(-math.inf)
         with b.when(b.holds(queries.room(row), keys.room(column))):
@@ -107,7 +113,9 @@ class _RunningSoftmax:
         return value
 
     def take(self, scores: WarpSums) -> None:
-        k, b, instruction = self.k, self.b, scores.instruction
+        k = self.k
+        b = self.b
+        instruction = scores.instruction
         factors = {}
         for row, peak in self.peaks.items():
             own = {column: value.get() for (down, column), value in scores.values.items() if down == row}

@@ -7,7 +7,8 @@ import llvmlite.binding as llvm
 from planish.base.llvm import run_passes
 
 _TRIPLE = "nvptx64-nvidia-cuda"
-_PROCESSOR, _PTX_VERSION = "sm_80", "+ptx70"  # the driver compiles this for any later GPU
+_PROCESSOR = "sm_80"
+_PTX_VERSION = "+ptx70"  # the driver compiles this for any later GPU
 
 
 @cache

@@ -5,12 +5,12 @@ from functools import cache, partial
 from planish.base.dtypes import DType
 from planish.base.origins import Provenance
 from planish.base.progress import announce
+from planish.codegen.builder import Builder
+from planish.codegen.functions import apply_function
+from planish.codegen.maths import Maths
 from planish.ir.host import HostProgram
 from planish.ir.kernel import Function, Reg
 from planish.ir.text import format_function
-from planish.kernels.builder import Builder
-from planish.kernels.functions import apply_function
-from planish.kernels.maths import Maths
 from planish.report.records import LaunchRecord
 from planish.runtime.signature import Signature
 from planish.targets.base import Observer, Options

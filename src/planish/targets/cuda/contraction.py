@@ -19,7 +19,8 @@ def schedule_contraction(plan: Plan, stage: Stage) -> bool:
     core = stage.core
     if not isinstance(core, loops.Contraction):
         return False
-    left, right = narrowest(core.left).dtype, narrowest(core.right).dtype
+    left = narrowest(core.left).dtype
+    right = narrowest(core.right).dtype
     instruction = instruction_for(left, right, core.accumulator, plan.precision)
     fits = is_less(volume(core.inner_axes), _DEEPEST + 1)
     for side in (core.rows, core.columns):
@@ -56,15 +57,16 @@ def _tiled(plan: Plan, stage: Stage, instruction: MatrixInstruction) -> None:
     warps, fragments = zip(
         _along(volume(core.rows), instruction.rows), _along(volume(core.columns), instruction.columns)
     )
-    height, width = warps[0] * fragments[0] * instruction.rows, warps[1] * fragments[1] * instruction.columns
-    down, along = (
-        axis("down", ceil_div(volume(core.rows), height)),
-        axis("along", ceil_div(volume(core.columns), width)),
-    )
-    grid, deep = [*core.batch, down, along], staged_depth(instruction)
+    height = warps[0] * fragments[0] * instruction.rows
+    width = warps[1] * fragments[1] * instruction.columns
+    down = axis("down", ceil_div(volume(core.rows), height))
+    along = axis("along", ceil_div(volume(core.columns), width))
+    grid = [*core.batch, down, along]
+    deep = staged_depth(instruction)
     with plan.kernel("mma contraction", WARP * warps[0] * warps[1], volume(grid)) as k:
         at = k.locate(k.group, grid)
-        rows, columns = Side(core.rows, at.pop(down) * height, height), Side(core.columns, at.pop(along) * width, width)
+        rows = Side(core.rows, at.pop(down) * height, height)
+        columns = Side(core.columns, at.pop(along) * width, width)
         operands = Operand(k, instruction, height), Operand(k, instruction, width)
         sums = WarpSums(k, instruction, warps, fragments)
         with k.b.loop(ceil_div(volume(core.inner_axes), deep)) as step:

@@ -25,12 +25,15 @@ class DeviceError(PlanishError):
 
 class Gpu:
     def __init__(self, api: Any) -> None:
-        self.api, self.lock, self.process = api, threading.RLock(), os.getpid()
+        self.api = api
+        self.lock = threading.RLock()
+        self.process = os.getpid()
         try:
             self.call("cuInit", 0)
         except (RuntimeError, OSError):
             raise DeviceError("NVIDIA's driver (libcuda) is not installed") from None
-        device, attributes = self.call("cuDeviceGet", ORDINAL), api.CUdevice_attribute
+        device = self.call("cuDeviceGet", ORDINAL)
+        attributes = api.CUdevice_attribute
         self.name = self.call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
         major = self.call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
         minor = self.call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)

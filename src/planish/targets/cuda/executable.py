@@ -32,7 +32,8 @@ class _Resident:
     """What a program keeps on the GPU."""
 
     def __init__(self, gpu: Gpu, artifact: GpuArtifact) -> None:
-        self.queue, self.frame = CudaQueue(gpu, artifact.graph), Frame()
+        self.queue = CudaQueue(gpu, artifact.graph)
+        self.frame = Frame()
         blocks = [self.queue.allocate(weights.nbytes) for weights in artifact.weights]
         for block, weights in zip(blocks, artifact.weights):
             self.queue.write(block, weights)
@@ -44,7 +45,9 @@ class CudaExecutable(Executable):
     """The driver is opened by the first call, so that a machine without one can still compile and explain."""
 
     def __init__(self, artifact: GpuArtifact, signature: Signature, sections: dict[str, Any]) -> None:
-        self.artifact, self.signature, self._sections = artifact, signature, sections
+        self.artifact = artifact
+        self.signature = signature
+        self._sections = sections
         self._resident: _Resident | None = None
         varying = commands.Read | commands.Branch | commands.Repeat
         self._follows_from_shapes = ["symbol", SEED_NAME] not in artifact.graph.sizes and not any(
@@ -63,7 +66,8 @@ class CudaExecutable(Executable):
         shapes = [array.shape for array in arrays]
         can_replay = self._follows_from_shapes and all(isinstance(array, np.ndarray) for array in arrays)
         with self._device(arrays) as resident:
-            last, resident.recording = resident.recording, None  # only a call that ends well leaves one
+            last = resident.recording
+            resident.recording = None  # only a call that ends well leaves one
             if can_replay and last and last.shapes == shapes:
                 for number, array in enumerate(arrays):
                     last.walk.upload(number, array)
@@ -109,7 +113,8 @@ class CudaExecutable(Executable):
 
     def _walk(self, resident: _Resident, arrays: Sequence[Any], seed: int | None) -> Walk:
         """Encodes everything up to the outputs."""
-        graph, resident.recording = self.artifact.graph, None
+        graph = self.artifact.graph
+        resident.recording = None
         symbols = self.signature.bind([array.shape for array in arrays]) | {SEED_NAME: seed_value(seed)}
         walk = Walk(graph, resident.queue, resident.frame, resident.constants, symbols)
         for number, array in enumerate(arrays):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
 from planish.base.dtypes import U32, DType, integer_type
+from planish.codegen.builder import Variable
 from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.scalars import Scalar
-from planish.kernels.builder import Variable
 from planish.symbolic import Size, ceil_div
 from planish.targets.cuda.instructions import BLOCK_ROWS, BLOCK_WORDS, WARP, MatrixInstruction, Places
 from planish.targets.gpu.kernel import KernelBuilder, Point
@@ -24,7 +24,9 @@ class Operand:
     """Rows of words in shared memory, each `staged_depth` elements deep."""
 
     def __init__(self, k: KernelBuilder, instruction: MatrixInstruction, rows: int) -> None:
-        self.k, self.instruction, self.rows = k, instruction, rows
+        self.k = k
+        self.instruction = instruction
+        self.rows = rows
         self.words = _INSTRUCTIONS_DEEP * instruction.words
         # An odd number of blocks to a row puts the eight rows of a block in different banks.
         self.pitch = self.words + BLOCK_WORDS
@@ -32,7 +34,10 @@ class Operand:
 
     def fill(self, element: Scalar, at: Point, depth: Side, rows: Side) -> None:
         """Evaluates a flat expression, prologue and all, once for each element. Past either end it is 0."""
-        k, b, total, packed = self.k, self.k.b, self.rows * self.words, self.instruction.packed
+        k = self.k
+        b = self.k.b
+        total = self.rows * self.words
+        packed = self.instruction.packed
         follows_depth = not follows_width(element, depth, rows)
         with b.loop(ceil_div(total, k.threads)) as step, b.when(b.holds(total - 1 - step * k.threads - k.thread)):
             number = step * k.threads + k.thread
@@ -48,7 +53,8 @@ class Operand:
             self.store(row, word, [value.get() for value in values])
 
     def store(self, row: Size, word: Size, elements: Sequence[Reg]) -> None:
-        b, bits = self.k.b, elements[0].dtype.bits
+        b = self.k.b
+        bits = elements[0].dtype.bits
         if self.instruction.loses_precision:
             parts = [b.pure("tf32", U32, 1, elements[0])]
         else:
@@ -58,7 +64,8 @@ class Operand:
 
     def fragment(self, blocks: Places, row: Size, word: Size) -> list[Reg]:
         """Each eight lanes name the rows of one block, and every lane gets a word of each."""
-        k, b = self.k, self.k.b
+        k = self.k
+        b = self.k.b
         block = b.size(k.thread // BLOCK_ROWS % len(blocks))
         corner = b.constant(0)
         for number, (down, along) in enumerate(blocks):
@@ -75,11 +82,16 @@ class WarpSums:
     def __init__(
         self, k: KernelBuilder, instruction: MatrixInstruction, warps: tuple[int, int], fragments: tuple[int, int]
     ) -> None:
-        self.k, self.instruction, self.dtype = k, instruction, instruction.accumulator
+        self.k = k
+        self.instruction = instruction
+        self.dtype = instruction.accumulator
         own = fragments[0] * instruction.rows, fragments[1] * instruction.columns
-        self.height, self.width = warps[0] * own[0], warps[1] * own[1]
-        warp, lane = k.thread // WARP, k.thread % WARP
-        self.top, self.left = warp // warps[1] * own[0], warp % warps[1] * own[1]
+        self.height = warps[0] * own[0]
+        self.width = warps[1] * own[1]
+        warp = k.thread // WARP
+        lane = k.thread % WARP
+        self.top = warp // warps[1] * own[0]
+        self.left = warp % warps[1] * own[1]
         self.first_row = k.b.below(self.top + lane // BLOCK_WORDS, self.height)
         self.first_column = k.b.below(self.left + lane % BLOCK_WORDS * 2, self.width)
         self.corners = range(0, own[0], instruction.rows), range(0, own[1], instruction.columns)
@@ -92,7 +104,8 @@ class WarpSums:
         """By row and column, counted from this lane's first."""
 
     def add_product(self, left: Operand, right: Operand) -> None:
-        b, instruction = self.k.b, self.instruction
+        b = self.k.b
+        instruction = self.instruction
         for word in range(0, left.words, instruction.words):
             ys = [right.fragment(instruction.right_blocks, self.left + column, word) for column in self.corners[1]]
             for row in self.corners[0]:
@@ -114,14 +127,17 @@ class WarpSums:
 
         They pass through shared memory, so that an epilogue's code appears once and its stores are side by side.
         """
-        k, b, pitch = self.k, self.k.b, self.width + BLOCK_ROWS
+        k = self.k
+        b = self.k.b
+        pitch = self.width + BLOCK_ROWS
         memory = k.shared(self.dtype, self.height * pitch)
         for (down, along), value in self.values.items():
             k.store(memory, (self.first_row + down) * pitch + self.first_column + along, value.get())
         b.barrier()
         with b.loop(self.height * self.width // k.threads) as step:
             number = step * k.threads + k.thread
-            row, column = number // self.width, number % self.width
+            row = number // self.width
+            column = number % self.width
             with b.when(b.holds(rows.room(row), columns.room(column))):
                 place = k.locate(rows.start + row, rows.axes) | k.locate(columns.start + column, columns.axes)
                 yield place, k.load(memory, row * pitch + column)

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from planish.base.dtypes import BF16, F16, F32, I8, I32, U8, DType
 
 WARP = 32
-BLOCK_ROWS, BLOCK_WORDS = 8, 4
+BLOCK_ROWS = 8
+BLOCK_WORDS = 4
 
 Places = tuple[tuple[int, int], ...]
 

@@ -10,7 +10,9 @@ _MOST_IDLE_BYTES = 256 << 20
 class Buffer:
     def __init__(self, gpu: Gpu, size: int) -> None:
         """The context must be current."""
-        self.gpu, self.size, self.address = gpu, size, 0
+        self.gpu = gpu
+        self.size = size
+        self.address = 0
         self.is_lent = False
         """Whether work on another stream may use it."""
         self.address = _allocate(gpu, size)
@@ -26,7 +28,8 @@ class Borrowed:
     """Another library's memory, which stays allocated as long as `owner` lives."""
 
     def __init__(self, address: int, owner: Any) -> None:
-        self.address, self.owner = address, owner
+        self.address = address
+        self.owner = owner
 
 
 def _allocate(gpu: Gpu, size: int) -> int:

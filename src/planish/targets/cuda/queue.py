@@ -40,7 +40,8 @@ class CudaQueue:
     max_steps: int | None = None
 
     def __init__(self, gpu: Gpu, graph: CommandGraph) -> None:
-        self.gpu, self.graph = gpu, graph
+        self.gpu = gpu
+        self.graph = graph
         self.times: Array | None = None
         """While profiling: nanoseconds and calls, by command."""
         self.submitted: list[Batch] | None = None
@@ -85,7 +86,8 @@ class CudaQueue:
             self._add_times(batch, graph.events, self.times)
 
     def _instantiate(self, batch: list[Dispatch]) -> _Graph:
-        call, graph = self.gpu.call, _Graph(None, [], [*map(_words, batch)], [])
+        call = self.gpu.call
+        graph = _Graph(None, [], [*map(_words, batch)], [])
         handle = self._owning(graph, "cuGraphDestroy", call("cuGraphCreate", 0))  # updates name its nodes
         last: list[Any] = []
 
@@ -111,8 +113,10 @@ class CudaQueue:
         values = np.array(words[1:], np.int64)  # an i32 is the low half of its cell
         pointers = values.ctypes.data + 8 * np.arange(len(values), dtype=np.int64)
         node = self.gpu.api.CUDA_KERNEL_NODE_PARAMS()
-        node.func, node.kernelParams = self._function(dispatch.kernel), pointers.ctypes.data
-        node.gridDimX, node.blockDimX = words[0], self.graph.kernels[dispatch.kernel].threads
+        node.func = self._function(dispatch.kernel)
+        node.kernelParams = pointers.ctypes.data
+        node.gridDimX = words[0]
+        node.blockDimX = self.graph.kernels[dispatch.kernel].threads
         node.gridDimY = node.gridDimZ = node.blockDimY = node.blockDimZ = 1
         return node, (values, pointers)
 

@@ -18,12 +18,13 @@ workgroup, its arguments from number 0 on, and its operands.
 from collections.abc import Sequence
 from itertools import count
 
+from planish.codegen.llvm import Module, element_type, name_of, type_of, typed
 from planish.ir.kernel import Block, Function, Instruction, Loop, Reg
-from planish.kernels.llvm import Module, element_type, name_of, type_of, typed
 from planish.targets.gpu.commands import Shader
 
 _ATOMIC_OPS = {"swap": "xchg", "add": "add", "max": "max"}
-_FULL_WARP, _LAST_LANE = "i32 -1", "i32 31"
+_FULL_WARP = "i32 -1"
+_LAST_LANE = "i32 31"
 _TILE_PRODUCTS = 32
 _METADATA = """!0 = !{!"branch_weights", i32 1, i32 100000}
 !1 = distinct !{!1, !2}
@@ -73,7 +74,8 @@ class _PtxModule(Module):
         if any(isinstance(s, Instruction) and s.op == "shared" for s in function.body.statements):
             traits += ' "nvvm.minctasm"="2"'  # left to guess, ptxas may spill a tile's registers to fit in more blocks
         self.lines += [f"define ptx_kernel void @{shader.name}({parameters}) {traits} {{", "entry:"]
-        cells, body = Block(), Block()
+        cells = Block()
+        body = Block()
         for statement in function.body.statements:
             is_cell = isinstance(statement, Instruction) and statement.op in ("variable", "array")
             (cells if is_cell else body).statements.append(statement)
@@ -85,7 +87,9 @@ class _PtxModule(Module):
         self.lines += ["  ret void", "}", ""]
 
     def loop(self, loop: Loop) -> None:
-        label, counter, kind = f"loop{next(self.serials)}", name_of(loop.counter), type_of(loop.counter)
+        label = f"loop{next(self.serials)}"
+        counter = name_of(loop.counter)
+        kind = type_of(loop.counter)
         self.emit(f"br label %{label}.before", f"{label}.before:", f"br label %{label}", f"{label}:")
         self.emit(f"{counter} = phi {kind} [0, %{label}.before], [{counter}.next, %{label}.next]")
         again = "true" if loop.count is None else self.temporary(f"icmp slt {kind} {counter}, {name_of(loop.count)}")
@@ -145,13 +149,16 @@ class _PtxModule(Module):
 
     def _mma(self, i: Instruction, *operands: Reg) -> str:
         assert i.result is not None
-        word, sums = i.attribute.word, operands[-i.result.lanes :]
+        word = i.attribute.word
+        sums = operands[-i.result.lanes :]
         words = [f"{word} {self.temporary(f'bitcast {typed(x)} to {word}')}" for x in operands[: -len(sums)]]
         return self._call_for_lanes(i.result, f"llvm.nvvm.mma.{i.attribute.name}", [*words, *map(typed, sums)])
 
     def _call_for_lanes(self, result: Reg, name: str, arguments: list[str]) -> str:
         """An intrinsic gives several values as a structure, and the kernel IR takes them as lanes."""
-        structure, vector, found = _structure(result), type_of(result), "poison"
+        structure = _structure(result)
+        vector = type_of(result)
+        found = "poison"
         values = self.temporary(self.call(structure, name, *arguments))
         for lane in range(result.lanes):
             value = self.temporary(f"extractvalue {structure} {values}, {lane}")

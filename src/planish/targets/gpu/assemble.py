@@ -43,8 +43,12 @@ class Assembler:
     def __init__(
         self, program: host.HostProgram, signature: Signature, provenance: Provenance, device: Device, precision: str
     ) -> None:
-        self.program, self.signature, self.provenance, self.device = program, signature, provenance, device
-        self.schedule, self.weights = Scheduler(device, precision), Weights(device.binding_bytes)
+        self.program = program
+        self.signature = signature
+        self.provenance = provenance
+        self.device = device
+        self.schedule = Scheduler(device, precision)
+        self.weights = Weights(device.binding_bytes)
         self.predicates = Predicates(program)
         self.kernels: list[Kernel] = []
         """The source of each of the graph's shaders."""
@@ -58,7 +62,8 @@ class Assembler:
         self._scratch_slots: dict[Hashable, int] = {}
         self._flags: dict[Symbol, Tensor] = {}
         self._gate: Kernel | None = None
-        self._origins, self._conditions = NO_ORIGINS, tuple[str, ...]()
+        self._origins = NO_ORIGINS
+        self._conditions = tuple[str, ...]()
         self._depth = self._deepest = 0
 
     def assemble(self) -> CommandGraph:
@@ -120,10 +125,8 @@ class Assembler:
     def _shader(self, kernel: Kernel, bindings: list[int]) -> int:
         key = kernel, tuple(bindings)
         if key not in self._shaders:
-            name, writes = (
-                f"{kernel.kind.replace(' ', '_')}_{len(self.kernels)}",
-                [*map(kernel.writes.__contains__, kernel.operands)],
-            )
+            name = f"{kernel.kind.replace(' ', '_')}_{len(self.kernels)}"
+            writes = [*map(kernel.writes.__contains__, kernel.operands)]
             shader = Shader(name, kernel.threads, bindings, writes, len(kernel.arguments), kernel.in_order)
             self._shaders[key] = len(self.kernels), shader
             self.kernels.append(kernel)
@@ -147,7 +150,8 @@ class Assembler:
 
     def _check(self, step: host.Check) -> list[Command]:
         check = step.requirement
-        place, shown = self.provenance.describe(check.origins), [*map(self.size, check.shown)]
+        place = self.provenance.describe(check.origins)
+        shown = [*map(self.size, check.shown)]
         broadcasting = sorted(check.origins) if check.is_broadcast else []
         return [commands.Check(self.size(check.condition), place, check.message, shown, broadcasting)]
 
@@ -167,8 +171,10 @@ class Assembler:
 
     def _copy(self, step: host.Copy) -> list[Command]:
         """A kernel, since a gate can switch off nothing else."""
-        flat, along = TensorType(step.source.type.dtype, (step.source.type.size,)), axis("i", step.source.type.size)
-        target, source = Tensor(step.target.name, flat), Tensor(step.source.name, flat)
+        flat = TensorType(step.source.type.dtype, (step.source.type.size,))
+        along = axis("i", step.source.type.size)
+        target = Tensor(step.target.name, flat)
+        source = Tensor(step.source.name, flat)
         group = Group([Stage(target, (along,), (along,), scalars.load(source, [along]))], [(along,)])
         launch = host.Launch(0, group, self._origins, self._conditions)
         return self._launch(launch, "copy", {target: step.target, source: step.source})
@@ -210,12 +216,14 @@ class Assembler:
         written = [operand in kernel.writes for operand in kernel.operands]
         pooled = self._pool(launch, tensors, buffers, written)
         if pooled:
-            pool, offset = Tensor("pool", CONTROL.type), 0
+            pool = Tensor("pool", CONTROL.type)
+            offset = 0
             views = []
             for at, member in pooled.items():
                 views += self._view(host.View(member, pool, offset))
                 offset += round_up(member.type.bytes, 16)  # type: ignore[assignment]
-                numbers[at], buffers[at] = self.tensor(member), "pool"
+                numbers[at] = self.tensor(member)
+                buffers[at] = "pool"
             yield from (self._scratch(pool, "pool", offset), *views)
             for at, member in pooled.items():
                 yield from self._copy(host.Copy(member, tensors[at]))
@@ -223,7 +231,8 @@ class Assembler:
         shader = self._shader(kernel, [*map(distinct.index, buffers)])
         names = [[t.name for t, writes in zip(tensors, written) if writes == side] for side in (False, True)]
         id = self._node(launch, kind, shader, kernel.groups, *names)
-        arguments, places = [*map(self.size, kernel.arguments)], [*map(self.provenance.describe, blamed)]
+        arguments = [*map(self.size, kernel.arguments)]
+        places = [*map(self.provenance.describe, blamed)]
         yield commands.Compute(
             id, shader, numbers, arguments, self.size(kernel.groups), self.size(kernel.steps), places
         )
@@ -235,7 +244,8 @@ class Assembler:
         self, launch: host.Launch, tensors: list[Tensor], buffers: list[Hashable], written: list[bool]
     ) -> dict[int, Tensor]:
         """The operands that have to be copied into one buffer, since there are too many; and a stand-in for each."""
-        needed, most = len(set(buffers)), self.device.max_bindings
+        needed = len(set(buffers))
+        most = self.device.max_bindings
         if most is None or needed <= most:
             return {}
         movable = [at for at, t in enumerate(tensors) if t.constant is None and t is not CONTROL]
@@ -266,11 +276,13 @@ class Assembler:
         return [self._scratch(kept, step.symbol, kept.type.bytes), *self._copy(host.Copy(kept, step.source))]
 
     def _region(self, steps: list[host.Step], condition: str, *, gated: bool) -> list[Command]:
-        outer, self._conditions = self._conditions, (*self._conditions, condition)
+        outer = self._conditions
+        self._conditions = (*self._conditions, condition)
         self._depth += gated
         self._deepest = max(self._deepest, self._depth)
         found = self.steps(steps)
-        self._depth, self._conditions = self._depth - gated, outer
+        self._depth = self._depth - gated
+        self._conditions = outer
         return found
 
     def _gate_node(self, step: host.If | host.While, flag: Tensor) -> int:
@@ -292,7 +304,8 @@ class Assembler:
 
     def _while(self, step: host.While) -> list[Command]:
         carried = self.predicates.carried(step)
-        origins, condition = self.predicates.origins(step), f"{step.iteration} < {step.limit}"
+        origins = self.predicates.origins(step)
+        condition = f"{step.iteration} < {step.limit}"
         flag = self.tensor(step.flag) if step.flag else None
         repeat = commands.Repeat(0, _name(step.iteration), self.size(step.limit), flag, [])
         if step.flag is None or carried is None:
@@ -305,14 +318,18 @@ class Assembler:
         before: list[host.Step] = []
         settle: list[host.Step] = []
         for state, (spare, current) in carried:
-            first, last = Tensor(state.name, state.type), Tensor(state.name, state.type)
+            first = Tensor(state.name, state.type)
+            last = Tensor(state.name, state.type)
             before += [host.Allocate(first, current, state.type.bytes, origins), host.Copy(first, state)]
             before.append(host.View(state, first))
             settle += [host.Allocate(last, spare, state.type.bytes, origins), host.Copy(state, last)]
-        found, start = self.steps(before), len(self.nodes)
-        repeat.id, repeat.gated = self._gate_node(step, step.flag), True
+        found = self.steps(before)
+        start = len(self.nodes)
+        repeat.id = self._gate_node(step, step.flag)
+        repeat.gated = True
         repeat.body = self._region(step.body, condition, gated=True)
-        repeat.launches, repeat.counts = len(self.nodes) - start, self.predicates.is_counted(step)
+        repeat.launches = len(self.nodes) - start
+        repeat.counts = self.predicates.is_counted(step)
         repeat.settle = self._region(settle, "the loop stopped an odd number of iterations early", gated=True)
         return [*found, repeat]
 

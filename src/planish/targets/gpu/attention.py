@@ -4,11 +4,11 @@ import math
 from functools import reduce
 
 from planish.base.dtypes import F32
+from planish.codegen.axes import flatten_stage
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
 from planish.ir.types import axis, volume
-from planish.kernels.axes import flatten_stage
 from planish.symbolic import Size, ceil_div
 from planish.targets.gpu.kernel import KernelBuilder, Plan, Point
 from planish.targets.gpu.softmax import divisor_of, score_of, weight_of
@@ -32,7 +32,8 @@ def schedule_attention(plan: Plan, stage: Stage) -> None:
     along = axis("along", ceil_div(core.features.extent, width))
     grid = [*core.batch, down, along]
     with plan.kernel("attention", math.prod(_THREADS), volume(grid)) as k:
-        b, at = k.b, k.locate(k.group, grid)
+        b = k.b
+        at = k.locate(k.group, grid)
         queries = Side([core.queries], at.pop(down) * _QUERIES, _QUERIES)
         features = Side([core.features], at.pop(along) * width, width)
         output = Sums(k, F32, _THREADS, (_SCORES[0], per_thread))
@@ -60,7 +61,8 @@ class _PartOfKeys(Side):
 
 def _scores(k: KernelBuilder, core: loops.Attention, at: Point, queries: Side, keys: Side) -> Sums:
     """Past the last key they are -inf."""
-    b, scores = k.b, Sums(k, F32, _THREADS, _SCORES)
+    b = k.b
+    scores = Sums(k, F32, _THREADS, _SCORES)
     tiles = new_tile(k, F32, _DEPTH, _QUERIES), new_tile(k, F32, _DEPTH, _KEYS)
     with b.loop(ceil_div(core.depth.extent, _DEPTH)) as step:
         depth = Side([core.depth], step * _DEPTH, _DEPTH)
@@ -94,7 +96,8 @@ class _RunningSoftmax:
         self.exchange = k.shared(F32, _QUERIES * _THREADS[1])
 
     def _across_row(self, combine: str, values: list[Reg]) -> list[Reg]:
-        k, starts = self.k, [row * _THREADS[1] for row in self.output.rows]
+        k = self.k
+        starts = [row * _THREADS[1] for row in self.output.rows]
         for start, value in zip(starts, values):
             k.store(self.exchange, start + self.output.first_column, value)
         k.b.barrier()
@@ -105,7 +108,8 @@ class _RunningSoftmax:
         return reduce(lambda x, y: self.b.op(combine, x, y), values)
 
     def take(self, scores: Sums) -> None:
-        k, b = self.k, self.b
+        k = self.k
+        b = self.b
         rows = [[value.get() for value in row] for row in scores.values]
         highest = self._across_row("max", [self._fold("max", row) for row in rows])
         factors = []

@@ -21,9 +21,9 @@ from functools import reduce
 from typing import Any
 
 from planish.base.dtypes import BOOL, I32, I64, U8, U32, DType
+from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Loop, Reg
 from planish.ir.types import Axis, axis
-from planish.kernels.builder import Builder
 from planish.symbolic import (
     Atom,
     FloorDiv,
@@ -144,7 +144,8 @@ class GpuBuilder(Builder):
             with self.when(self.constant(True, BOOL), hoist_loads=hoist_loads):
                 yield 0
             return
-        limit, outer = self.size(extent), self._repeats
+        limit = self.size(extent)
+        outer = self._repeats
         assert most is not None or self.is_host(extent)
         most = extent if most is None else most
         self.steps += outer * (most + 1)

@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
+from planish.codegen.axes import flatten_stage
 from planish.ir import loops, scalars
 from planish.ir.loops import Stage, Tensor
 from planish.ir.types import Axis, Index, axis, flatten, volume
-from planish.kernels.axes import flatten_stage
 from planish.symbolic import Size, ceil_div, is_less, symbols_of
 from planish.targets.gpu.device import Device
 from planish.targets.gpu.kernel import Plan, power_of_two
@@ -22,7 +22,8 @@ def schedule_contraction(plan: Plan, stage: Stage) -> None:
     core = stage.core
     assert isinstance(core, loops.Contraction)
     stage = flatten_contraction(plan, stage)
-    rows, columns = volume(core.rows), volume(core.columns)
+    rows = volume(core.rows)
+    columns = volume(core.columns)
     tiled = is_less(volume(core.inner_axes), _DEEPEST + 1) * is_less(_THINNEST - 1, rows)
     tiled = tiled * is_less(_THINNEST - 1, columns)
     for _ in plan.when(tiled):
@@ -63,7 +64,8 @@ def _tiling(device: Device, rows: Size, columns: Size, element_bytes: int) -> tu
         across = min(across, power_of_two(columns))
         spread = math.ceil(columns / across)
         fitted = math.ceil(spread / math.ceil(spread / wide))  # as many tiles, with the least padding
-        tall, wide = tall * min(2, wide // fitted) if across == device.wave else tall, fitted
+        tall = tall * min(2, wide // fitted) if across == device.wave else tall
+        wide = fitted
     down = device.wave // across
     if isinstance(rows, int):
         tall = math.ceil(math.ceil(rows / down) / math.ceil(rows / (down * tall)))
@@ -71,22 +73,25 @@ def _tiling(device: Device, rows: Size, columns: Size, element_bytes: int) -> tu
 
 
 def _tiled(plan: Plan, stage: Stage) -> None:
-    core, device = stage.core, plan.device
+    core = stage.core
+    device = plan.device
     assert isinstance(core, loops.Contraction)
     left = core.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in core.windows})
-    dtype, depth = core.accumulator, volume(core.inner_axes)
+    dtype = core.accumulator
+    depth = volume(core.inner_axes)
     threads, registers = _tiling(device, volume(core.rows), volume(core.columns), dtype.bytes)
-    height, width = threads[0] * registers[0], threads[1] * registers[1]
+    height = threads[0] * registers[0]
+    width = threads[1] * registers[1]
     deep = min(device.tile_depth, max(depth, 1)) if isinstance(depth, int) else device.tile_depth
-    down, along = (
-        axis("down", ceil_div(volume(core.rows), height)),
-        axis("along", ceil_div(volume(core.columns), width)),
-    )
+    down = axis("down", ceil_div(volume(core.rows), height))
+    along = axis("along", ceil_div(volume(core.columns), width))
     grid: list[Axis] = [*core.batch, down, along]
     with plan.kernel("contraction", threads[0] * threads[1], volume(grid)) as k:
         at = k.locate(k.group, grid)
-        rows, columns = Side(core.rows, at.pop(down) * height, height), Side(core.columns, at.pop(along) * width, width)
-        sums, right = Sums(k, dtype, threads, registers), scalars.cast(core.right, dtype)
+        rows = Side(core.rows, at.pop(down) * height, height)
+        columns = Side(core.columns, at.pop(along) * width, width)
+        sums = Sums(k, dtype, threads, registers)
+        right = scalars.cast(core.right, dtype)
         with k.b.loop(ceil_div(depth, deep)) as step:
             terms = Side(core.inner_axes, step * deep, deep)
             fill_tile(k, left_tile := new_tile(k, dtype, deep, height), left, at, terms, rows)

@@ -12,7 +12,8 @@ from planish.targets.gpu.commands import Command, CommandGraph
 def launch_records(graph: CommandGraph, nodes: list[Node], language: str) -> list[LaunchRecord]:
     records = []
     for node in nodes:
-        shader, dispatch = graph.kernels[node.kernel], "indirect" if node.is_gated else "direct"
+        shader = graph.kernels[node.kernel]
+        dispatch = "indirect" if node.is_gated else "direct"
         geometry = {"workgroups": str(node.groups), "threads": str(shader.threads), "dispatch": dispatch}
         records.append(LaunchRecord(node.launch, node.kind, shader.name, geometry, shader.code, language))
     return records
@@ -46,7 +47,8 @@ def format_commands(graph: CommandGraph, nodes: list[Node]) -> str:
     def lines(body: list[Command]) -> Iterator[str]:
         for c in body:
             if isinstance(c, commands.Compute):
-                node, shader = nodes[c.id], graph.kernels[c.kernel]
+                node = nodes[c.id]
+                shader = graph.kernels[c.kernel]
                 geometry = f"{'indirect ' * node.is_gated}{node.groups} x {shader.threads}"
                 yield f"{c.id}: {', '.join(node.writes)} = {shader.name}({', '.join(node.reads)}) [{geometry}]"
             elif isinstance(c, commands.Read):

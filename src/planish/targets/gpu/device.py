@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from planish.codegen.functions import apply_function
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
-from planish.kernels.functions import apply_function
 
 if TYPE_CHECKING:
     from planish.targets.gpu.kernel import Plan

@@ -12,13 +12,15 @@ from planish.targets.gpu.kernel import CONTROL, Kernel, KernelBuilder
 def gate_kernel(device: Device) -> Kernel:
     """Its operands are the control buffer, the flag, the launches' workgroup counts, and their indirect arguments."""
     k = KernelBuilder(device, "gate", 2 * device.wave, 1)
-    b, flag = k.b, Tensor("flag", TensorType(U8, ()))
+    b = k.b
+    flag = Tensor("flag", TensorType(U8, ()))
     counts, indirect = (Tensor(name, TensorType(I32, ())) for name in ("counts", "indirect"))
     for tensor in (CONTROL, flag, counts, indirect):
         k.pointer(tensor, write=tensor in (CONTROL, indirect))
     names = "test", "depth", "iteration", "flag_bytes", "first", "launches"
     arguments = [b.argument(Symbol(name)) for name in names]
-    test, iteration = arguments[0], arguments[2]
+    test = arguments[0]
+    iteration = arguments[2]
     depth, flag_bytes, first, launches = (b.name(arguments[n]) for n in (1, 3, 4, 5))
     cell = Control.GATES + 2 * depth
     is_set = b.variable(False, BOOL)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from planish.base.dtypes import F64, I32, I64, U64, DType
 from planish.base.errors import UnsupportedError
+from planish.codegen.functions import convert
 from planish.ir import scalars
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.loops import Stage, Tensor
 from planish.ir.scalars import RangeCheck, Scalar
 from planish.ir.types import Axis, TensorType, unflatten
-from planish.kernels.functions import convert
 from planish.symbolic import Size, Symbol, ceil_div, substitute
 from planish.targets.gpu.builder import GpuBuilder
 from planish.targets.gpu.commands import Control
@@ -45,7 +45,10 @@ class KernelBuilder:
 
     def __init__(self, device: Device, kind: str, threads: int, groups: Size) -> None:
         assert threads <= device.max_threads
-        self.device, self.kind, self.threads, self.groups = device, kind, threads, groups
+        self.device = device
+        self.kind = kind
+        self.threads = threads
+        self.groups = groups
         self.b = b = GpuBuilder(kind)
         self.thread = b.name(b.at_top("thread", I32), 0, threads - 1) if threads > 1 else 0
         self.group = b.name(b.at_top("workgroup", I32), 0, groups - 1 if groups != 0 else None) if groups != 1 else 0
@@ -58,7 +61,8 @@ class KernelBuilder:
     def finish(self) -> Kernel:
         b = self.b
         assert b.shared_bytes <= self.device.shared_bytes
-        operands, arguments = list(self._operands), list(b.arguments)
+        operands = list(self._operands)
+        arguments = list(b.arguments)
         geometry = self.kind, self.threads, self.groups
         return Kernel(b.function, *geometry, operands, self._writes, arguments, self._checks, b.steps, self.in_order)
 
@@ -102,10 +106,12 @@ class KernelBuilder:
 
     def fail(self, check: RangeCheck, index: Reg, extent: Reg) -> None:
         """Records the first bad index of a run. The thread goes on, since others may wait for it at a barrier."""
-        b, control = self.b, self.pointer(CONTROL, write=True)
+        b = self.b
+        control = self.pointer(CONTROL, write=True)
         self._checks += [check] * (check not in self._checks)
         with b.when(b.atomic("swap", control, Control.FAILED.value, 1).equals(0)):
-            command, number = b.at_top("argument", I32, 0), b.constant(self._checks.index(check))
+            command = b.at_top("argument", I32, 0)
+            number = b.constant(self._checks.index(check))
             for place, word in enumerate([command, number, extent, b.cast(index, I32), b.cast(index >> 32, I32)]):
                 b.store(control, Control.COMMAND + place, word)
 
@@ -126,7 +132,8 @@ class Evaluator:
         return self.k.b.size(size, lambda atom: self(atom.payload))  # type: ignore[attr-defined]
 
     def _evaluate(self, e: Scalar) -> Reg:
-        k, b = self.k, self.k.b
+        k = self.k
+        b = self.k.b
         if isinstance(e, scalars.Literal):
             return b.constant(e.value.item(), e.dtype)
         if isinstance(e, scalars.IndexValue):
@@ -161,7 +168,9 @@ class Evaluator:
 
     def _checked(self, e: Scalar) -> Reg:
         """An i32, which is 0 in place of a bad index."""
-        b, extent, source = self.k.b, self.size(e.sizes[0]), e.args[0]
+        b = self.k.b
+        extent = self.size(e.sizes[0])
+        source = e.args[0]
         is_narrow = source.tag == "cast" and source.args[0].dtype is I32
         given = self(source.args[0] if is_narrow else source)
         narrow = b.cast(given, I32)
@@ -213,7 +222,8 @@ class Plan:
     def when(self, condition: Size) -> Iterator[None]:
         """A loop of one pass, or of none where `condition` is always 0. Its kernels run where that is 1."""
         if condition != 0:
-            outer, self.needed = self.needed, self.needed * condition
+            outer = self.needed
+            self.needed = self.needed * condition
             yield
             self.needed = outer
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from planish.codegen.axes import flatten_stage, simplify
+from planish.fusion.layout import typical_stride
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Group, Stage, Tensor
 from planish.ir.types import Axis, Index, axis, flatten, typical, unflatten, volume
-from planish.kernels.axes import flatten_stage, simplify
-from planish.lower.layout import typical_stride
-from planish.operators.reductions import identity_of
+from planish.operators.primitives.reductions import identity_of
 from planish.symbolic import Size, Symbol, ceil_div, is_less, maximum, product, symbols_of
 from planish.targets.gpu.device import Device
 from planish.targets.gpu.kernel import KernelBuilder, Plan, Point, power_of_two
@@ -63,7 +63,8 @@ def schedule_rows(plan: Plan, group: Group) -> Size:
                 kept = [d for d in stage.target.dimensions if stage.index[d] not in own]
                 needed = _elements(stage.target, kept) * shape.rows * max(stage.target.type.dtype.bytes, 4)
                 if isinstance(needed, int) and needed <= room:
-                    windows[stage.target], room = kept, room - needed
+                    windows[stage.target] = kept
+                    room = room - needed
                 else:
                     plan.keep(stage.target)
         kind = "reduction" if any(stage.core for stage in flat) else "pointwise"
@@ -105,7 +106,8 @@ def _length(stage: Stage, own: Sequence[Axis]) -> int:
 
 def _shape(device: Device, stages: list[Stage], shared: Sequence[Sequence[Axis]]) -> Shape:
     stage, own = max(zip(stages, shared), key=lambda pair: _length(*pair))
-    length, count = _length(stage, own), volume(own)
+    length = _length(stage, own)
+    count = volume(own)
     innermost = by_stride([*stage.axes, *_inner(stage)], _main_offset(stage))[-1:]
     across = any(a in own and typical(a.extent) >= _FAN_IN for a in innermost)
     rows = min(power_of_two(count), device.max_threads) if isinstance(count, int) else device.max_threads
@@ -127,7 +129,8 @@ def _cooperates(stage: Stage, own: Sequence[Axis], lanes: int) -> bool:
 def _fits(stages: list[Stage], shared: Sequence[Sequence[Axis]], shape: Shape) -> Size:
     steps: list[Size] = []
     for stage, own in zip(stages, shared):
-        rest, inner = volume(_rest(stage, own)), volume(_inner(stage))
+        rest = volume(_rest(stage, own))
+        inner = volume(_inner(stage))
         together = _cooperates(stage, own, shape.lanes)
         steps.append(rest * ceil_div(inner, shape.lanes) if together else ceil_div(rest, shape.lanes) * inner)
     return is_less(maximum(*steps, 0), _MOST_LANE_STEPS + 1)
@@ -175,14 +178,19 @@ class _Rows:
     exists: Reg
 
     def __init__(self, k: KernelBuilder, shape: Shape) -> None:
-        self.k, self.b, self.shape = k, k.b, shape
+        self.k = k
+        self.b = k.b
+        self.shape = shape
         fast, slow = (shape.rows, shape.lanes) if shape.across else (shape.lanes, shape.rows)
         pair = k.b.below(k.thread % fast, fast), k.b.below(k.thread // fast, slow)
         self.row, self.lane = pair if shape.across else pair[::-1]
         self.lane_stride = shape.rows if shape.across else 1
 
     def emit(self, stage: Stage, own: Sequence[Axis], point: Point) -> None:
-        k, b, lanes, core = self.k, self.b, self.shape.lanes, stage.core
+        k = self.k
+        b = self.b
+        lanes = self.shape.lanes
+        core = stage.core
         rest = by_stride(_rest(stage, own), stage.index[0])
         if _cooperates(stage, own, lanes):
             with b.loop(volume(rest)) as position:
@@ -200,9 +208,12 @@ class _Rows:
                 k.finish_element(stage, at, self._partial(stage, at, 0, 1) if core else None)
 
     def _partial(self, stage: Stage, at: Point, lane: Size, lanes: int) -> Reg:
-        k, b, core = self.k, self.b, stage.core
+        k = self.k
+        b = self.b
+        core = stage.core
         assert isinstance(core, loops.Reduction)
-        inner, length = by_stride(core.axes, _main_offset(stage)), volume(core.axes)
+        inner = by_stride(core.axes, _main_offset(stage))
+        length = volume(core.axes)
         total = b.variable(identity_of(core.combine, core.dtype), core.dtype)
         with b.when(self.exists), b.loop(ceil_div(length, lanes)) as step:
             position = step * lanes + lane
@@ -213,9 +224,12 @@ class _Rows:
 
     def _join_lanes(self, stage: Stage, value: Reg) -> Reg:
         """The result is in lane 0."""
-        k, b, active = self.k, self.b, self.shape.lanes
+        k = self.k
+        b = self.b
+        active = self.shape.lanes
         assert isinstance(stage.core, loops.Reduction)
-        cells, total = k.shared(value.dtype, k.threads), b.variable(value)
+        cells = k.shared(value.dtype, k.threads)
+        total = b.variable(value)
         k.store(cells, k.thread, value)
         while active > 1:
             fan = min(_FAN_IN, active)
@@ -243,10 +257,13 @@ def in_pieces(combine: str, axes: Sequence[Axis], term: scalars.Scalar, piece: A
 def _staged_reduction(plan: Plan, stage: Stage, shape: Shape) -> None:
     core = stage.core
     assert isinstance(core, loops.Reduction)
-    length, main = shape.lanes * _STAGED_LANE_STEPS, _main_offset(stage)
-    piece, outer = axis("piece", ceil_div(volume(core.axes), length)), by_stride(stage.axes, main)
+    length = shape.lanes * _STAGED_LANE_STEPS
+    main = _main_offset(stage)
+    piece = axis("piece", ceil_div(volume(core.axes), length))
+    outer = by_stride(stage.axes, main)
     axes = (piece, *outer) if shape.across else (*outer, piece)
-    partials, place = plan.temporary(core.dtype, volume(axes)), flatten(axes, [a.extent for a in axes])
+    partials = plan.temporary(core.dtype, volume(axes))
+    place = flatten(axes, [a.extent for a in axes])
     part = in_pieces(core.combine, by_stride(core.axes, main), core.term, piece, length)
     first = Stage(partials, axes, (place,), scalars.result(core.dtype), part)
     _row_kernel(plan, "partial reduction", [first], [axes], shape, {})

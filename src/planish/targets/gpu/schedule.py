@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Hashable
 
 from planish.base.errors import UnsupportedError
+from planish.codegen.axes import flatten_stage
+from planish.fusion.canonical import Canonical, Canonicaliser
 from planish.ir import loops
 from planish.ir.loops import Group, Stage
 from planish.ir.types import volume
-from planish.kernels.axes import flatten_stage
-from planish.lower.canonical import Canonical, Canonicaliser
 from planish.targets.gpu.attention import schedule_attention
 from planish.targets.gpu.contraction import schedule_contraction
 from planish.targets.gpu.device import Device
@@ -21,7 +21,8 @@ class Scheduler:
     """Layers that do the same work share one plan."""
 
     def __init__(self, device: Device, precision: str) -> None:
-        self.device, self.precision = device, precision
+        self.device = device
+        self.precision = precision
         self._plans: dict[Hashable, Plan] = {}
         self._canonicalise = Canonicaliser()
 

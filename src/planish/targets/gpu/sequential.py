@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from planish.base.dtypes import I32, I64
+from planish.codegen.functions import convert
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage, Tensor
 from planish.ir.types import Axis, axis, flatten, volume
-from planish.kernels.functions import convert
-from planish.operators.reductions import identity_of
+from planish.operators.primitives.reductions import identity_of
 from planish.symbolic import Size, ceil_div, is_less, minimum, substitute
 from planish.targets.gpu.commands import INDEX_LIMIT
 from planish.targets.gpu.kernel import Evaluator, KernelBuilder, Plan, Point
@@ -33,7 +33,8 @@ def schedule_scan(plan: Plan, stage: Stage) -> None:
         axes = (piece, *outer)
         place = flatten(axes, [a.extent for a in axes])
         totals, running = (plan.temporary(core.dtype, volume(axes)) for _ in range(2))
-        part, result = in_pieces(core.combine, [core.along], core.term, piece, _SCAN_PIECE), scalars.result(core.dtype)
+        part = in_pieces(core.combine, [core.along], core.term, piece, _SCAN_PIECE)
+        result = scalars.result(core.dtype)
         schedule_reduction(plan, Stage(totals, axes, (place,), result, part), "scan totals")
         over_pieces = loops.Scan(core.combine, piece, scalars.load(totals, [place]))
         _scan_whole_rows(plan, Stage(running, axes, (place,), result, over_pieces))
@@ -64,7 +65,8 @@ def _scan_whole_rows(plan: Plan, stage: Stage) -> None:
 
 
 def _scan(k: KernelBuilder, stage: Stage, at: Point, initial: Reg, start: Size, count: Size, most: Size) -> None:
-    core, total = stage.core, k.b.variable(initial)
+    core = stage.core
+    total = k.b.variable(initial)
     assert isinstance(core, loops.Scan)
     with k.b.loop(count, most=most) as step:
         at = at | {core.along: k.b.below(start + step, core.along.extent)}
@@ -76,15 +78,18 @@ def schedule_ranking(plan: Plan, stage: Stage) -> None:
     """A merge sort. In each pass a candidate finds its place by bisecting the runs that its own is merged with."""
     core = stage.core
     assert isinstance(core, loops.Ranking)
-    axes, count = (*_other_axes(stage, core.along), core.candidates), core.candidates.extent
+    axes = (*_other_axes(stage, core.along), core.candidates)
+    count = core.candidates.extent
     keys = plan.temporary(core.key.dtype, volume(axes))
     schedule_pointwise(plan, Stage(keys, axes, (flatten(axes, [a.extent for a in axes]),), core.key), "ranking keys")
     orders = [plan.temporary(I32, volume(axes) * is_less(_FIRST_RUN, count)) for _ in range(2)]
-    run, runs = 1, _FIRST_RUN
+    run = 1
+    runs = _FIRST_RUN
     while run * runs < INDEX_LIMIT:
         for _ in plan.when(1 if run == 1 else is_less(run, count)):
             _merge(plan, stage, axes, keys, orders, run, runs)
-        run, runs = run * runs, _MERGED_RUNS
+        run = run * runs
+        runs = _MERGED_RUNS
         orders.reverse()
 
 
@@ -93,20 +98,25 @@ def _merge(
 ) -> None:
     core = stage.core
     assert isinstance(core, loops.Ranking)
-    count, wanted = core.candidates.extent, core.along.extent if isinstance(core.along, Axis) else 1
+    count = core.candidates.extent
+    wanted = core.along.extent if isinstance(core.along, Axis) else 1
     with plan.each("ranking", volume(axes)) as (k, position):
-        b, at = k.b, k.locate(position, axes)
+        b = k.b
+        at = k.locate(position, axes)
         own = at.pop(core.candidates)
-        row, first = b.size(position - own), b.size(own // (run * runs) * (run * runs))
+        row = b.size(position - own)
+        first = b.size(own // (run * runs) * (run * runs))
 
         def entry(place: Reg) -> tuple[Reg, Reg]:
             candidate = place if run == 1 else k.load(orders[0], row + place)
             return k.load(keys, row + candidate), candidate
 
-        (key, candidate), rank = entry(b.size(own)), b.variable(first)
+        (key, candidate) = entry(b.size(own))
+        rank = b.variable(first)
         with b.loop(runs) as number:
             start = b.op("min", first + b.size(number) * run, count)
-            low, high = b.variable(start), b.variable(b.op("min", start + run, count))
+            low = b.variable(start)
+            high = b.variable(b.op("min", start + run, count))
             with b.forever():
                 b.leave_if(low.get() >= high.get())
                 middle = (low.get() + high.get()) >> 1
@@ -115,7 +125,8 @@ def _merge(
                 low.set(b.select(precedes, middle + 1, low.get()))
                 high.set(b.select(precedes, high.get(), middle))
             rank.set(rank.get() + low.get() - start)
-        found, is_last = rank.get(), is_less(count, run * runs + 1)
+        found = rank.get()
+        is_last = is_less(count, run * runs + 1)
         if is_last != 1:
             with b.when(b.holds(-is_last)):
                 k.store(orders[1], row + found, candidate)
@@ -149,7 +160,8 @@ def _update(k: KernelBuilder, core: loops.Scatter, position: Size) -> tuple[Reg,
 
 def _scatter_last(plan: Plan, target: Tensor, core: loops.Scatter) -> None:
     """Of the updates to one place the last has to win, so they first agree on which that is."""
-    winners, count = plan.temporary(I32, target.type.size), volume(core.axes)
+    winners = plan.temporary(I32, target.type.size)
+    count = volume(core.axes)
     with plan.each("scatter", count) as (k, position):
         k.store(winners, _update(k, core, position)[0], k.b.constant(0))
     with plan.each("scatter", count) as (k, position):
@@ -162,7 +174,9 @@ def _scatter_last(plan: Plan, target: Tensor, core: loops.Scatter) -> None:
 
 def _scatter_atomically(plan: Plan, target: Tensor, core: loops.Scatter) -> None:
     with plan.each("scatter", volume(core.axes)) as (k, position):
-        b, (offset, at), pointer = k.b, _update(k, core, position), k.pointer(target, write=True)
+        b = k.b
+        (offset, at) = _update(k, core, position)
+        pointer = k.pointer(target, write=True)
         update = k.evaluate(core.update, at)
         with b.forever():
             old = b.atomic("load", pointer, offset)
@@ -173,7 +187,9 @@ def _scatter_atomically(plan: Plan, target: Tensor, core: loops.Scatter) -> None
 def _scatter_in_order(plan: Plan, target: Tensor, core: loops.Scatter) -> None:
     count = volume(core.axes)
     with plan.kernel("scatter", 1, ceil_div(count, _SERIAL_UPDATES)) as k:
-        b, start, k.in_order = k.b, k.group * _SERIAL_UPDATES, True
+        b = k.b
+        start = k.group * _SERIAL_UPDATES
+        k.in_order = True
         k.pointer(target, write=True)
         with b.loop(minimum(count - start, _SERIAL_UPDATES), most=_SERIAL_UPDATES) as step:
             offset, at = _update(k, core, start + step)

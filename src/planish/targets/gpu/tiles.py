@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from planish.base.dtypes import DType
+from planish.codegen.builder import Variable
+from planish.fusion.layout import typical_stride
 from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, volume
-from planish.kernels.builder import Variable
-from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.gpu.kernel import KernelBuilder, Point
 
@@ -68,7 +68,9 @@ def new_tile(k: KernelBuilder, dtype: DType, depth: int, width: int) -> Tile:
 
 def fill_tile(k: KernelBuilder, tile: Tile, element: Scalar, at: Point, depth: Side, width: Side) -> None:
     """Evaluates a flat expression, prologue and all, once for each element. Past either end the tile holds 0."""
-    b, dtype, total = k.b, tile.memory.type.dtype, depth.count * width.count
+    b = k.b
+    dtype = tile.memory.type.dtype
+    total = depth.count * width.count
     follows_depth = not follows_width(element, depth, width)
     fast = depth.count if follows_depth else width.count
     with b.loop(ceil_div(total, k.threads)) as step, b.when(b.holds(total - 1 - step * k.threads - k.thread)):
@@ -90,7 +92,10 @@ class Sums:
     """A tile of results. Each thread has every `threads[0]`-th row and every `threads[1]`-th column of it."""
 
     def __init__(self, k: KernelBuilder, dtype: DType, threads: tuple[int, int], registers: tuple[int, int]) -> None:
-        self.k, self.dtype, self.threads, self.registers = k, dtype, threads, registers
+        self.k = k
+        self.dtype = dtype
+        self.threads = threads
+        self.registers = registers
         self.first_row = k.b.below(k.thread // threads[1], threads[0])
         self.first_column = k.b.below(k.thread % threads[1], threads[1])
         self.rows = [self.first_row + i * threads[0] for i in range(registers[0])]
@@ -98,7 +103,8 @@ class Sums:
         self.values: list[list[Variable]] = [[k.b.variable(0, dtype) for _ in self.columns] for _ in self.rows]
 
     def add_product(self, left: Reader, right: Reader, depth: int) -> None:
-        b, unrolled = self.k.b, math.gcd(depth, self.k.device.unrolled)
+        b = self.k.b
+        unrolled = math.gcd(depth, self.k.device.unrolled)
         with b.loop(depth // unrolled) as step:
             sums = [[value.get() for value in row] for row in self.values]
             for deep in (step * unrolled + n for n in range(unrolled)):
@@ -115,7 +121,8 @@ class Sums:
 
         The rows move up through the first one's registers, so that the code of an epilogue appears once a column.
         """
-        k, b = self.k, self.k.b
+        k = self.k
+        b = self.k.b
         with b.loop(self.registers[0]) as step:
             row = self.first_row + step * self.threads[0]
             with b.when(b.holds(rows.room(row))):

@@ -81,7 +81,10 @@ class Walk:
     def __init__(
         self, graph: CommandGraph, queue: Queue, frame: Frame, constants: dict[int, Place], symbols: dict[str, int]
     ) -> None:
-        self.graph, self.queue, self.slots, self.symbols = graph, queue, frame.slots, symbols
+        self.graph = graph
+        self.queue = queue
+        self.slots = frame.slots
+        self.symbols = symbols
         self.places = dict(constants)
         self._values: dict[int, int] = {}
         self._batch: list[Dispatch] = []
@@ -149,7 +152,9 @@ class Walk:
             self.queue.write(self.slots["counts"], np.array(self._counts, np.int32))
         if self._batch:
             self.queue.submit(self._batch)
-        self._batch, self._counts, self._gate = [], [], None
+        self._batch = []
+        self._counts = []
+        self._gate = None
 
     def read(self, ranges: list[tuple[Place, int]]) -> list[Array]:
         """Also learns whether an index was bad, and whether the open regions run."""
@@ -201,7 +206,8 @@ class Walk:
         self.run(c.bodies[not self.size(c.condition)])
 
     def _compute(self, c: commands.Compute) -> None:
-        groups, kernel = self.size(c.groups), self.graph.kernels[c.kernel]
+        groups = self.size(c.groups)
+        kernel = self.graph.kernels[c.kernel]
         if groups <= 0:
             return
         arguments = [*map(self.size, c.arguments)]
@@ -211,7 +217,8 @@ class Walk:
         if self.queue.max_steps and (steps := self.size(c.steps)) > self.queue.max_steps:
             most = f"this software adapter stops after {self.queue.max_steps:,}"
             raise InputError(f"{c.places[0]}: a thread would make {steps:,} loop iterations, and {most}")
-        operands, most_groups = [self.places[t] for t in c.operands], 1 if kernel.in_order else self.queue.max_groups
+        operands = [self.places[t] for t in c.operands]
+        most_groups = 1 if kernel.in_order else self.queue.max_groups
         for first in range(0, groups, most_groups):
             if len(self._batch) >= MOST_LAUNCHES:
                 self.flush()
@@ -228,7 +235,8 @@ class Walk:
     def _add_gate(self, test: GateTest, iteration: int = 0, flag: Place | None = None, flag_bytes: int = 0) -> Dispatch:
         """It serves the launches that follow it directly. Its last argument counts them."""
         assert self.graph.gate is not None
-        counts, indirect = (self._slot("counts", 4 * MOST_LAUNCHES), 0), (self._slot("indirect", 12 * MOST_LAUNCHES), 0)
+        counts = (self._slot("counts", 4 * MOST_LAUNCHES), 0)
+        indirect = (self._slot("indirect", 12 * MOST_LAUNCHES), 0)
         operands = [self.places[commands.CONTROL_TENSOR], flag or counts, counts, indirect]
         arguments = [test, len(self._regions) - 1, iteration % INDEX_LIMIT, flag_bytes, len(self._counts), 0]
         self._gate = Dispatch(self._regions[-1], self.graph.gate, operands, arguments, 0, 1)
@@ -263,7 +271,8 @@ class Walk:
             self.run(c.bodies[1])
 
     def _repeat(self, c: commands.Repeat) -> None:
-        limit, iteration = self.size(c.limit), 0
+        limit = self.size(c.limit)
+        iteration = 0
         self._set({c.iteration: 0})
         if c.gated:
             return self._gated_loop(c, limit)
@@ -279,7 +288,9 @@ class Walk:
             return
         longest = max(MOST_LAUNCHES // c.launches, 1)
         chunk = limit if limit <= longest else min(_FIRST_CHUNK, longest)
-        iteration, next_read, count_word = 0, chunk, Control.GATES + 2 * len(self._regions) + 1
+        iteration = 0
+        next_read = chunk
+        count_word = Control.GATES + 2 * len(self._regions) + 1
         with self._region(c.id):
             while iteration < limit:
                 self._add_gate(GateTest.FLAG, iteration, self.places[c.flag], 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from planish.base.dtypes import Array
 from planish.base.memory import allocate_zeros, release
-from planish.operators.sources import Constant
+from planish.operators.primitives.sources import Constant
 
 _ALIGNMENT = 256
 

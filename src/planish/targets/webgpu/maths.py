@@ -6,10 +6,10 @@ from functools import cache, partial, reduce
 from itertools import pairwise
 
 from planish.base.dtypes import F32, I32, I64, U32, U64
+from planish.codegen.coefficients import TURN_BITS
+from planish.codegen.functions import apply_function
+from planish.codegen.maths import Maths
 from planish.ir.kernel import Function, Reg
-from planish.kernels.coefficients import TURN_BITS
-from planish.kernels.functions import apply_function
-from planish.kernels.maths import Maths
 from planish.targets.gpu.builder import GpuBuilder
 
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")

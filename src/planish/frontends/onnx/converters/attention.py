@@ -35,7 +35,8 @@ def attention(
         raise ModelError("it needs both the past keys and the past values, or neither")
     q, k, v = _by_head(node, query, "q_num_heads"), *(_by_head(node, x, "kv_num_heads") for x in (key, value))
     if past_key is not None and past_value is not None:
-        k, v = ops.concat([past_key, k], 2), ops.concat([past_value, v], 2)
+        k = ops.concat([past_key, k], 2)
+        v = ops.concat([past_value, v], 2)
     batch, heads, queries, depth = q.shape
     shared, keys = k.shape[1:3]
     k = ops.match_shape(k, (batch, shared, keys, depth), "the keys")
@@ -62,7 +63,8 @@ def attention(
     y = ops.matmul(stages[3], grouped(v))
     if bias is not None and (mask is not None or key_counts is not None or node.get("left_window_size", -1) >= 0):
         sees_nothing = ops.equal(ops.reduce("max", grouped(bias), -1, keepdims=True), -math.inf)
-        y, stages[3] = ops.where(sees_nothing, 0, y), ops.where(sees_nothing, 0, stages[3])
+        y = ops.where(sees_nothing, 0, y)
+        stages[3] = ops.where(sees_nothing, 0, stages[3])
     y = ops.reshape(ops.cast(y, q.dtype), (batch, heads, queries, v.shape[3]))
     if query.rank == 3:
         y = ops.reshape(ops.transpose(y, (0, 2, 1, 3)), (batch, queries, heads * v.shape[3]))
@@ -78,12 +80,14 @@ def _bias(
     """What is added to the scores: the mask, and -inf for each key that a query may not see."""
     key = ops.iota(keys)
     ahead = key - (ops.unsqueeze(ops.iota(queries), 1) + offset)
-    left, right = node.get("left_window_size", -1), 0 if node["is_causal"] else node.get("right_window_size", -1)
+    left = node.get("left_window_size", -1)
+    right = 0 if node["is_causal"] else node.get("right_window_size", -1)
     allowed = [ahead >= -left] * (left >= 0) + [ahead <= right] * (right >= 0)
     allowed += [] if key_counts is None else [key < key_counts]
     bias = None
     if mask is not None:
-        nothing, is_boolean = [0] * mask.rank, mask.dtype is BOOL
+        nothing = [0] * mask.rank
+        is_boolean = mask.dtype is BOOL
         mask = mask if is_boolean or mask.dtype.is_float else ops.cast(mask, F64)
         missing = ops.replaced(nothing, mask.rank - 1, keys - mask.shape[-1])
         ops.require(missing[-1], "the mask covers {} keys, but there are {}", mask.shape[-1], keys)
@@ -99,7 +103,8 @@ def tensor_scatter(node: OnnxNode, cache: Value, update: Value, starts: Value | 
     axis = ops.normalise_axis(node["axis"], cache.rank)
     if axis == 0 or update.rank != cache.rank:
         raise ModelError(f"cannot write {update.type} into {cache.type} along axis {axis}")
-    room, count = cache.shape[axis], update.shape[axis]
+    room = cache.shape[axis]
+    count = update.shape[axis]
     update = ops.match_shape(update, ops.replaced(cache.shape, axis, count), "the update")
     ops.require(room - count, "{} elements do not fit in a cache of {}", count, room)
     leading = [

@@ -9,7 +9,7 @@ from planish.frontends.onnx.containers import Form, Item, as_tensor
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.frontends.onnx.scopes import Subgraph
 from planish.ir.graph import Value
-from planish.operators.control import guess_rank, visible_symbols
+from planish.operators.primitives.control import guess_rank, visible_symbols
 from planish.symbolic import hint
 
 _NAMES = "then", "else"
@@ -19,7 +19,8 @@ class _BranchFailed(Exception):
     """One branch cannot run on values of these types. Exporters guard such code with the very condition."""
 
     def __init__(self, side: int, error: ModelError) -> None:
-        self.side, self.error = side, error
+        self.side = side
+        self.error = error
 
 
 class _RanksDiffer(Exception):
@@ -41,7 +42,8 @@ def if_(node: OnnxNode, predicate: Value) -> list[Item]:
         if ops.is_known_nonnegative(holds[side]):
             return _only(branches, side)
     provenance = ops.current().provenance
-    recorded, forms = len(provenance.operations), list[Form]()
+    recorded = len(provenance.operations)
+    forms = list[Form]()
     while True:
         provenance.forget_from(recorded)
         try:

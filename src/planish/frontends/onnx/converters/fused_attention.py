@@ -8,7 +8,7 @@ from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators.quantised import dequantise, integer_matmul
+from planish.operators.library.quantised import dequantise, integer_matmul
 from planish.symbolic import Size
 
 _LOWEST = -3.4028234663852886e38  # of f32

@@ -6,9 +6,9 @@ from planish.base.errors import ModelError
 from planish.frontends.onnx.converters.linear import window_attributes
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators import sampling
-from planish.operators.pooling import Pool
-from planish.operators.searching import suppress_overlaps
+from planish.operators.library import sampling
+from planish.operators.library.pooling import Pool
+from planish.operators.library.searching import suppress_overlaps
 from planish.symbolic import product
 
 
@@ -39,9 +39,12 @@ def space_to_depth(node: OnnxNode, x: Value) -> Value:
 
 @converter("Col2Im")
 def col2im(node: OnnxNode, columns: Value, image_shape: Value, block_shape: Value) -> Value:
-    space, taps = ops.read_shape(image_shape), ops.static_values(block_shape, "the shape of a block")
+    space = ops.read_shape(image_shape)
+    taps = ops.static_values(block_shape, "the shape of a block")
     strides, dilations, pads = window_attributes(node, space, taps)
-    batch, channels, pixels = columns.shape[0], columns.shape[1] // product(taps), product(space)
+    batch = columns.shape[0]
+    channels = columns.shape[1] // product(taps)
+    pixels = product(space)
     # What falls in the padding is added to one spare pixel at the end.
     places = Pool(taps, strides, dilations, pads).windows(ops.reshape(ops.iota(pixels), space), ops.sizes(pixels))
     places = ops.reshape(places, (product(places.shape[: len(space)]), product(taps)))
@@ -84,9 +87,11 @@ def max_roi_pool(node: OnnxNode, x: Value, regions: Value) -> Value:
     sample, *corners = ops.split(ops.widen(ops.match_shape(regions, (count, 5), "the regions")), 1, [1] * 5)
     scaled = [corner * node["spatial_scale"] for corner in corners]
     corners = [ops.elementwise("trunc", c + ops.where(c < 0, -0.5, ops.as_value(0.5, c.dtype))) for c in scaled]
-    found, filled = ops.gather(x, [ops.cast(ops.squeeze(sample, 1), I64)]), []
+    found = ops.gather(x, [ops.cast(ops.squeeze(sample, 1), I64)])
+    filled = []
     for axis, parts, start, end in zip((2, 3), node["pooled_shape"], corners[1::-1], corners[:1:-1], strict=True):
-        size, part = ops.maximum(end - start + 1, 1) / parts, ops.cast(ops.iota(parts), start.dtype)
+        size = ops.maximum(end - start + 1, 1) / parts
+        part = ops.cast(ops.iota(parts), start.dtype)
         low = ops.unsqueeze(ops.elementwise("floor", part * size) + start, 2)
         high = ops.unsqueeze(ops.elementwise("ceil", (part + 1) * size) + start, 2)
         pixel = ops.cast(ops.iota(x.shape[axis]), start.dtype)

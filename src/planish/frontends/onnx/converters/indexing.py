@@ -6,7 +6,7 @@ from planish.base.errors import ModelError
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
 from planish.ir.types import MAX_RANK
-from planish.operators.searching import unique
+from planish.operators.library.searching import unique
 
 
 @converter("Gather")
@@ -102,7 +102,8 @@ def reverse_sequence(node: OnnxNode, x: Value, lengths: Value) -> Value:
     if batch == time:
         raise ModelError("the batch and the time cannot lie along one axis")
     lengths = ops.match_shape(lengths, (x.shape[batch],), "the lengths")
-    lengths, step = ops.reshape(lengths, ops.positions(x, batch).shape), ops.positions(x, time)
+    lengths = ops.reshape(lengths, ops.positions(x, batch).shape)
+    step = ops.positions(x, time)
     return ops.take_along(x, ops.broadcast_to(ops.where(step < lengths, lengths - 1 - step, step), x.shape), time)
 
 

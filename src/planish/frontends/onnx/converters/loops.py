@@ -12,7 +12,7 @@ from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.frontends.onnx.scopes import Subgraph
 from planish.frontends.onnx.structure import names_read
 from planish.ir.graph import Value
-from planish.operators.control import visible_symbols
+from planish.operators.primitives.control import visible_symbols
 from planish.symbolic import Size, Symbol, symbols_of
 
 Body = Callable[[Symbol, list[Item]], list[Item]]
@@ -30,9 +30,12 @@ def _repeat(
     A tensor whose shape cannot be shown to stay the same is collected in a sequence, and checked at the end.
     The first `listed` of those tensors are wanted as sequences, and not stacked.
     """
-    visible, provenance = visible_symbols(), ops.current().provenance
-    recorded, carried = len(provenance.operations), len(start)
-    state, forms = list(start), [Form.of(x) for x in start]
+    visible = visible_symbols()
+    provenance = ops.current().provenance
+    recorded = len(provenance.operations)
+    carried = len(start)
+    state = list(start)
+    forms = [Form.of(x) for x in start]
     collected: list[int] = []
 
     def step(iteration: Symbol, parts: list[Value]) -> tuple[list[Value], list[Value]]:
@@ -41,7 +44,8 @@ def _repeat(
         results = body(iteration, before[:carried])
         if len(results) < carried:
             raise ModelError(f"its body gives {len(results)} values, but carries {carried}")
-        after, items = results[:carried], [as_tensor(x) for x in results[carried:]]
+        after = results[:carried]
+        items = [as_tensor(x) for x in results[carried:]]
         lists = [as_sequence(x) for x in before[carried:]]
         for number, item in enumerate(items):
             if number not in collected and not symbols_of(*item.shape) <= visible:
@@ -64,7 +68,8 @@ def _repeat(
             continue
         remaining = iter(last)
         results = [form.put_together(remaining) for form in forms]
-        lists, rows = dict(zip(collected, map(as_sequence, results[carried:]))), iter(stacked)
+        lists = dict(zip(collected, map(as_sequence, results[carried:])))
+        rows = iter(stacked)
         del results[carried:]
         for number in range(len(lists) + len(stacked)):
             if number in lists:
@@ -107,7 +112,8 @@ def loop(node: OnnxNode, count: Item | None = None, condition: Item | None = Non
 
 def _only_appends(body: onnx.GraphProto, number: int) -> bool:
     """Whether all that the body does with a carried sequence is to add one tensor at its end."""
-    before, after = body.input[2 + number].name, body.output[1 + number].name
+    before = body.input[2 + number].name
+    after = body.output[1 + number].name
     uses = [*(name for node in body.node for name in names_read(node)), *(value.name for value in body.output)]
     appends = any(
         node.op_type == "SequenceInsert"

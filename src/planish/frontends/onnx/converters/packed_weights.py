@@ -11,7 +11,7 @@ from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.formats import BlockScaled
 from planish.ir.graph import Value
-from planish.operators.scaled import QuantisedMatrix
+from planish.operators.primitives.scaled import QuantisedMatrix
 from planish.symbolic import Size, ceil_div
 
 _INT8_INPUTS = 4  # the `accuracy_level` that permits them

@@ -10,8 +10,8 @@ import math
 from planish import operators as ops
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Graph, Kind, Value
-from planish.operators.indexing import Gather
-from planish.operators.pointwise import Cast
+from planish.operators.primitives.indexing import Gather
+from planish.operators.primitives.pointwise import Cast
 
 _TRANSFORMS = ("DFT", "STFT")
 _PI_IN_16_BITS = 1e-3  # the relative error of pi in f16 or bf16

@@ -11,7 +11,7 @@ from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.reading import element_type
 from planish.frontends.onnx.registry import CONVERTERS, OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators.quantised import (
+from planish.operators.library.quantised import (
     dequantise,
     dequantise_blocks,
     integer_conv,
@@ -24,7 +24,8 @@ from planish.operators.quantised import (
 
 
 def _parameters(node: OnnxNode, x: Value, scale: Value, zero: Value | None) -> tuple[Value, Value | None]:
-    axis, block = node.get("axis", 1), node.get("block_size", 0)
+    axis = node.get("axis", 1)
+    block = node.get("block_size", 0)
     return spread_over(scale, x, axis, block), zero and spread_over(zero, x, axis, block)
 
 

@@ -7,7 +7,7 @@ from planish.base.dtypes import DType
 from planish.frontends.onnx.reading import element_type
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators import random
+from planish.operators.library import random
 
 
 def _seed(node: OnnxNode) -> int | None:

@@ -9,8 +9,8 @@ from planish.base.errors import ModelError
 from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators.quantised import dequantise
-from planish.operators.recurrent import Layer, gru, lstm, rnn, sigmoid, tanh
+from planish.operators.library.quantised import dequantise
+from planish.operators.library.recurrent import Layer, gru, lstm, rnn, sigmoid, tanh
 
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
@@ -69,7 +69,8 @@ def recurrent(
     memory: Value | None = None,
     peepholes: Value | None = None,
 ) -> list[Value]:
-    kind, direction = node.op_type.removeprefix("DynamicQuantize"), node.get("direction", "forward")
+    kind = node.op_type.removeprefix("DynamicQuantize")
+    direction = node.get("direction", "forward")
     if direction not in _DIRECTIONS:
         raise ModelError(f"the direction '{direction}' is none of {', '.join(_DIRECTIONS)}")
     if node.get("clip", 1) <= 0:  # some runtimes take that for no limit, and others for a limit
@@ -123,5 +124,6 @@ def quantised_lstm(
         scale, zero = (ops.reshape(each, (weights.shape[0], 1, -1)) for each in (scale, zero))
         return ops.transpose(dequantise(weights, scale, zero), (0, 2, 1))
 
-    w, r = restored(w, w_scale, w_zero), restored(r, r_scale, r_zero)
+    w = restored(w, w_scale, w_zero)
+    r = restored(r, r_scale, r_zero)
     return recurrent(node, x, w, r, bias, lengths, hidden, memory, peepholes)

@@ -81,7 +81,8 @@ def split_to_sequence(node: OnnxNode, x: Value, split: Value | None = None) -> I
     if each == 0:
         raise ModelError("cannot split into parts of no elements")
     ops.require(each - 1, "cannot split into parts of no elements")
-    count, keeps_axis = ceil_div(extent, each), split is not None or node["keepdims"]
+    count = ceil_div(extent, each)
+    keeps_axis = split is not None or node["keepdims"]
     if isinstance(count, int) and count <= _MOST_LISTED:
         parts = ops.split(x, axis, [minimum(each, extent - i * each) for i in range(count)])
         return Listed(x.dtype, tuple(part if keeps_axis else ops.squeeze(part, axis) for part in parts))

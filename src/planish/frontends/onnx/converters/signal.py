@@ -4,7 +4,7 @@ from planish import operators as ops
 from planish.frontends.onnx.reading import element_type
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators import fourier
+from planish.operators.library import fourier
 from planish.symbolic import Size
 
 _WINDOWS = {

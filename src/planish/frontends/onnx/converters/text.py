@@ -18,7 +18,9 @@ def tf_idf_vectorizer(node: OnnxNode, x: Value) -> Value:
         raise ModelError(f"the input is {x.type}, but must have rank 1 or 2")
     if node["max_skip_count"] > MAX_SKIPS:
         raise UnsupportedError(f"the attribute 'max_skip_count' may be {MAX_SKIPS:,} at most")
-    rows, pool, starts = ops.with_rank(ops.cast(x, I64), 2), node["pool_int64s"], node["ngram_counts"]
+    rows = ops.with_rank(ops.cast(x, I64), 2)
+    pool = node["pool_int64s"]
+    starts = node["ngram_counts"]
     counts = []
     for n, (start, end) in enumerate(zip(starts, [*starts[1:], len(pool)]), 1):
         grams = np.array(pool[start:end], np.int64).reshape(-1, n)
@@ -26,7 +28,8 @@ def tf_idf_vectorizer(node: OnnxNode, x: Value) -> Value:
         is_counted = node["min_gram_length"] <= n <= node["max_gram_length"]
         for stride in range(1, 2 + node["max_skip_count"] * (n > 1)) if is_counted else ():
             counts[-1] += _occurrences(rows, ops.constant(grams), n, stride)
-    places, mode = node["ngram_indexes"], node.choice("mode", "TF", "IDF", "TFIDF")
+    places = node["ngram_indexes"]
+    mode = node.choice("mode", "TF", "IDF", "TFIDF")
     found = ops.full((rows.shape[0], max(places) + 1), 0, F32)
     found = ops.scatter(found, [ops.constant(places, I64)], ops.concat(counts, 1), 1, "add")
     found = ops.minimum(found, 1) if mode == "IDF" else found

@@ -34,7 +34,8 @@ def _normalise(
     x: Value, scale: Value, bias: Value | None, epsilon: float, *, centre: bool, axis: int = -1
 ) -> list[Value]:
     """The result, the mean that was taken off, and the reciprocal of the deviation."""
-    wide, axes = ops.widen(x), range(ops.normalise_axis(axis, x.rank), x.rank)
+    wide = ops.widen(x)
+    axes = range(ops.normalise_axis(axis, x.rank), x.rank)
     mean = ops.mean(wide, axes, keepdims=True)
     centred = wide - mean if centre else wide
     inverse = ops.elementwise("rsqrt", ops.mean(centred * centred, axes, keepdims=True) + epsilon)

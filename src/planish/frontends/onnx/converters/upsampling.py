@@ -8,8 +8,8 @@ from planish.base.errors import ModelError
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
 from planish.ir.types import MAX_RANK
-from planish.operators.resampling import Sampler, Stretch, resize, scaled_length
-from planish.operators.transposed import conv_transpose, spread_extent
+from planish.operators.library.resampling import Sampler, Stretch, resize, scaled_length
+from planish.operators.library.transposed import conv_transpose, spread_extent
 from planish.symbolic import Size, maximum
 
 
@@ -18,8 +18,10 @@ def transposed_convolution(node: OnnxNode, x: Value, w: Value, bias: Value | Non
     rank = x.rank - 2
     mode = node.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER") if node["auto_pad"] else "NOTSET"
     node.confirm("kernel_shape", w.shape[2:], "the weights")
-    strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
-    extras, stated = node.get("output_padding") or [0] * rank, node.get("pads") or [0] * 2 * rank
+    strides = node.get("strides") or [1] * rank
+    dilations = node.get("dilations") or [1] * rank
+    extras = node.get("output_padding") or [0] * rank
+    stated = node.get("pads") or [0] * 2 * rank
     wanted = node.get("output_shape", [])[-rank:]
     if not wanted and mode.startswith("SAME"):
         wanted = [extent * stride for extent, stride in zip(x.shape[2:], strides)]
@@ -85,7 +87,8 @@ def resize_(
     )
     axes = [ops.normalise_axis(axis, x.rank) for axis in node.get("axes") or range(x.rank)]
     ops.normalise_axes(axes, x.rank)
-    factors, lengths = _elements(scales), [] if sizes is None else ops.read_shape(sizes)
+    factors = _elements(scales)
+    lengths = [] if sizes is None else ops.read_shape(sizes)
     if sorted([len(factors), len(lengths)]) != [0, len(axes)]:
         raise ModelError(f"give either {len(axes)} scales or {len(axes)} sizes, not {len(factors)} and {len(lengths)}")
     extents = [x.shape[axis] for axis in axes]

@@ -8,8 +8,8 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, F64, I64
 from planish.frontends.torch.registry import Call, converter, typed
 from planish.ir.graph import Value
-from planish.operators import random
-from planish.operators.selection import arange
+from planish.operators.library import random
+from planish.operators.library.selection import arange
 from planish.symbolic import Size
 
 
@@ -48,7 +48,8 @@ def drawn(call: Call, like: Any) -> Value:
 
 @converter("randint.default randint.low")
 def random_integers(call: Call, *arguments: Any) -> Value:
-    low, (high, shape) = arguments[0] if len(arguments) == 3 else 0, arguments[-2:]
+    low = arguments[0] if len(arguments) == 3 else 0
+    (high, shape) = arguments[-2:]
     bits = ops.cast(ops.elementwise("shr", random.random_bits(shape), 1), I64)
     return ops.elementwise("rem", bits, high - low) + low
 

@@ -6,7 +6,7 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, F64, I64, U8
 from planish.frontends.torch.registry import Call, converter, typed
 from planish.ir.graph import Value
-from planish.operators.selection import flat_nonzero, nonzero
+from planish.operators.library.selection import flat_nonzero, nonzero
 
 _COMBINE = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
@@ -53,7 +53,9 @@ def scatter(
     if indices.size == 0:
         return x
     reduce = "add" if call.name == "scatter_add" else reduce
-    target, indices, source = _vector(x), _unsigned(_vector(indices)), typed(source, x.dtype)
+    target = _vector(x)
+    indices = _unsigned(_vector(indices))
+    source = typed(source, x.dtype)
     for d in range(source.rank):
         source = ops.narrow(source, d, 0, indices.shape[d])
     places = ops.indices_along(target, indices, axis)
@@ -122,7 +124,8 @@ def masked_select(call: Call, x: Value, mask: Value) -> Value:
 @converter("masked_scatter")
 def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     shape = ops.broadcast_shape(x.shape, mask.shape)
-    x, places = ops.broadcast_to(x, shape), flat_nonzero(ops.broadcast_to(mask, shape))
+    x = ops.broadcast_to(x, shape)
+    places = flat_nonzero(ops.broadcast_to(mask, shape))
     taken = ops.narrow(ops.reshape(source, (source.size,)), 0, 0, places.size)
     return ops.reshape(ops.scatter(ops.reshape(x, (x.size,)), [places], taken), shape)
 
@@ -136,7 +139,8 @@ def _count_below(edges: Value, x: Value, *, or_equal: bool) -> Value:
 @converter("repeat_interleave.Tensor")
 def repeated_positions(call: Call, counts: Value, *, output_size: Any) -> Value:
     counts = ops.cast(counts, I64)
-    ends, total = ops.cumulate("add", counts, 0), ops.read_size(ops.reduce("add", counts), at_least_zero=True)
+    ends = ops.cumulate("add", counts, 0)
+    total = ops.read_size(ops.reduce("add", counts), at_least_zero=True)
     marks = ops.scatter(ops.full((total + 1,), 0, I64), [_unsigned(ends)], ops.constant(1), combine="add")
     return ops.narrow(ops.cumulate("add", marks, 0), 0, 0, total)
 
@@ -146,7 +150,8 @@ def search(call: Call, first: Value, second: Value, *, out_int32: bool, right: b
     x, edges = (first, second) if call.name == "bucketize" else (second, first)
     if x.dtype is not edges.dtype:
         wide = F64 if x.dtype.is_float or edges.dtype.is_float else I64
-        x, edges = ops.cast(x, wide), ops.cast(edges, wide)
+        x = ops.cast(x, wide)
+        edges = ops.cast(edges, wide)
     edges = ops.unsqueeze(edges, -2) if edges.rank > 1 else edges
     return _count_below(edges, x, or_equal=right or rest.get("side") == "right")
 
@@ -165,7 +170,8 @@ def embedding_bag(
     padding: int,
 ) -> list[Value | None]:
     """Modes 0, 1 and 2 are the sum, mean and maximum. The other results serve only gradients."""
-    count, rows = offsets.size - has_last_offset, ops.widen(ops.gather(table, [_unsigned(indices)]))
+    count = offsets.size - has_last_offset
+    rows = ops.widen(ops.gather(table, [_unsigned(indices)]))
     starts = ops.scatter(ops.full((indices.size + 1,), 0, I64), [offsets], ops.constant(1), combine="add")
     bags = ops.narrow(ops.cumulate("add", starts, 0), 0, 0, indices.size) - 1
     bags = ops.where(ops.equal(indices, padding), count, bags)  # one spare bag takes what belongs to none

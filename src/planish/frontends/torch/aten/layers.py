@@ -1,6 +1,7 @@
 """Matrix products, attention and normalisation."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from planish import operators as ops
@@ -8,7 +9,7 @@ from planish.base.dtypes import BOOL
 from planish.base.errors import UnsupportedError
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
-from planish.operators import random
+from planish.operators.library import random
 from planish.symbolic import Size
 
 
@@ -32,7 +33,8 @@ def linear(call: Call, x: Value, weight: Value, bias: Value | None) -> Value:
 def _shared_heads(x: Value, heads: Size) -> Value:
     if x.shape[-3] in (heads, 1):
         return x
-    axis, group = x.rank - 3, heads // x.shape[-3]
+    axis = x.rank - 3
+    group = heads // x.shape[-3]
     return ops.reindex(x, ops.replaced(x.shape, axis, heads), lambda *at: ops.replaced(at, axis, at[axis] // group))
 
 
@@ -102,7 +104,10 @@ def multi_head_attention(call: Call, query: Value, key: Value, value: Value, wid
 
 @converter("_transformer_encoder_layer_fwd")
 def encoder_layer(call: Call, x: Value, width: int, heads: int, *rest: Any) -> Value:
-    projections, (uses_gelu, normalises_first, epsilon), norms, dense = rest[:4], rest[4:7], rest[7:11], rest[11:15]
+    projections = rest[:4]
+    (uses_gelu, normalises_first, epsilon) = rest[4:7]
+    norms = rest[7:11]
+    dense = rest[11:15]
 
     def attend(y: Value) -> Value:
         return multi_head_attention(call, y, y, y, width, heads, *projections, rest[15], False, False, rest[16])[0]
@@ -117,7 +122,7 @@ def encoder_layer(call: Call, x: Value, width: int, heads: int, *rest: Any) -> V
     return x
 
 
-def _statistics(x: Value, axes: range, epsilon: float) -> list[Value]:
+def _statistics(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
     mean = ops.mean(ops.widen(x), axes, keepdims=True)
     centred = ops.widen(x) - mean
     return [mean, ops.elementwise("rsqrt", ops.mean(centred * centred, axes, keepdims=True) + epsilon)]

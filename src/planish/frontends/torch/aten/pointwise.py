@@ -10,7 +10,7 @@ from planish.base.dtypes import BOOL, DType
 from planish.frontends.torch.registry import Call, converter, typed
 from planish.frontends.torch.tensors import element_type
 from planish.ir.graph import Value
-from planish.operators.fourier import multiply_complex
+from planish.operators.library.fourier import multiply_complex
 
 _RENAMED = {"maximum": "max", "minimum": "min", "fmod": "rem", "clamp_min": "max", "clamp_max": "min"}
 _RENAMED |= {f"bitwise_{name}": name for name in ("and", "or", "xor", "not")}
@@ -43,7 +43,8 @@ def sign(call: Call, x: Value) -> Value:
 def rounded(call: Call, x: Value, *, decimals: int = 0) -> Value:
     if not x.dtype.is_float or not decimals:
         return ops.elementwise(call.name, x) if x.dtype.is_float else x
-    x, scale = ops.widen(x), 10.0 ** abs(decimals)
+    x = ops.widen(x)
+    scale = 10.0 ** abs(decimals)
     return ops.elementwise("round", x * scale) / scale if decimals > 0 else ops.elementwise("round", x / scale) * scale
 
 
@@ -70,10 +71,12 @@ def _complex(call: Call, x: Any, example: Any) -> Value:
 @converter("add.Tensor add.Scalar sub.Tensor sub.Scalar", takes_complex=True)
 def add(call: Call, a: Any, b: Any, alpha: Any = 1) -> Value:
     if call.result.is_complex():
-        a, b = _complex(call, a, call.examples[0]), _complex(call, b, call.examples[1])
+        a = _complex(call, a, call.examples[0])
+        b = _complex(call, b, call.examples[1])
         b = b if alpha == 1 else multiply_complex(b, _complex(call, alpha, None))
         return a - b if call.name == "sub" else a + b
-    a, b = call.wide(a), call.wide(b) if alpha == 1 else multiply(call, b, alpha)
+    a = call.wide(a)
+    b = call.wide(b) if alpha == 1 else multiply(call, b, alpha)
     return a - b if call.name == "sub" else a | b if call.dtype is BOOL else a + b
 
 
@@ -88,7 +91,8 @@ def multiply(call: Call, a: Any, b: Any) -> Value:
 
 @converter("div floor_divide")
 def divide(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> Value:
-    a, b = call.wide(a), call.wide(b)
+    a = call.wide(a)
+    b = call.wide(b)
     if rounding_mode != "floor" and call.name == "div":
         return ops.elementwise("trunc", a / b) if rounding_mode and a.dtype.is_float else a / b
     left = ops.elementwise("rem", a, b)
@@ -116,8 +120,10 @@ def _is_negative(x: Value) -> Value:
 
 @converter("atan2")
 def arctangent(call: Call, y: Any, x: Any) -> Value:
-    y, x = call.wide(y), call.wide(x)
-    rise, run = ops.elementwise("abs", y), ops.elementwise("abs", x)
+    y = call.wide(y)
+    x = call.wide(x)
+    rise = ops.elementwise("abs", y)
+    run = ops.elementwise("abs", x)
     acute = ops.elementwise("atan", ops.where(ops.equal(rise, run), ops.elementwise("sign", rise), rise / run))
     angle = ops.where(_is_negative(x), math.pi - acute, acute)
     return ops.where(_is_negative(y), -angle, angle)

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from planish import operators as ops
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
-from planish.operators.recurrent import Layer, gru, lstm, rnn, tanh
+from planish.operators.library.recurrent import Layer, gru, lstm, rnn, tanh
 
 _KINDS = {torch.lstm: "lstm", torch.gru: "gru", torch.rnn_tanh: "tanh", torch.rnn_relu: "relu"}
 
@@ -32,10 +32,13 @@ class WholeRecurrentLayers(TorchFunctionMode):
         if function not in _KINDS or len(args) != 9 or not isinstance(args[3], bool):
             return function(*args, **(kwargs or {}))
         x, state, weights, _, layers, dropout, training, bidirectional, batch_first = args
-        state, directions = list(state) if function is torch.lstm else [state], 1 + bidirectional
+        state = list(state) if function is torch.lstm else [state]
+        directions = 1 + bidirectional
         if (dropout and training) or state[0].shape[-1] != state[-1].shape[-1]:  # the second is a projection
             return function(*args)
-        x, each, ends = x.transpose(0, 1) if batch_first else x, len(weights) // layers, []
+        x = x.transpose(0, 1) if batch_first else x
+        each = len(weights) // layers
+        ends = []
         for number in range(layers):
             start = [part[number * directions : (number + 1) * directions] for part in state]
             x, *end = _layer(_KINDS[function], x, start, list(weights[number * each : (number + 1) * each]))

@@ -10,10 +10,10 @@ from planish.base.dtypes import F32
 from planish.frontends.torch.registry import Call, converter, typed
 from planish.frontends.torch.storage import traced
 from planish.ir.graph import Value
-from planish.operators.pooling import Pool
-from planish.operators.resampling import Sampler, Stretch, resize
-from planish.operators.sampling import grid_sample
-from planish.operators.transposed import conv_transpose
+from planish.operators.library.pooling import Pool
+from planish.operators.library.resampling import Sampler, Stretch, resize
+from planish.operators.library.sampling import grid_sample
+from planish.operators.library.transposed import conv_transpose
 from planish.symbolic import Size, ceil_div, is_equal, is_less, maximum, product
 
 
@@ -80,8 +80,10 @@ def _adaptive_windows(x: Value, axis: int, count: Size, fill: Any) -> tuple[Valu
             extent // count
         )
     number = ops.unsqueeze(ops.iota(count), 1)
-    start, end = number * extent / count, ((number + 1) * extent + (count - 1)) / count
-    at, trailing = start + ops.iota(ceil_div(extent, count) + 1), (1,) * (x.rank - 1 - axis)
+    start = number * extent / count
+    end = ((number + 1) * extent + (count - 1)) / count
+    at = start + ops.iota(ceil_div(extent, count) + 1)
+    trailing = (1,) * (x.rank - 1 - axis)
     taken = ops.gather(x, [ops.minimum(at, end - 1)], axis)
     inside = ops.reshape(at < end, (*at.shape, *trailing))
     return ops.where(inside, taken, fill), ops.reshape(end - start, (count, *trailing))
@@ -100,12 +102,11 @@ def adaptive_average_pool(call: Call, x: Value, counts: list[Size]) -> Value:
 def adaptive_max_pool(call: Call, x: Value, counts: list[Size]) -> list[Value]:
     places = _places(x, len(counts))
     for axis, count in reversed(list(enumerate(counts, x.rank - len(counts)))):
-        windows, labels = (
-            _adaptive_windows(x, axis, count, x.dtype.lowest)[0],
-            _adaptive_windows(places, axis, count, 0)[0],
-        )
+        windows = _adaptive_windows(x, axis, count, x.dtype.lowest)[0]
+        labels = _adaptive_windows(places, axis, count, 0)[0]
         best = ops.arg_extreme("max", windows, axis + 1, keepdims=True)
-        x, places = ops.reduce("max", windows, axis + 1), ops.squeeze(ops.take_along(labels, best, axis + 1), axis + 1)
+        x = ops.reduce("max", windows, axis + 1)
+        places = ops.squeeze(ops.take_along(labels, best, axis + 1), axis + 1)
     return [x, places]
 
 
@@ -192,14 +193,17 @@ def interpolate(call: Call, x: Value, lengths: Any, align_corners: bool, *scales
 
 @converter("grid_sampler_2d grid_sampler_3d")
 def sample(call: Call, x: Value, grid: Value, mode: int, padding: int, align_corners: bool) -> Value:
-    modes, paddings = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
+    modes = ("linear", "nearest", "cubic")
+    paddings = ("zeros", "border", "reflection")
     return grid_sample(x, grid, mode=modes[mode], padding=paddings[padding], align_corners=align_corners)
 
 
 @converter("col2im")
 def fold(call: Call, x: Value, shape: list[Size], taps: Any, dilations: Any, pads: Any, strides: Any) -> Value:
-    pool, lead = _pool(call, taps, strides, pads, dilations, False), x.shape[:-2]
-    area, channels = product(shape), x.shape[-2] // math.prod(pool.taps)
+    pool = _pool(call, taps, strides, pads, dilations, False)
+    lead = x.shape[:-2]
+    area = product(shape)
+    channels = x.shape[-2] // math.prod(pool.taps)
     places = pool.windows(ops.reshape(ops.iota(area), shape), ops.sizes(area))  # the padding goes to one spare place
     places = ops.transpose(ops.reshape(places, (x.shape[-1], math.prod(pool.taps))))
     patches = ops.reshape(ops.widen(x), (*lead, channels, *places.shape))

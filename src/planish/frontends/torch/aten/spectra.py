@@ -6,7 +6,7 @@ from planish import operators as ops
 from planish.frontends.torch.aten.pointwise import arctangent
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
-from planish.operators.fourier import dft
+from planish.operators.library.fourier import dft
 from planish.symbolic import Size
 
 

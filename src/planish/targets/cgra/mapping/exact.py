@@ -25,7 +25,8 @@ _FIND_SOLUTIONS = {"phase": 0, "stabilizeonly": 1, "inprocessing": 0}
 
 def windows_within(gaps: Array, slack: int) -> Windows:
     """Each node's cycles, in a schedule that is at most `slack` longer than the shortest."""
-    earliest, tails = gaps.max(axis=0, initial=0), gaps.max(axis=1, initial=0)
+    earliest = gaps.max(axis=0, initial=0)
+    tails = gaps.max(axis=1, initial=0)
     length = earliest.max() + slack
     return {n: range(int(first), int(length - tail) + 1) for n, (first, tail) in enumerate(zip(earliest, tails))}
 
@@ -46,8 +47,12 @@ class Formula:
         self, problem: Problem, architecture: Architecture, ii: int, windows: Windows, detour: int = 0
     ) -> None:
         """With a `detour`, a value that passes through other tiles gets these spare cycles, and may not go far."""
-        self.problem, self.architecture, self.ii, self.windows = problem, architecture, ii, windows
-        self.solver, self.fresh = Cadical195(), count(_TRUE + 1).__next__
+        self.problem = problem
+        self.architecture = architecture
+        self.ii = ii
+        self.windows = windows
+        self.solver = Cadical195()
+        self.fresh = count(_TRUE + 1).__next__
         self.solver.configure(_FIND_SOLUTIONS)
         self.add = self.solver.add_clause
         self.add([_TRUE])
@@ -56,7 +61,8 @@ class Formula:
             for p in architecture.tiles
             for q in architecture.tiles
         }
-        self.detour, self.rings = detour, cache(self._rings)
+        self.detour = detour
+        self.rings = cache(self._rings)
         self.routed: set[int] = set()
         self.link_in_use: dict[tuple[Place, Place, int], int] = {}
         self.tiles = {n: {p: self.fresh() for p in architecture.able(problem.units[n])} for n in windows}
@@ -123,7 +129,8 @@ class Formula:
         return rings
 
     def _travels(self, edge: Edge) -> None:
-        sources, targets = self.tiles[edge.source], self.tiles[edge.target]
+        sources = self.tiles[edge.source]
+        targets = self.tiles[edge.target]
         for cycles, onward, back in self.rings(tuple(sources), tuple(targets)):
             far = self.fresh()
             self._follows(edge.source, edge.target, cycles - edge.distance * self.ii, far)
@@ -140,7 +147,8 @@ class Formula:
     def add_links(self, n: int) -> None:
         """From now on the value of this node must find free links. That costs too much to ask of every node at once."""
         self.routed.add(n)
-        ii, links = self.ii, self.architecture.links
+        ii = self.ii
+        links = self.architecture.links
         sinks = [(target, distance * ii) for source, target, distance in self.edges if source == n]
         times = range(self.windows[n].start, max((self.windows[v].stop + shift for v, shift in sinks), default=0))
         # `has`: the value is on the tile by the end of the cycle. `feeds`: where it may have come from.
@@ -150,7 +158,8 @@ class Formula:
             for t in times[:-latency]:
                 self.add([-(sent := self.fresh()), has[p, t]])
                 feeds[q, t + latency].append(sent)
-                before, after = self.link_in_use.get((p, q, t % ii), -_TRUE), self.fresh()
+                before = self.link_in_use.get((p, q, t % ii), -_TRUE)
+                after = self.fresh()
                 for clause in ([-sent, -before], [-sent, after], [-before, after]):
                     self.add(clause)
                 self.link_in_use[p, q, t % ii] = after

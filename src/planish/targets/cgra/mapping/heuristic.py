@@ -11,7 +11,8 @@ from planish.targets.cgra.mapping.problem import Placement, Problem
 
 
 def place_greedily(problem: Problem, architecture: Architecture, ii: int, gaps: Array, seed: int) -> Placement | None:
-    count, noise = len(problem.units), random.Random(seed)
+    count = len(problem.units)
+    noise = random.Random(seed)
     able = [architecture.able(units) for units in problem.units]
     scarcity: dict[Place, float] = defaultdict(float)
     for places in able:
@@ -22,7 +23,8 @@ def place_greedily(problem: Problem, architecture: Architecture, ii: int, gaps: 
         if source != target:
             neighbours[target].append((source, distance * ii, True))
             neighbours[source].append((target, distance * ii, False))
-    earliest, latest = np.full(count, -np.inf), np.full(count, np.inf)
+    earliest = np.full(count, -np.inf)
+    latest = np.full(count, np.inf)
     slack = -gaps.diagonal()
     ties = [noise.random() for _ in range(count)]
     placed: dict[int, tuple[Place, int]] = {}
@@ -38,7 +40,9 @@ def place_greedily(problem: Problem, architecture: Architecture, ii: int, gaps: 
         pull = sum(1 if is_source else -1 for *_, is_source in known)
         best: tuple[float, Place, int] | None = None
         for place in able[n]:
-            low, high, hops = earliest[n], latest[n], 0.0
+            low = earliest[n]
+            high = latest[n]
+            hops = 0.0
             for there, time, shift, is_source in known:
                 delay = architecture.delay(there, place) if is_source else architecture.delay(place, there)
                 low, high = (
@@ -59,7 +63,8 @@ def place_greedily(problem: Problem, architecture: Architecture, ii: int, gaps: 
             return None
         placed[n] = best[1:]
         busy.add((best[1], best[2] % ii))
-        earliest, latest = np.maximum(earliest, best[2] + gaps[n]), np.minimum(latest, best[2] - gaps[:, n])
+        earliest = np.maximum(earliest, best[2] + gaps[n])
+        latest = np.minimum(latest, best[2] - gaps[:, n])
         for other, *_ in neighbours[n]:
             touching[other] += 1
     return [placed[n] for n in range(count)]

@@ -56,7 +56,8 @@ class Problem:
 
     @cached_property
     def rec_mii(self) -> int:
-        low, high = 1, max(len(self.units), 1)
+        low = 1
+        high = max(len(self.units), 1)
         if (self.gaps(high).diagonal() > 0).any():
             raise MappingError("the graph has a cycle within one iteration")
         while low < high:
@@ -72,11 +73,13 @@ class Problem:
             if not places:
                 raise MappingError(f"no tile of {architecture.name} has the unit {' with '.join(sorted(units))}")
         pools = [a | b for a, b in combinations_with_replacement(dict.fromkeys(able.values()), 2)]
-        bound, shortage = 1, "tiles"
+        bound = 1
+        shortage = "tiles"
         for pool in dict.fromkeys([*pools, frozenset().union(*pools)] if pools else []):
             inside = [units for units in demand if able[units] <= pool]
             count = sum(demand[units] for units in inside)
             if (needed := -(-count // len(pool))) > bound:
                 kind = "tiles" if len(inside) == len(demand) else f"{'/'.join(sorted(set().union(*inside)))} tiles"
-                bound, shortage = needed, f"{count} ops share {len(pool)} {kind}"
+                bound = needed
+                shortage = f"{count} ops share {len(pool)} {kind}"
         return bound, shortage

@@ -65,7 +65,9 @@ def route(
 
 class _Router:
     def __init__(self, problem: Problem, architecture: Architecture, ii: int, placement: Placement) -> None:
-        self.architecture, self.ii, self.placement = architecture, ii, placement
+        self.architecture = architecture
+        self.ii = ii
+        self.placement = placement
         self.files = {place: tile.files[:_MOST_FILES] for place, tile in architecture.tiles.items()}
         self.sinks: dict[int, list[tuple[int, Place, int]]] = defaultdict(list)
         for source, target, distance in problem.edges:
@@ -87,7 +89,9 @@ class _Router:
             routes.held.append(Stay(place, file, 0, self.ii))
             self.usage.update([("registers", place, file, slot) for slot in range(self.ii)])
             self.usage["register read ports", place, file, time % self.ii] += 1
-        waiting, fewest, stale = sorted(self.sinks), 1 << 30, 0
+        waiting = sorted(self.sinks)
+        fewest = 1 << 30
+        stale = 0
         for _ in range(_ROUNDS):
             for n in waiting:
                 self.usage.subtract(routes.nets[n].resources if n in routes.nets else ())
@@ -118,14 +122,19 @@ class _Router:
 
     def _connect(self, net: Net, start: Point, goal: Point) -> bool:
         """A* from everywhere that the value already is. A state's file is -1 on the crossbar, and -2 in the unit."""
-        ii, usage, history, (home, deadline) = self.ii, self.usage, self.history, goal
-        travel, serial = self.architecture.travel, count()
+        ii = self.ii
+        usage = self.usage
+        history = self.history
+        (home, deadline) = goal
+        travel = self.architecture.travel
+        serial = count()
         pending: list[Any] = []
 
         def reach(
             cost: float, state: Any, written: int, parent: Any, spent: tuple[Resource, ...], *taken: Resource
         ) -> None:
-            hops, left = travel[state[0]][home], deadline - state[1]
+            hops = travel[state[0]][home]
+            left = deadline - state[1]
             if hops <= left and state not in settled:
                 for resource in taken:
                     excess = usage.get(resource, 0) + spent.count(resource) + 1 - self.capacity(resource)

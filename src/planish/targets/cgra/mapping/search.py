@@ -37,7 +37,8 @@ class Mapping:
 
 def map_problem(problem: Problem, architecture: Architecture, conflicts: int = CONFLICTS) -> Mapping:
     res_mii, shortage = problem.res_mii(architecture)
-    bound, limit = max(problem.rec_mii, res_mii), architecture.max_ii
+    bound = max(problem.rec_mii, res_mii)
+    limit = architecture.max_ii
     if bound > limit:
         cause = shortage if res_mii == bound else f"a recurrence takes {bound} cycles"
         raise MappingError(
@@ -45,7 +46,8 @@ def map_problem(problem: Problem, architecture: Architecture, conflicts: int = C
             f"but ctrl_mem_items is {limit}"
         )
     # A larger array only widens the search, so it starts from the best that each of its corners gives.
-    search, side = _Search(problem, limit + 1, conflicts), _FIRST_CORNER
+    search = _Search(problem, limit + 1, conflicts)
+    side = _FIRST_CORNER
     while search.ii > bound and side < max(architecture.columns, architecture.rows):
         with suppress(MappingError):
             search.improve(architecture.corner(side))
@@ -67,9 +69,12 @@ def _is_refuted(problem: Problem, architecture: Architecture, ii: int, conflicts
 
 class _Search:
     def __init__(self, problem: Problem, ii: int, conflicts: int) -> None:
-        self.problem, self.ii, self.conflicts = problem, ii, conflicts
+        self.problem = problem
+        self.ii = ii
+        self.conflicts = conflicts
         self.placement: Placement | None = None
-        self.strategy, self.shortage = "heuristic", "links between the tiles that have the units"
+        self.strategy = "heuristic"
+        self.shortage = "links between the tiles that have the units"
 
     def improve(self, array: Architecture) -> None:
         bound = max(self.problem.rec_mii, self.problem.res_mii(array)[0])
@@ -90,7 +95,9 @@ class _Search:
         if routes.shortage:
             self.shortage = routes.shortage
         else:
-            self.ii, self.placement, self.strategy = ii, placement, strategy
+            self.ii = ii
+            self.placement = placement
+            self.strategy = strategy
         return routes
 
     def _greedy(self, array: Architecture, ii: int) -> bool:

@@ -10,14 +10,14 @@ from functools import reduce
 from operator import add
 
 from planish.base.dtypes import F32, I64
+from planish.codegen.axes import flatten_stage, substituted
+from planish.codegen.evaluate import Evaluator, lane_axis, lanes_below
+from planish.codegen.maths import Maths
 from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Attention, Reduction, Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import axis, volume
-from planish.kernels.axes import flatten_stage, substituted
-from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
-from planish.kernels.maths import Maths
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, is_less, minimum, round_up, select
 from planish.targets.cpu.gemm.microkernel import Microkernel
 from planish.targets.cpu.gemm.row_attention import RowAttention

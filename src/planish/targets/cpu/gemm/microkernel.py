@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from planish.base.dtypes import F32, I32, I64
+from planish.codegen.builder import Builder, Variable
+from planish.codegen.functions import convert
 from planish.ir.formats import WeightFormat
 from planish.ir.kernel import POINTER, Function, Reg
-from planish.kernels.builder import Builder, Variable
-from planish.kernels.functions import convert
 from planish.symbolic import Size, ceil_div
 from planish.targets.cpu.machine.instructions import DotProduct
 from planish.targets.cpu.machine.processor import Processor

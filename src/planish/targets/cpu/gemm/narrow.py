@@ -4,14 +4,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from planish.base.dtypes import F32
+from planish.codegen.axes import flatten_stage, substituted
+from planish.codegen.evaluate import Evaluator, lane_axis
+from planish.codegen.sequential import open_loops
 from planish.ir import scalars
 from planish.ir.loops import Contraction, Group, Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis, flatten, typical, volume
-from planish.kernels.axes import flatten_stage, substituted
-from planish.kernels.evaluate import Evaluator, lane_axis
-from planish.kernels.sequential import open_loops
-from planish.operators.sources import numbers
+from planish.operators.primitives.sources import numbers
 from planish.symbolic import Size, Symbol, ceil_div, maximum, product, round_up, substitute
 from planish.targets.cpu.gemm.packing import reorder
 from planish.targets.cpu.gemm.strategy import has_constant_right

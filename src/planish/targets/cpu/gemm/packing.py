@@ -6,12 +6,12 @@ from math import prod
 import numpy as np
 
 from planish.base.dtypes import Array
+from planish.codegen.winograd import Filtering
 from planish.ir import scalars
 from planish.ir.loops import Contraction, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, TensorType, volume
-from planish.kernels.winograd import Filtering
-from planish.operators.sources import numbers
+from planish.operators.primitives.sources import numbers
 from planish.symbolic import ceil_div
 from planish.targets.cpu.gemm.microkernel import Microkernel
 from planish.targets.cpu.gemm.strategy import chunks_of

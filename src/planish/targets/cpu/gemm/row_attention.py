@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from planish.base.dtypes import F32
+from planish.codegen.axes import find_split, flatten_stage, sizes_in, substituted
+from planish.codegen.builder import Builder
+from planish.codegen.evaluate import Evaluator, lane_axis, lanes_below
+from planish.codegen.maths import Maths
 from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Attention, Reduction, Stage
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis, volume
-from planish.kernels.axes import find_split, flatten_stage, sizes_in, substituted
-from planish.kernels.builder import Builder
-from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
-from planish.kernels.maths import Maths
-from planish.operators.sources import numbers
+from planish.operators.primitives.sources import numbers
 from planish.symbolic import Size, Symbol, ceil_div, minimum, round_up, substitute
 from planish.targets.cpu.kernel import KernelBuilder
 from planish.targets.cpu.loops.nests import emit_stage

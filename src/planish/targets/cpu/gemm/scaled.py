@@ -4,15 +4,15 @@ from dataclasses import replace
 
 from planish import operators as ops
 from planish.base.dtypes import F32, U8
+from planish.fusion.traits import exact_half
 from planish.ir import loops, scalars
 from planish.ir.formats import WeightFormat
 from planish.ir.graph import Graph, Value
 from planish.ir.loops import Block, Core, ScaledContraction, Stage, Tensor
 from planish.ir.scalars import Load, Scalar
 from planish.ir.types import volume
-from planish.lower.traits import exact_half
-from planish.operators.scaled import ScaledProduct, ScaledRows
-from planish.operators.sources import numbers
+from planish.operators.primitives.scaled import ScaledProduct, ScaledRows
+from planish.operators.primitives.sources import numbers
 from planish.symbolic import ceil_div, product
 from planish.targets.cpu.gemm.contraction import multiply
 from planish.targets.cpu.gemm.microkernel import Microkernel

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from planish.base.dtypes import F32, I16, I32, I64, U8, DType
+from planish.codegen.builder import Builder
+from planish.codegen.evaluate import Evaluator, lanes_below
+from planish.codegen.functions import convert
 from planish.ir import scalars
 from planish.ir.formats import BlockScaled
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.loops import Tensor
-from planish.kernels.builder import Builder
-from planish.kernels.evaluate import Evaluator, lanes_below
-from planish.kernels.functions import convert
 from planish.symbolic import Size, ceil_div
 from planish.targets.cpu.gemm.microkernel import broadcast_terms
 from planish.targets.cpu.machine.instructions import FLOAT_MULTIPLY_ADD, DotProduct

@@ -3,7 +3,7 @@
 from planish import operators as ops
 from planish.base.dtypes import I8, I32, U8, DType
 from planish.ir.graph import Value
-from planish.operators.contractions import Contract, Conv
+from planish.operators.primitives.contractions import Contract, Conv
 from planish.rewrite import Rule
 from planish.targets.cpu.machine.processor import Processor, values_of
 

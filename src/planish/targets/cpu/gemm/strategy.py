@@ -5,11 +5,11 @@ from itertools import product as combinations
 from math import ceil, prod
 
 from planish.base.dtypes import BF16, F32, I32, DType
+from planish.codegen.winograd import MAX_POINTS, Filtering
 from planish.ir import scalars
 from planish.ir.formats import WeightFormat
 from planish.ir.loops import Contraction, Window
 from planish.ir.types import Axis, typical, volume
-from planish.kernels.winograd import MAX_POINTS, Filtering
 from planish.symbolic import Size, interval
 from planish.targets.cpu.machine.instructions import DotProduct, multiply_add
 from planish.targets.cpu.machine.processor import Processor, values_of

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from planish.codegen.axes import flatten_stage, simplified_axes, stage_sizes, substituted
+from planish.codegen.winograd import Filtering
 from planish.ir import scalars
 from planish.ir.loops import Contraction, Stage, Window
 from planish.ir.types import Axis, axis
-from planish.kernels.axes import flatten_stage, simplified_axes, stage_sizes, substituted
-from planish.kernels.winograd import Filtering
 from planish.targets.cpu.gemm.operands import spread_over
 from planish.targets.cpu.gemm.tiling import Dimension, Tiling
 from planish.targets.cpu.gemm.winograd import Grid

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
 
+from planish.codegen.winograd import Filtering
 from planish.ir.loops import Contraction, Window
 from planish.ir.types import Axis, axis, flatten, typical, volume
-from planish.kernels.winograd import Filtering
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, maximum, minimum, product, round_up
 from planish.targets.cpu.gemm.microkernel import Microkernel
 from planish.targets.cpu.gemm.strategy import chunks_of

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import product as combinations
 
 from planish.base.dtypes import DType
+from planish.codegen import winograd
 from planish.ir.kernel import Reg
 from planish.ir.loops import Tensor
 from planish.ir.types import flatten
-from planish.kernels import winograd
 from planish.symbolic import Size, ceil_div, product
 from planish.targets.cpu.gemm.tiling import Dimension, Tiling
 from planish.targets.cpu.kernel import KernelBuilder, derived

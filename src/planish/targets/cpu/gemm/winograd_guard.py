@@ -14,10 +14,10 @@ from math import prod
 import numpy as np
 
 from planish.base.dtypes import F32, I32, I64
+from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.types import flatten, unflatten
-from planish.kernels.builder import Builder
-from planish.operators.sources import numbers
+from planish.operators.primitives.sources import numbers
 from planish.symbolic import Size, ceil_div, clamp, product
 from planish.targets.cpu.gemm.microkernel import Microkernel
 from planish.targets.cpu.gemm.tiling import Dimension, Tiling

@@ -5,9 +5,9 @@ from functools import partial
 
 from planish.base.dtypes import I32, I64, U8
 from planish.base.memory import HUGE_PAGE
+from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function, Reg
-from planish.kernels.builder import Builder
-from planish.runtime.abi import ALIGNMENT, ENTRY, SCRATCH_SLOT, Cell, Op, Record, Status
+from planish.runtime.cpu.abi import ALIGNMENT, ENTRY, SCRATCH_SLOT, Cell, Op, Record, Status
 from planish.targets.cpu.host.pool import share_out
 from planish.targets.cpu.machine.processor import Processor
 

@@ -8,9 +8,9 @@ from enum import IntEnum
 from functools import partial
 
 from planish.base.dtypes import I32, I64, U8
+from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function, Reg
-from planish.kernels.builder import Builder
-from planish.runtime.abi import Cell
+from planish.runtime.cpu.abi import Cell
 from planish.targets.cpu.machine.processor import Processor
 
 _SPINS = 1 << 14  # about half a millisecond: longer than the gaps between launches, and short for an idle core

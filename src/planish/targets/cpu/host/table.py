@@ -10,9 +10,9 @@ from planish.base.origins import NO_ORIGINS, Provenance
 from planish.ir import host
 from planish.ir.graph import SEED
 from planish.ir.loops import Cache, Group, Tensor
-from planish.operators.indexing import OUT_OF_RANGE
-from planish.runtime.abi import SCRATCH_SLOT, Cell, Op
-from planish.runtime.artifact import CacheCells, Fault, HostTable, Output
+from planish.operators.primitives.indexing import OUT_OF_RANGE
+from planish.runtime.cpu.abi import SCRATCH_SLOT, Cell, Op
+from planish.runtime.cpu.artifact import CacheCells, Fault, HostTable, Output
 from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, clamp, symbols_of, terms_of
 from planish.symbolic.polynomial import Binary
 from planish.targets.cpu.host.weights import Weights

@@ -10,8 +10,8 @@ from planish.base.dtypes import Array
 from planish.base.memory import allocate_zeros, release
 from planish.ir.loops import Tensor
 from planish.ir.types import TensorType
-from planish.operators.sources import Constant, numbers
-from planish.runtime.abi import ALIGNMENT
+from planish.operators.primitives.sources import Constant, numbers
+from planish.runtime.cpu.abi import ALIGNMENT
 from planish.symbolic import ceil_div
 from planish.targets.cpu.kernel import Packed
 

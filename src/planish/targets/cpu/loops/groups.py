@@ -1,10 +1,10 @@
 """Kernels for groups of pointwise stages and reductions. A task runs every stage on one box of the shared loops."""
 
+from planish.codegen.axes import flatten_stage, simplify, substituted
+from planish.fusion.layout import typical_stride
 from planish.ir import loops
 from planish.ir.loops import Group, Stage, Tensor
 from planish.ir.types import Axis, Index, axis, flatten, volume
-from planish.kernels.axes import flatten_stage, simplify, substituted
-from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, maximum, product
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Span, derived, within
 from planish.targets.cpu.loops.nests import emit_stage

@@ -3,13 +3,13 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
+from planish.codegen.axes import simplify, substituted
+from planish.codegen.builder import Builder
+from planish.codegen.evaluate import Evaluator
+from planish.codegen.sequential import emit_ranking, emit_scan, emit_scatter, open_loops
 from planish.ir import loops, scalars
 from planish.ir.loops import Stage
 from planish.ir.types import Axis, axis, typical
-from planish.kernels.axes import simplify, substituted
-from planish.kernels.builder import Builder
-from planish.kernels.evaluate import Evaluator
-from planish.kernels.sequential import emit_ranking, emit_scan, emit_scatter, open_loops
 from planish.symbolic import ceil_div, clamp, linear_in, symbols_of
 from planish.targets.cpu.kernel import KernelBuilder
 from planish.targets.cpu.loops.reductions import emit_reduction

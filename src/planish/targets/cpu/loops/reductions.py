@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import reduce
 
 from planish.base.dtypes import F32, F64
+from planish.codegen.builder import Variable
+from planish.codegen.evaluate import Evaluator
+from planish.codegen.functions import apply_function
+from planish.codegen.sequential import open_loops
+from planish.fusion.layout import typical_stride
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis, typical, volume
-from planish.kernels.builder import Variable
-from planish.kernels.evaluate import Evaluator
-from planish.kernels.functions import apply_function
-from planish.kernels.sequential import open_loops
-from planish.lower.layout import typical_stride
-from planish.operators.reductions import identity_of
+from planish.operators.primitives.reductions import identity_of
 from planish.symbolic import ceil_div, interval, minimum
 from planish.targets.cpu.kernel import KernelBuilder
 from planish.targets.cpu.loops.vectors import (

@@ -1,9 +1,9 @@
 """The kernel of a routine: one task, since its iterations may depend on each other."""
 
+from planish.codegen.axes import flatten_stage
+from planish.codegen.routines import emit_routine
+from planish.ir.imperative.routines import Routine
 from planish.ir.loops import Stage
-from planish.ir.routines import Routine
-from planish.kernels.axes import flatten_stage
-from planish.kernels.routines import emit_routine
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from planish.base.dtypes import DType
+from planish.codegen.builder import Builder
+from planish.codegen.evaluate import Evaluator, lane_axis, lanes_below
+from planish.fusion.layout import typical_stride
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis
-from planish.kernels.builder import Builder
-from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
-from planish.lower.layout import typical_stride
 from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.cpu.kernel import KernelBuilder
 from planish.targets.cpu.loops.vectors import (

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
+from planish.codegen.axes import stage_sizes
+from planish.codegen.evaluate import Evaluator, lane_axis, lanes_below
+from planish.codegen.wrapping import Unwrapping
+from planish.fusion.layout import typical_stride
 from planish.ir import scalars
 from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, typical
-from planish.kernels.axes import stage_sizes
-from planish.kernels.evaluate import Evaluator, lane_axis, lanes_below
-from planish.kernels.wrapping import Unwrapping
-from planish.lower.layout import typical_stride
-from planish.operators.pointwise import FUNCTIONS
+from planish.operators.primitives.pointwise import FUNCTIONS
 from planish.symbolic import Size, Symbol, ceil_div, interval, linear_in, substitute, symbols_of
 from planish.targets.cpu.kernel import KernelBuilder
 

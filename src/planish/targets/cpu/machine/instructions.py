@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from planish.base.dtypes import BF16, F32, I8, I16, I32, U8, DType
+from planish.codegen.builder import Builder
 from planish.ir.kernel import Reg
-from planish.kernels.builder import Builder
 
 
 @dataclass(frozen=True)

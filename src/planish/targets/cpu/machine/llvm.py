@@ -7,9 +7,9 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from planish.base.llvm import LLVM_LOCK, run_passes
+from planish.codegen.llvm import render
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
-from planish.kernels.llvm import render
 from planish.targets.cpu.machine.processor import Processor
 
 

@@ -10,9 +10,9 @@ from planish.base.dtypes import Array
 from planish.base.errors import InputError, UnsupportedError
 from planish.base.files import write_atomically
 from planish.ir.declared import Declared
-from planish.runtime.abi import ENTRY, MAX_THREADS, POOL_BYTES, Cell, Status
-from planish.runtime.artifact import Artifact, HostTable
-from planish.runtime.linker import HOST_ROUTINES
+from planish.runtime.cpu.abi import ENTRY, MAX_THREADS, POOL_BYTES, Cell, Status
+from planish.runtime.cpu.artifact import Artifact, HostTable
+from planish.runtime.cpu.linker import HOST_ROUTINES
 from planish.runtime.signature import Signature
 from planish.targets.cpu.host.c_output import elf
 from planish.targets.cpu.host.c_output.arena import Arena, plan_arena

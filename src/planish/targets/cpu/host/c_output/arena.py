@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from planish.base.errors import UnsupportedError
-from planish.runtime.abi import ALIGNMENT, Cell, Op, Record
-from planish.runtime.artifact import HostTable
+from planish.runtime.cpu.abi import ALIGNMENT, Cell, Op, Record
+from planish.runtime.cpu.artifact import HostTable
 
 _ARITHMETIC: dict[int, Callable[[int, int], int]] = {
     Op.ADD: operator.add,

@@ -1,0 +1,385 @@
+"""Builds kernel IR. Equal instructions are shared, and each is placed outside the loops that it does not depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from planish.base.dtypes import BOOL, I64, U8, U64, Array, DType
+from planish.ir.kernel import POINTER, Block, Conditional, Function, Instruction, Loop, Reg
+from planish.ir.types import Axis, axis
+from planish.symbolic import (
+    Atom,
+    Expr,
+    FloorDiv,
+    Max,
+    Min,
+    Mod,
+    Size,
+    Symbol,
+    hint,
+    interval,
+    proves_nonnegative,
+    terms_of,
+)
+
+_COMPARISONS = frozenset({"eq", "ne", "lt", "le", "overflows"})
+
+
+@dataclass
+class _Scope:
+    block: Block
+    is_loop: bool = False
+    guards_memory: bool = True
+    """Whether a load may be valid only in here, or see what was stored in here."""
+    is_rare: bool = False
+    known: dict[Any, Reg] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Variable:
+    builder: Builder
+    cell: Reg
+
+    def get(self) -> Reg:
+        return self.builder.effect("get", self.cell, result=(self.cell.dtype, self.cell.lanes))
+
+    def set(self, value: Any) -> None:
+        self.builder.effect("set", self.cell, self.builder.coerce(value, self.cell.dtype, self.cell.lanes))
+
+
+class Builder:
+    def __init__(self, name: str, parameters: Sequence[DType], returns: DType | None = None) -> None:
+        self._numbers = count()
+        self._scopes = [_Scope(Block())]
+        self._constants: dict[Any, Reg] = {}
+        self.symbols: dict[Symbol, Reg] = {}
+        self.resolve: Callable[[Symbol], Reg] | None = None
+        """Gives a value to a symbol that has none yet."""
+        self.parameters = [self._register(dtype, 1, self._scopes[0].block) for dtype in parameters]
+        self.function = Function(name, self.parameters, self._scopes[0].block, returns)
+
+    # Values
+
+    def _register(self, dtype: DType, lanes: int, block: Block, constant: Any = None) -> Reg:
+        return Reg(dtype, lanes, next(self._numbers), block, self.op, constant)
+
+    def constant(self, value: Any, dtype: DType = I64, lanes: int = 1) -> Reg:
+        """`value` is a number, or a tuple with one for each lane."""
+        # A repr tells the two zeros apart, but not the two NaNs.
+        signs = np.signbit(np.asarray(value, np.float64)).tobytes() if dtype.is_float else None
+        key = (repr(value), signs, dtype, lanes)
+        if key not in self._constants:
+            self._constants[key] = self._register(dtype, lanes, self.function.body, value)
+        return self._constants[key]
+
+    def lane_numbers(self, lanes: int, dtype: DType = I64) -> Reg:
+        return self.constant(tuple(range(lanes)), dtype, lanes)
+
+    def coerce(self, value: Any, dtype: DType, lanes: int = 1) -> Reg:
+        if not isinstance(value, Reg):
+            return (
+                self.splat(self.size(value), lanes) if isinstance(value, Expr) else self.constant(value, dtype, lanes)
+            )
+        assert value.dtype is dtype, f"{value.dtype} where {dtype} is needed"
+        return self.splat(value, lanes)
+
+    def splat(self, value: Reg, lanes: int) -> Reg:
+        if value.lanes == lanes:
+            return value
+        assert value.lanes == 1
+        if value.constant is not None:
+            return self.constant(value.constant, value.dtype, lanes)
+        return self.pure("splat", value.dtype, lanes, value)
+
+    def pure(self, op: str, dtype: DType, lanes: int, *operands: Reg, attribute: Any = None) -> Reg:
+        """An instruction that depends only on its operands. A load is one, where memory is not changing."""
+        key = (op, dtype, lanes, attribute, *operands)
+        needed = max([operand.block.depth for operand in operands], default=0)
+        for scope in self._scopes[needed:]:
+            if key in scope.known:
+                return scope.known[key]
+        scope = self._outermost(needed, reads_memory=op == "load")
+        result = scope.known[key] = self._register(dtype, lanes, scope.block)
+        scope.block.statements.append(Instruction(op, result, operands, attribute))
+        return result
+
+    def _outermost(self, needed: int, *, reads_memory: bool) -> _Scope:
+        chosen = self._scopes[-1]
+        for depth in range(len(self._scopes) - 1, needed, -1):
+            scope = self._scopes[depth]
+            if scope.is_rare or (reads_memory and scope.guards_memory):
+                break
+            if scope.is_loop or (chosen is scope and not scope.guards_memory):
+                chosen = self._scopes[depth - 1]
+        return chosen
+
+    def effect(self, op: str, *operands: Reg, attribute: Any = None, result: tuple[DType, int] | None = None) -> Any:
+        """An instruction that stays where it is written."""
+        block = self._scopes[-1].block
+        register = self._register(*result, block) if result else None
+        block.statements.append(Instruction(op, register, operands, attribute))
+        return register
+
+    def op(self, name: str, *operands: Any, attribute: Any = None) -> Reg:
+        """Arithmetic. Numbers take the type of the registers, and scalars are spread over the lanes."""
+        registers = [x for x in operands if isinstance(x, Reg)]
+        dtype = registers[0].dtype
+        lanes = max([x.lanes for x in registers])
+        values = [self.coerce(x, dtype, lanes) for x in operands]
+        if dtype.is_integer and name in ("add", "mul"):
+            for same, other in (values, values[::-1]):
+                if other.constant == (name == "mul"):
+                    return same
+        return self.pure(name, BOOL if name in _COMPARISONS else dtype, lanes, *values, attribute=attribute)
+
+    def fma(self, a: Any, b: Any, c: Any) -> Reg:
+        return self.op("fma", a, b, c)
+
+    def select(self, condition: Reg, if_true: Any, if_false: Any) -> Reg:
+        sides = [x for x in (if_true, if_false) if isinstance(x, Reg)]
+        dtype = sides[0].dtype
+        lanes = max(x.lanes for x in (condition, *sides))
+        return self.pure(
+            "select", dtype, lanes, condition, *(self.coerce(x, dtype, lanes) for x in (if_true, if_false))
+        )
+
+    def cast(self, value: Reg, dtype: DType) -> Reg:
+        return value if value.dtype is dtype else self.pure("cast", dtype, value.lanes, value)
+
+    def bitcast(self, value: Reg, dtype: DType) -> Reg:
+        lanes = value.lanes * value.dtype.bits // dtype.bits
+        return value if value.dtype is dtype else self.pure("bitcast", dtype, lanes, value)
+
+    def shuffle(self, first: Reg, second: Reg, lanes: Sequence[int]) -> Reg:
+        return self.pure("shuffle", first.dtype, len(lanes), first, second, attribute=tuple(lanes))
+
+    def part(self, vector: Reg, start: int, lanes: int) -> Reg:
+        if lanes == vector.lanes:
+            return vector
+        if lanes == 1:
+            return self.pure("extract", vector.dtype, 1, vector, self.constant(start))
+        return self.shuffle(vector, vector, range(start, start + lanes))
+
+    def any(self, mask: Reg) -> Reg:
+        return mask if mask.lanes == 1 else self.pure("any", BOOL, 1, mask)
+
+    def across_lanes(self, op: str, vector: Reg) -> Reg:
+        """Combines all the lanes of a vector, by halves."""
+        while half := vector.lanes // 2:
+            vector = self.op(op, self.part(vector, 0, half), self.part(vector, half, half))
+        return vector
+
+    def variable(self, initial: Any, dtype: DType | None = None, lanes: int = 0) -> Variable:
+        cell = self._register(dtype or initial.dtype, lanes or getattr(initial, "lanes", 1), self.function.body)
+        self.function.body.statements.insert(0, Instruction("variable", cell, ()))
+        variable = Variable(self, cell)
+        variable.set(initial)
+        return variable
+
+    # Sizes
+
+    def size(self, size: Size, leaf: Callable[[Atom], Reg | None] | None = None) -> Reg:
+        """Computes a size. `leaf` may supply atoms: indirect indices, and the symbol that stands for the lanes."""
+        return self._polynomial(size, leaf, {})
+
+    def _polynomial(self, size: Size, leaf: Callable[[Atom], Reg | None] | None, done: dict[Atom, Reg]) -> Reg:
+        """Nested sizes share their atoms, so without `done` the work would double with each level."""
+        terms = []
+        for monomial, coefficient in terms_of(size):
+            term = self.constant(coefficient)
+            for atom in monomial:
+                if atom not in done:
+                    done[atom] = self._atom(atom, leaf, done)
+            for factor in sorted(map(done.__getitem__, monomial), key=_hoisting_order):
+                term = term * factor
+            terms.append(term)
+        # Outer terms first, so that their sum leaves the inner loops; the constant last, to become a displacement.
+        return sum(sorted(terms, key=lambda term: (term.constant is not None, _hoisting_order(term))), self.constant(0))
+
+    def _atom(self, atom: Atom, leaf: Callable[[Atom], Reg | None] | None, done: dict[Atom, Reg]) -> Reg:
+        supplied = leaf(atom) if leaf else None
+        if supplied is not None:
+            return supplied
+        if isinstance(atom, Symbol):
+            if atom not in self.symbols:
+                assert self.resolve, f"{atom} has no value"
+                self.symbols[atom] = self.resolve(atom)
+            return self.symbols[atom]
+        assert isinstance(atom, FloorDiv | Mod | Min | Max)
+        left = self._polynomial(atom.left, leaf, done)
+        right = self._polynomial(atom.right, leaf, done)
+        if isinstance(atom, Min | Max):
+            return self.op("min" if isinstance(atom, Min) else "max", left, right)
+        if isinstance(atom.right, int) and atom.right & (atom.right - 1) == 0:
+            return left >> (atom.right.bit_length() - 1) if isinstance(atom, FloorDiv) else left & (atom.right - 1)
+        right = right if isinstance(atom.right, int) else self.op("max", right, 1)
+        sign = None if proves_nonnegative(atom.left) else left >> 63  # floor(a / b) = ~(~a / b) for a negative a
+        quotient = self.bitcast(
+            self.bitcast(left if sign is None else left ^ sign, U64) / self.bitcast(right, U64), I64
+        )
+        quotient = quotient if sign is None else quotient ^ sign
+        return quotient if isinstance(atom, FloorDiv) else left - quotient * right
+
+    def name(self, value: Reg, low: int | None = 0, high: Size | None = None, typical: int = 1) -> Symbol:
+        """A symbol that stands for an i64 register, which the caller knows to lie within these bounds."""
+        symbol = Symbol(f"%{next(self._numbers)}", low, high, typical)
+        self.symbols[symbol] = value
+        return symbol
+
+    def define(self, size: Size, low: int = 0) -> Size:
+        """A size as one symbol, to keep the expressions that are built on it small."""
+        if isinstance(size, int | Symbol):
+            return size
+        high = interval(size)[1]
+        return self.name(self.size(size), low, high if isinstance(high, int) else None, hint(size))
+
+    # Memory
+
+    def address(self, pointer: Reg, offset: Size | Reg, dtype: DType) -> Reg:
+        if isinstance(offset, Reg):
+            return self.pure("address", POINTER, offset.lanes, pointer, offset, attribute=dtype)
+        constant = dict(terms_of(offset)).get((), 0)
+        for part in (offset - constant, constant):
+            pointer = pointer if part == 0 else self.address(pointer, self.size(part), dtype)
+        return pointer
+
+    def load(
+        self,
+        pointer: Reg,
+        offset: Size | Reg,
+        dtype: DType,
+        lanes: int = 1,
+        mask: Reg | None = None,
+        *,
+        changing: bool = False,
+    ) -> Reg:
+        """Lanes that are masked off read 0. Say `changing` for memory that the enclosing scope may yet store to."""
+        stored = U8 if dtype is BOOL else dtype
+        operands = self.address(pointer, offset, stored), *([] if mask is None else [mask])
+        if changing:
+            value = self.effect("load", *operands, result=(stored, lanes))
+        else:
+            value = self.pure("load", stored, lanes, *operands)
+        return value.differs(0) if dtype is BOOL else value
+
+    def store(self, pointer: Reg, offset: Size | Reg, value: Reg, mask: Reg | None = None) -> None:
+        value = self.cast(value, U8) if value.dtype is BOOL else value
+        known = mask.constant if mask is not None and isinstance(mask.constant, tuple) else ()
+        if any(known) and all(known[: sum(known)]) and getattr(offset, "lanes", 1) == 1:
+            value = self.part(value, 0, sum(known))
+            mask = None  # on Zen 3 a masked store takes about 20 cycles
+        self.effect("store", self.address(pointer, offset, value.dtype), value, *([] if mask is None else [mask]))
+
+    def prefetch(self, pointer: Reg, offsets: Iterable[int]) -> None:
+        """Asks for the cache lines at these offsets in bytes. They need not exist."""
+        for offset in offsets:
+            self.effect("prefetch", self.address(pointer, offset, U8))
+
+    def array(self, dtype: DType, length: int) -> Reg:
+        pointer = self._register(POINTER, 1, self.function.body)
+        self.function.body.statements.insert(0, Instruction("array", pointer, (), length * dtype.bytes))
+        return pointer
+
+    def table(self, contents: Array) -> Reg:
+        with self.at(self.function.body):
+            return self.pure("table", POINTER, 1, attribute=np.ascontiguousarray(contents).tobytes())
+
+    def call(self, callee: str | Reg, *operands: Any, returns: DType | None = None, lanes: int = 1) -> Any:
+        """Calls a function of the C library, an intrinsic or a pointer. Numbers and sizes are passed as i64."""
+        values = [x if isinstance(x, Reg) else self.size(x) for x in operands]
+        name, values = (callee, values) if isinstance(callee, str) else (None, [callee, *values])
+        return self.effect("call", *values, attribute=name, result=(returns, lanes) if returns else None)
+
+    def routine(self, name: str, build: Callable[[], Function]) -> str:
+        """Notes that this function uses a shared one, which is built once for all its callers."""
+        self.function.callees[name] = build
+        return name
+
+    # Control
+
+    @contextmanager
+    def _scope(self, **traits: Any) -> Iterator[Block]:
+        self._scopes.append(_Scope(Block(len(self._scopes)), **traits))
+        try:
+            yield self._scopes[-1].block
+        finally:
+            self._scopes.pop()
+
+    @contextmanager
+    def at(self, block: Block) -> Iterator[None]:
+        """Builds in an enclosing block, ahead of the loop or condition that is open in it."""
+        inner = self._scopes[block.depth + 1 :]
+        del self._scopes[block.depth + 1 :]
+        yield
+        self._scopes += inner
+
+    def beside(self, value: Reg) -> Any:
+        """Builds where a load that needs only `value` would be placed."""
+        return self.at(self._outermost(value.block.depth, reads_memory=True).block)
+
+    @contextmanager
+    def loop(self, extent: Size, *, hoist_loads: bool = False) -> Iterator[Size]:
+        """With `hoist_loads`, the caller vouches that the loads inside are valid, and unchanging, before the loop."""
+        if extent == 1:
+            with self.when(self.constant(True, BOOL), hoist_loads=hoist_loads):
+                yield 0
+            return
+        limit = self.size(extent)
+        with self._scope(is_loop=True, guards_memory=not hoist_loads) as body:
+            counter: Axis = axis(f"%{next(self._numbers)}", extent)
+            self.symbols[counter] = self._register(I64, 1, body)
+            yield counter
+        self._scopes[-1].block.statements.append(Loop(self.symbols[counter], limit, body))
+
+    @contextmanager
+    def forever(self) -> Iterator[Reg]:
+        """Repeats until `leave_if` or a return, and gives the number of the iteration."""
+        with self._scope(is_loop=True) as body:
+            counter = self._register(I64, 1, body)
+            yield counter
+        self._scopes[-1].block.statements.append(Loop(counter, None, body))
+
+    def leave_if(self, condition: Reg) -> None:
+        with self.when(condition):
+            self.effect("break")
+
+    def finish(self, value: Any = None) -> None:
+        returns = self.function.returns
+        self.effect("return", *([self.coerce(value, returns)] if returns else []))
+
+    @contextmanager
+    def when(self, condition: Reg, *, rare: bool = False, hoist_loads: bool = False) -> Iterator[Conditional]:
+        statement = Conditional(condition, [], rare)
+        with self._scope(is_rare=rare, guards_memory=not hoist_loads) as body:
+            yield statement
+        statement.bodies.append(body)
+        self._scopes[-1].block.statements.append(statement)
+
+    @contextmanager
+    def otherwise(self, statement: Conditional) -> Iterator[None]:
+        """The other side of a condition that has just been closed."""
+        statements = self._scopes[-1].block.statements
+        assert statements.pop() is statement
+        with self._scope() as body:
+            yield
+        statement.bodies.append(body)
+        statements.append(statement)
+
+    def unless_empty(self, *extents: Size) -> Any:
+        """A scope that runs only if every extent is positive, and that no load leaves."""
+        condition = self.constant(True, BOOL)
+        for extent in dict.fromkeys(extents):
+            if not proves_nonnegative(extent - 1):
+                positive = self.size(extent) > 0
+                condition = positive if condition.constant else condition & positive
+        return self.when(condition)
+
+
+def _hoisting_order(value: Reg) -> tuple[int, int]:
+    return value.lanes, value.block.depth

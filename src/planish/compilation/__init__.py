@@ -1,0 +1,1 @@
+"""From a request to a program: the pipeline, the cache key, variants and saving."""

@@ -1,0 +1,78 @@
+"""Opens .planish files. For one that holds code, nothing of the compiler is imported."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from planish.base.errors import InputError, ModelError, UnsupportedError
+from planish.base.memory import read_file
+from planish.frontends import hub
+from planish.ir.checks import BroadcastOfOneError
+from planish.runtime.compiled import Compiled
+from planish.runtime.cpu.linker import check_can_run
+from planish.runtime.cpu.stored import artifact_of, restore
+from planish.runtime.package import Package, described_well
+from planish.runtime.system import check_threads
+
+if TYPE_CHECKING:
+    from planish.compilation.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class SavedCode:
+    """Stands in for the `Recipe` of a program whose code came from a file."""
+
+    contents: Package
+    name: str
+    threads: int | None
+
+    def build(self) -> Compiled:
+        with described_well(self.name):
+            compiled = restore(self.contents.description["program"], self.contents, self.threads)
+        try:
+            check_can_run(artifact_of(compiled))
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{self.name}: {error}") from None
+        return compiled
+
+    def generalised(self, error: BroadcastOfOneError) -> Recipe:
+        if "source" not in self.contents.description:
+            raise InputError(
+                f"{error}; {self.name} holds no code for a size of 1 there: run such a call before you save the program"
+            ) from None
+        return _recipe(self.contents, self.threads)
+
+    def files(self) -> list[Path]:
+        """None that it needs: it may be saved over the file that it came from."""
+        return []
+
+    def package(self, compiled: Compiled | None) -> Package:
+        return self.contents
+
+
+def open_package(package: Package, name: str, threads: int | None) -> SavedCode | Recipe:
+    check_threads(threads)
+    if "program" in package.description:
+        return SavedCode(package, name, threads)
+    with described_well(name):
+        return _recipe(package, threads)
+
+
+def _recipe(package: Package, threads: int | None) -> Recipe:
+    from planish.compilation.recipe import Recipe
+
+    return Recipe.from_package(package, threads)
+
+
+def open_file(path: str | os.PathLike[str], threads: int | None) -> SavedCode | Recipe:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a saved program is named by its path, not by a {type(path).__name__}")
+    name = os.fspath(path)
+    try:
+        data = read_file(hub.local_path(path))  # a mapping would show whatever is later written into the file
+    except OSError as error:
+        raise ModelError(f"{name}: cannot be read: {error.strerror}") from None
+    return open_package(Package.parse(data, name), name, threads)

@@ -1,0 +1,60 @@
+"""Names a group's tensors by position, so that layers which do the same work share one kernel."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from planish.base.origins import NO_ORIGINS, Origins
+from planish.fusion.traits import traits_of
+from planish.ir import scalars
+from planish.ir.loops import Group, Tensor
+from planish.ir.scalars import RangeCheck, Scalar
+
+
+@dataclass
+class Canonical:
+    group: Group
+    """Its tensors and its range checks are stand-ins. A constant's stand-in holds only its traits."""
+    key: Hashable
+    tensors: dict[Tensor, Tensor]
+    """The real tensor for each stand-in."""
+    checks: dict[RangeCheck, Origins]
+
+
+class Canonicaliser:
+    def __init__(self) -> None:
+        self._stand_ins: dict[Hashable, Tensor] = {}
+
+    def _stand_in(self, real: Tensor, position: int) -> Tensor:
+        fresh = replace(real, name=f"a{position}")
+        if real.constant is not None:
+            fresh = replace(fresh, constant=np.empty(0), traits=traits_of(real.constant))
+        key = position, real.type, real.dimensions, real.panel, real.room, real.constant is None, fresh.traits
+        return self._stand_ins.setdefault(key, fresh)
+
+    def __call__(self, group: Group) -> Canonical:
+        tensors: dict[Tensor, Tensor] = {}
+        checks: dict[RangeCheck, RangeCheck] = {}
+
+        def stand_in(real: Tensor) -> Tensor:
+            if real not in tensors:
+                tensors[real] = self._stand_in(real, len(tensors))
+            return tensors[real]
+
+        def rename(_: Scalar, part: Scalar) -> Scalar:
+            if isinstance(part, scalars.Checked):
+                check = checks.setdefault(part.tag, RangeCheck(frozenset([len(checks)])))
+                return part.make(part.dtype, check, part.args, part.sizes)
+            return scalars.load(stand_in(part.tag), part.sizes) if isinstance(part, scalars.Load) else part
+
+        stages = [
+            replace(
+                stage.map(lambda e: scalars.transform(e, rename)), target=stand_in(stage.target), origins=NO_ORIGINS
+            )
+            for stage in group.stages
+        ]
+        local = frozenset(map(stand_in, group.local))
+        key = tuple((s.target, s.axes, s.index, s.body, s.core, s.kept) for s in stages), tuple(group.shared), local
+        real_checks = {numbered: check.origins for check, numbered in checks.items()}
+        return Canonical(Group(stages, group.shared, set(local)), key, {b: a for a, b in tensors.items()}, real_checks)

@@ -1,0 +1,1 @@
+"""Loads and runs the native code of the CPU target."""

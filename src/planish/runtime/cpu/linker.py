@@ -1,0 +1,99 @@
+"""Loads object code into this process."""
+
+import ctypes
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from planish.base.errors import UnsupportedError
+from planish.base.llvm import LLVM_LOCK
+from planish.base.memory import can_make_executable, keep_forever
+from planish.runtime.cpu.abi import ENTRY
+from planish.runtime.cpu.artifact import Artifact
+from planish.runtime.system import cache_sizes, new_pool
+
+HOST_ROUTINES = (ENTRY, "planish_grow", "planish_share_out", "planish_worker")
+
+
+class Library:
+    """Objects, linked into this process until this is dropped. It maps the names asked for to their addresses."""
+
+    def __init__(self, objects: Iterable[bytes], names: Iterable[str]) -> None:
+        if not can_make_executable():  # LLVM would end the process
+            raise UnsupportedError(
+                "this system does not let a process run code that it has generated, as under systemd's "
+                "MemoryDenyWriteExecute or SELinux without execmem: allow that, or use planish build --format c"
+            )
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in objects:
+            builder.add_object_img(code)
+        for name in names:
+            builder.export_symbol(name)
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # Each has an engine of its own, since an engine keeps 9 KiB of every library that it ever linked.
+        engine = llvm.create_lljit_compiler(use_jit_link=True)
+        self._linked = builder.link(engine, "planish")
+        weakref.finalize(self, _unload, self._linked, engine).atexit = False  # a daemon thread may be running it
+
+    def __getitem__(self, name: str) -> int:
+        return self._linked[name]
+
+
+def _unload(linked: Any, engine: Any) -> None:
+    """In this order, which the garbage collector would not keep."""
+    linked.close()
+    engine.close()
+
+
+@dataclass(frozen=True)
+class Driver:
+    """Programs with the same driver share its threads. One from another release may lay out its pool otherwise."""
+
+    library: Library
+    run: Any
+    pool: int
+
+
+_drivers: dict[tuple[bytes, ...], Driver] = {}
+keep_forever(_drivers)  # the pool's workers run their code
+
+
+@cache
+def this_machine() -> str:
+    """All that code for this processor depends on."""
+    features = llvm.get_host_cpu_features().flatten()
+    return repr((llvm.get_process_triple(), llvm.get_host_cpu_name(), features, cache_sizes()))
+
+
+def _platform(triple: str) -> tuple[str, str | None]:
+    triple = triple.replace("arm64", "aarch64").replace("macos", "darwin")
+    return triple.split("-")[0], next((name for name in ("linux", "darwin", "windows") if name in triple), None)
+
+
+def check_can_run(artifact: Artifact) -> None:
+    here = llvm.get_process_triple()
+    present = llvm.get_host_cpu_features()
+    if _platform(artifact.triple) != _platform(here):
+        raise UnsupportedError(f"this program was compiled for {artifact.triple}, and this machine is {here}")
+    if missing := [name for name in artifact.features if not present.get(name, name == "neon")]:
+        raise UnsupportedError(
+            f"this program was compiled for {artifact.processor}, and this CPU lacks {', '.join(missing)}: "
+            "compile it here, or for an older processor with the option cpu"
+        )
+
+
+def link(artifact: Artifact) -> tuple[Driver, Library]:
+    """The driver, and a library with the address of each kernel, which unloads when it is dropped."""
+    check_can_run(artifact)
+    host = tuple(artifact.routines[name] for name in HOST_ROUTINES)
+    others = [code for name, code in artifact.routines.items() if name not in HOST_ROUTINES]
+    with LLVM_LOCK:
+        if host not in _drivers:
+            library = Library(host, [ENTRY])
+            _drivers[host] = Driver(library, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(library[ENTRY]), new_pool())
+    return _drivers[host], Library([*artifact.objects, *others], artifact.host.kernels)
