@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from planish.cgra import Architecture, load_architecture, map_graph
-from planish.targets.cgra.architecture import neighbours
+from planish.targets.cgra.hardware.architecture import neighbours
 
 SECONDS = 10
 

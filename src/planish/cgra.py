@@ -7,14 +7,15 @@ from typing import Any
 
 from planish.api import compile
 from planish.base.errors import InputError, suggestion
-from planish.targets.cgra.architecture import UNITS, Architecture
-from planish.targets.cgra.architecture_file import load_architecture
-from planish.targets.cgra.mapping.problem import Edge, Problem
+from planish.targets.cgra.hardware.architecture import UNITS, Architecture
+from planish.targets.cgra.hardware.architecture_file import load_architecture
+from planish.targets.cgra.lowering.dataflow import Edge
+from planish.targets.cgra.mapping.problem import Problem
 from planish.targets.cgra.mapping.search import CONFLICTS, Mapping, map_problem
-from planish.targets.cgra.proposals import Outcome, Proposer
-from planish.targets.cgra.proposers import CommandProposer, OpenAIProposer, SearchProposer
-from planish.targets.cgra.registry import Gemm, register_proposer, register_template
-from planish.targets.cgra.tile_array import TileArray
+from planish.targets.cgra.mapping.tile_array import TileArray
+from planish.targets.cgra.proposals.improver import Outcome, Proposer
+from planish.targets.cgra.proposals.proposers import CommandProposer, OpenAIProposer, SearchProposer
+from planish.targets.cgra.proposals.registry import Gemm, register_proposer, register_template
 
 __all__ = [
     "Architecture",

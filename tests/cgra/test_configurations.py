@@ -10,10 +10,12 @@ from support.mlir import EXAMPLES, assert_same, random_feeds
 import planish
 from planish.base.dtypes import F32
 from planish.cgra import load_architecture
-from planish.targets.cgra.configuration import Configuration, Instruction, is_port
-from planish.targets.cgra.legality import check_legal
-from planish.targets.cgra.opcodes import Action, ConfigurationError
-from planish.targets.cgra.simulator import simulate
+from planish.targets.cgra.hardware.configuration import Configuration, Instruction
+from planish.targets.cgra.hardware.fields import ConfigurationError
+from planish.targets.cgra.hardware.legality import check_legal
+from planish.targets.cgra.hardware.opcodes import Action
+from planish.targets.cgra.hardware.operands import is_port
+from planish.targets.cgra.hardware.simulator import simulate
 
 ARRAY = load_architecture()
 

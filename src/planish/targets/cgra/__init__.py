@@ -14,13 +14,14 @@ from planish.report.records import Command, LaunchRecord
 from planish.rewrite import rewrite
 from planish.runtime.signature import Signature
 from planish.targets.base import Observer, Options
-from planish.targets.cgra import patterns, text
-from planish.targets.cgra.architecture_file import load_architecture
+from planish.targets.cgra import text
 from planish.targets.cgra.compiler import compile_tasks
 from planish.targets.cgra.executable import Simulated
-from planish.targets.cgra.mapped import MappedTask
-from planish.targets.cgra.stages import StageReader
-from planish.targets.cgra.tile_array import TileArray
+from planish.targets.cgra.hardware.architecture_file import load_architecture
+from planish.targets.cgra.lowering import patterns
+from planish.targets.cgra.lowering.stages import StageReader
+from planish.targets.cgra.mapping.mapped import MappedTask
+from planish.targets.cgra.mapping.tile_array import TileArray
 
 STAGES = ("tasks", "mapped")
 TILED_ATTENTION = False

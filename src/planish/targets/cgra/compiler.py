@@ -9,16 +9,16 @@ from planish.base.errors import PlanishError
 from planish.base.progress import announce
 from planish.ir.imperative.nests import SumOfProducts
 from planish.ir.imperative.tasks import Task, TaskGraph
-from planish.targets.cgra.architecture import Architecture, MappingError
-from planish.targets.cgra.chains import NotAffineError
-from planish.targets.cgra.gemm import systolic_gemm
-from planish.targets.cgra.mapped import MappedTask, map_loop
-from planish.targets.cgra.patterns import match_patterns
-from planish.targets.cgra.predication import as_counted, as_general
-from planish.targets.cgra.proposals import Improver
-from planish.targets.cgra.registry import PROPOSERS, TEMPLATES, Gemm
-from planish.targets.cgra.tile_array import TileArray
-from planish.targets.cgra.vetting import RejectedError, Vetter
+from planish.targets.cgra.hardware.architecture import Architecture, MappingError
+from planish.targets.cgra.lowering.chains import NotAffineError
+from planish.targets.cgra.lowering.patterns import match_patterns
+from planish.targets.cgra.lowering.predication import as_counted, as_general
+from planish.targets.cgra.mapping.gemm import systolic_gemm
+from planish.targets.cgra.mapping.mapped import MappedTask, map_loop
+from planish.targets.cgra.mapping.tile_array import TileArray
+from planish.targets.cgra.proposals.improver import Improver
+from planish.targets.cgra.proposals.registry import PROPOSERS, TEMPLATES, Gemm
+from planish.targets.cgra.proposals.vetting import RejectedError, Vetter
 
 
 def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTask]:

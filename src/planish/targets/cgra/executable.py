@@ -18,8 +18,8 @@ from planish.report.records import section
 from planish.runtime.executable import Executable, Measurement, seed_value
 from planish.runtime.signature import Signature
 from planish.targets.cgra import text
-from planish.targets.cgra.mapped import MappedTask
-from planish.targets.cgra.simulator import OutOfRangeError
+from planish.targets.cgra.hardware.simulator import OutOfRangeError
+from planish.targets.cgra.mapping.mapped import MappedTask
 
 
 class Simulated(Executable):

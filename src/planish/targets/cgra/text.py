@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from planish.ir.imperative.tasks import dependences
-from planish.targets.cgra.architecture import Architecture, Place
-from planish.targets.cgra.configuration import Configuration, Instruction, is_port
-from planish.targets.cgra.mapped import MappedTask
+from planish.targets.cgra.hardware.architecture import Architecture, Place
+from planish.targets.cgra.hardware.configuration import Configuration, Instruction
+from planish.targets.cgra.hardware.operands import is_port
+from planish.targets.cgra.mapping.mapped import MappedTask
 
 _ARROWS = {"NORTH": "^", "SOUTH": "v", "EAST": ">", "WEST": "<"}
 _CELL = 11

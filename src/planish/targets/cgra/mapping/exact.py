@@ -12,8 +12,9 @@ import numpy as np
 from pysat.solvers import Cadical195
 
 from planish.base.dtypes import Array
-from planish.targets.cgra.architecture import UNREACHABLE, Architecture, Place
-from planish.targets.cgra.mapping.problem import Edge, Placement, Problem
+from planish.targets.cgra.hardware.architecture import UNREACHABLE, Architecture, Place
+from planish.targets.cgra.lowering.dataflow import Edge
+from planish.targets.cgra.mapping.problem import Placement, Problem
 
 Windows = dict[int, range]
 _Ring = tuple[int, dict[Place, list[Place]], dict[Place, list[Place]]]

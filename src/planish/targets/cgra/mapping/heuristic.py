@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.targets.cgra.architecture import UNREACHABLE, Architecture, Place
+from planish.targets.cgra.hardware.architecture import UNREACHABLE, Architecture, Place
 from planish.targets.cgra.mapping.problem import Placement, Problem
 
 

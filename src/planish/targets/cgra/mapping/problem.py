@@ -6,31 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import NamedTuple
 
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.targets.cgra.architecture import Architecture, MappingError, Place
+from planish.targets.cgra.hardware.architecture import Architecture, MappingError, Place
+from planish.targets.cgra.lowering.dataflow import Dataflow, Edge, Order, Use
 
 Placement = list[tuple[Place, int]]  # each node's tile, and its cycle in the first iteration
-
-
-class Edge(NamedTuple):
-    """A value that must be routed to a node of `distance` iterations later."""
-
-    source: int
-    target: int
-    distance: int
-
-
-class Order(NamedTuple):
-    """The target, `distance` iterations later, runs at least `latency` cycles after the source. Nothing is routed."""
-
-    source: int
-    target: int
-    distance: int
-    latency: int
 
 
 @dataclass
@@ -38,6 +21,16 @@ class Problem:
     units: list[frozenset[str]]
     edges: list[Edge]
     orders: list[Order]
+
+    @classmethod
+    def of(cls, graph: Dataflow) -> Problem:
+        edges = [
+            Edge(operand.node, n, operand.distance)
+            for n, node in enumerate(graph.nodes)
+            for operand in node.operands
+            if isinstance(operand, Use)
+        ]
+        return cls([node.action.units for node in graph.nodes], list(dict.fromkeys(edges)), list(graph.orders))
 
     @cached_property
     def constraints(self) -> list[Order]:

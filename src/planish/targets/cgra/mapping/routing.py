@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from planish.targets.cgra.architecture import FILE_SIZE, Architecture, Place
+from planish.targets.cgra.hardware.architecture import FILE_SIZE, Architecture, Place
 from planish.targets.cgra.mapping.problem import Placement, Problem
 
 Point = tuple[Place, int]  # a value on a tile's crossbar in one cycle

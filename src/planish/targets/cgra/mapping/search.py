@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 
-from planish.targets.cgra.architecture import Architecture, MappingError
+from planish.targets.cgra.hardware.architecture import Architecture, MappingError
 from planish.targets.cgra.mapping.exact import Formula, recurrences, windows_within
 from planish.targets.cgra.mapping.heuristic import place_greedily
 from planish.targets.cgra.mapping.problem import Placement, Problem

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from planish.base.dtypes import BOOL, DTYPES, I64, DType
-from planish.base.errors import InputError, suggestion
+from planish.base.errors import suggestion
 from planish.ir.scalars import PREDICATES
 from planish.operators.primitives.pointwise import FUNCTIONS
-
-
-class ConfigurationError(InputError):
-    """A placed kernel or a configuration breaks a rule of the machine."""
-
+from planish.targets.cgra.hardware.fields import ConfigurationError, field, numbers
 
 _INTEGER_UNITS = {
     **dict.fromkeys(("add", "sub", "neg", "abs"), "add"),
@@ -56,24 +49,6 @@ _OTHER_UNITS = {
     **{"GRANT_PREDICATE": "grant", "RETURN_VOID": "return", "DATA_MOV": ""},
 }
 OPCODES = (*_OTHER_UNITS, *_ARITHMETIC)
-
-
-def field(data: Any, key: str, kind: type, default: Any = None) -> Any:
-    """An entry of data from outside, which must be of this kind; without a default, it must be there."""
-    if not isinstance(data, Mapping):
-        raise ConfigurationError(f"expected an object with the key '{key}', not {type(data).__name__}")
-    found = data.get(key, default)
-    found = list(found) if isinstance(found, tuple) else found
-    if type(found) is not kind:
-        raise ConfigurationError(f"'{key}' is missing" if found is None else f"'{key}' must be of type {kind.__name__}")
-    return found
-
-
-def numbers(data: Any, key: str, default: Any = None) -> tuple[int, ...]:
-    found = field(data, key, list, default)
-    if not all(type(n) is int for n in found):
-        raise ConfigurationError(f"'{key}' must be a list of whole numbers")
-    return tuple(found)
 
 
 @dataclass(frozen=True)
@@ -160,17 +135,3 @@ class Action:
         offset = field(data, "offset", int, 0)
         period = field(data, "period", int, 0)
         return cls(opcode, DTYPES[names[0] or "i64"], DTYPES.get(names[1]), buffer, offset, strides, period)
-
-
-def immediate(value: Any, dtype: DType) -> str:
-    if dtype.is_float and np.isnan(value) and np.signbit(value):
-        return "#-nan"  # a repr drops this sign
-    return f"#{float(value)!r}" if dtype.is_float else f"#{int(value)}"
-
-
-def immediate_value(text: str, dtype: DType) -> Any:
-    try:
-        with np.errstate(over="ignore"):
-            return np.array(float(text[1:]) if dtype.is_float else int(text[1:]), dtype.numpy).item()
-    except (ValueError, OverflowError):
-        raise ConfigurationError(f"{text} is not a constant of type {dtype}") from None

@@ -12,10 +12,11 @@ from typing import Any
 
 from planish.base.errors import PlanishError
 from planish.ir.imperative.routines import format_body
-from planish.targets.cgra import opcodes, store
-from planish.targets.cgra.dataflow import PlacedKernel
-from planish.targets.cgra.mapped import MappedTask
-from planish.targets.cgra.vetting import RejectedError, Vetter
+from planish.targets.cgra.hardware import fields
+from planish.targets.cgra.mapping.mapped import MappedTask
+from planish.targets.cgra.mapping.placed import PlacedKernel
+from planish.targets.cgra.proposals import store
+from planish.targets.cgra.proposals.vetting import RejectedError, Vetter
 
 Proposer = Callable[[dict[str, Any], dict[str, Any]], Any]
 
@@ -112,9 +113,7 @@ def _kernels(answer: Any) -> list[PlacedKernel]:
     try:
         data = json.loads(answer) if isinstance(answer, str | bytes) else answer
         is_single = isinstance(data, dict) and "operations" in data
-        return [
-            PlacedKernel.from_dict(each) for each in ([data] if is_single else opcodes.field(data, "kernels", list))
-        ]
+        return [PlacedKernel.from_dict(each) for each in ([data] if is_single else fields.field(data, "kernels", list))]
     except (ValueError, RecursionError) as error:
         raise RejectedError(f"malformed: it is not JSON: {error}") from None
     except PlanishError as error:

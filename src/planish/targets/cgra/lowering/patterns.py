@@ -13,7 +13,7 @@ from planish.ir.imperative.tasks import Convolution, Strided, Task, TaskGraph
 from planish.operators.primitives.contractions import Conv, contract
 from planish.rewrite import Rule, rewrite
 from planish.symbolic import product
-from planish.targets.cgra.stages import StageReader
+from planish.targets.cgra.lowering.stages import StageReader
 
 
 def im2col(y: Value, x: Value, w: Value) -> Value | None:

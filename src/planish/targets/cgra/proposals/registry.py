@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from planish.base.errors import InputError
-from planish.targets.cgra.architecture import Architecture
-from planish.targets.cgra.proposals import Outcome, Proposer
-from planish.targets.cgra.proposers import CommandProposer
-from planish.targets.cgra.tile_array import TileArray
+from planish.targets.cgra.hardware.architecture import Architecture
+from planish.targets.cgra.mapping.tile_array import TileArray
+from planish.targets.cgra.proposals.improver import Outcome, Proposer
+from planish.targets.cgra.proposals.proposers import CommandProposer
 
 PATTERNS = ("gemm",)
 

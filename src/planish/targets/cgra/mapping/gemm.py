@@ -13,9 +13,9 @@ from typing import Any
 from planish.ir.imperative.nests import SumOfProducts
 from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import Strided
-from planish.targets.cgra.architecture import Architecture, Place
-from planish.targets.cgra.dataflow import PlacedKernel
-from planish.targets.cgra.tile_array import Array, Element, TileArray
+from planish.targets.cgra.hardware.architecture import Architecture, Place
+from planish.targets.cgra.mapping.placed import PlacedKernel
+from planish.targets.cgra.mapping.tile_array import Array, Element, TileArray
 
 _LONGEST_SIDE = 16
 

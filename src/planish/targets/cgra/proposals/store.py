@@ -14,9 +14,9 @@ import platformdirs
 from planish.base.errors import InputError
 from planish.ir import scalars
 from planish.ir.imperative.routines import Body, Buffer, Variable
-from planish.targets.cgra.dataflow import PlacedKernel
-from planish.targets.cgra.mapped import MappedTask
-from planish.targets.cgra.opcodes import ConfigurationError, field
+from planish.targets.cgra.hardware.fields import ConfigurationError, field
+from planish.targets.cgra.mapping.mapped import MappedTask
+from planish.targets.cgra.mapping.placed import PlacedKernel
 
 FORMAT = 1
 

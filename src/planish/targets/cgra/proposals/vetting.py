@@ -13,7 +13,7 @@ from planish.base.errors import InputError
 from planish.ir import scalars
 from planish.ir.imperative.routines import Body, Buffer, buffers_of, expressions_of, statements
 from planish.operators.primitives.routines import Interpreter
-from planish.targets.cgra.mapped import MappedTask
+from planish.targets.cgra.mapping.mapped import MappedTask
 
 _FEWEST_TRIALS = 3
 _STEPS = 2_000_000  # statements; random data may keep a loop going for ever

@@ -17,12 +17,12 @@ from planish.base.errors import InputError
 from planish.ir import scalars
 from planish.ir.imperative.routines import Body, For, If, Statement, has_loop, map_body
 from planish.operators.primitives.expressions import compute
-from planish.targets.cgra.architecture import MappingError
-from planish.targets.cgra.chains import NotAffineError
-from planish.targets.cgra.mapped import MappedTask, map_loop
-from planish.targets.cgra.opcodes import OPCODES
-from planish.targets.cgra.predication import as_counted, as_general
-from planish.targets.cgra.proposals import Question
+from planish.targets.cgra.hardware.architecture import MappingError
+from planish.targets.cgra.hardware.opcodes import OPCODES
+from planish.targets.cgra.lowering.chains import NotAffineError
+from planish.targets.cgra.lowering.predication import as_counted, as_general
+from planish.targets.cgra.mapping.mapped import MappedTask, map_loop
+from planish.targets.cgra.proposals.improver import Question
 
 
 def _unrolled(body: Body, factor: int) -> Body:

@@ -1,4 +1,4 @@
-"""Dataflow graphs: what one iteration of a kernel does. With a tile and a cycle for each node, a placed kernel."""
+"""Placed kernels: a dataflow graph with a tile and a cycle for each node, and its form as JSON data."""
 
 from __future__ import annotations
 
@@ -7,66 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from planish.targets.cgra.architecture import Place
-from planish.targets.cgra.mapping.problem import Edge, Order, Placement, Problem
-from planish.targets.cgra.opcodes import Action, ConfigurationError, field, numbers
+from planish.targets.cgra.hardware.architecture import Place
+from planish.targets.cgra.hardware.fields import ConfigurationError, field, numbers
+from planish.targets.cgra.hardware.opcodes import Action
+from planish.targets.cgra.hardware.operands import Held, is_counter
+from planish.targets.cgra.lowering.dataflow import Dataflow, Node, Operand, Use
+from planish.targets.cgra.mapping.problem import Placement
 
 _LATEST_CYCLE = 4096
-
-
-@dataclass(frozen=True)
-class Use:
-    """The result of a node, from `distance` iterations before."""
-
-    node: int
-    distance: int = 0
-
-
-@dataclass(frozen=True)
-class Held:
-    """An element that the controller puts in a register before each launch. There is a stride for each launch loop."""
-
-    buffer: str
-    offset: int
-    strides: tuple[int, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"hold": self.buffer, "offset": self.offset, "strides": list(self.strides)}
-
-    @classmethod
-    def from_dict(cls, data: Any) -> Held:
-        return cls(field(data, "hold", str), field(data, "offset", int, 0), numbers(data, "strides", []))
-
-
-Operand = Use | Held | str  # a constant such as #5, or one of the controller's counters, such as i0
-
-
-def is_counter(text: str) -> bool:
-    return re.fullmatch(r"i[0-9]{1,3}", text) is not None
-
-
-@dataclass
-class Node:
-    action: Action
-    operands: list[Operand]
-
-
-@dataclass
-class Dataflow:
-    """The controller counts through `loops`. Each step of the first `launches` of them waits for the array to drain.
-
-    A graph with a RETURN_VOID has no loops, and repeats until that op gets a true operand.
-    """
-
-    nodes: list[Node]
-    loops: tuple[int, ...] = ()
-    launches: int = 0
-    orders: tuple[Order, ...] = ()
-
-    def problem(self) -> Problem:
-        uses = [(x, n) for n, node in enumerate(self.nodes) for x in node.operands if isinstance(x, Use)]
-        edges = dict.fromkeys(Edge(use.node, n, use.distance) for use, n in uses)
-        return Problem([node.action.units for node in self.nodes], list(edges), list(self.orders))
 
 
 @dataclass

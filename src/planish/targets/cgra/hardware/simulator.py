@@ -16,11 +16,11 @@ import numpy as np
 
 from planish.base.errors import InputError
 from planish.operators.primitives.indexing import OUT_OF_RANGE
-from planish.targets.cgra.architecture import Architecture
-from planish.targets.cgra.configuration import Configuration, Instruction, is_port, register_number
-from planish.targets.cgra.dataflow import is_counter
-from planish.targets.cgra.opcodes import ConfigurationError, immediate_value
-from planish.targets.cgra.units import arithmetic, unit_function
+from planish.targets.cgra.hardware.architecture import Architecture
+from planish.targets.cgra.hardware.configuration import Configuration, Instruction
+from planish.targets.cgra.hardware.fields import ConfigurationError
+from planish.targets.cgra.hardware.operands import immediate_value, is_counter, is_port, register_number
+from planish.targets.cgra.hardware.units import arithmetic, unit_function
 
 Memory = Mapping[str, list[Any]]
 Reader = Callable[[int], Any]  # an operand's value, given the iteration

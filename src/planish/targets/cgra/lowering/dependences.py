@@ -6,9 +6,9 @@ import numpy as np
 
 from planish.base.dtypes import Array
 from planish.ir.imperative.nests import Loops, linear
-from planish.targets.cgra.chains import over_iterations
-from planish.targets.cgra.mapping.problem import Order
-from planish.targets.cgra.predication import Access
+from planish.targets.cgra.lowering.chains import over_iterations
+from planish.targets.cgra.lowering.dataflow import Order
+from planish.targets.cgra.lowering.predication import Access
 
 _Trace = tuple[Array, Array]  # the iterations in which an access may run, and its offset in each
 

@@ -10,14 +10,16 @@ from typing import Any
 
 from planish.ir.imperative.routines import Buffer, buffers_of
 from planish.ir.imperative.tasks import Task
-from planish.targets.cgra.architecture import Architecture
-from planish.targets.cgra.configuration import Configuration, configure
-from planish.targets.cgra.dataflow import PlacedKernel
-from planish.targets.cgra.legality import check_legal
+from planish.targets.cgra.hardware.architecture import Architecture
+from planish.targets.cgra.hardware.configuration import Configuration
+from planish.targets.cgra.hardware.legality import check_legal
+from planish.targets.cgra.hardware.simulator import Memory, simulate
+from planish.targets.cgra.lowering.predication import FlatLoop, back_edges
+from planish.targets.cgra.lowering.selection import select_ops
+from planish.targets.cgra.mapping.emission import configure
+from planish.targets.cgra.mapping.placed import PlacedKernel
+from planish.targets.cgra.mapping.problem import Problem
 from planish.targets.cgra.mapping.search import CONFLICTS, map_problem
-from planish.targets.cgra.predication import FlatLoop, back_edges
-from planish.targets.cgra.selection import select_ops
-from planish.targets.cgra.simulator import Memory, simulate
 
 
 @dataclass(eq=False)
@@ -57,7 +59,7 @@ class MappedTask:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The task's entry in the report."""
-        problems = [kernel.graph.problem() for kernel in self.kernels]
+        problems = [Problem.of(kernel.graph) for kernel in self.kernels]
         ii = max(kernel.ii for kernel in self.kernels)
         rec_mii = max(p.rec_mii for p in problems)
         res_mii = max(p.res_mii(self.architecture)[0] for p in problems)
@@ -82,7 +84,7 @@ class MappedTask:
 
 def map_loop(task: Task, flat: FlatLoop, architecture: Architecture, conflicts: int = CONFLICTS) -> MappedTask:
     graph = select_ops(flat, architecture)
-    mapping = map_problem(graph.problem(), architecture, conflicts)
+    mapping = map_problem(Problem.of(graph), architecture, conflicts)
     kernel = PlacedKernel(graph, mapping.ii, mapping.places)
     lowering = "counter" if flat.done is None else "general"
     return MappedTask(task, architecture, [kernel], lowering, mapping.strategy, proved=mapping.optimal)

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import yaml
 
 from planish.base.errors import InputError, suggestion
-from planish.targets.cgra.architecture import (
+from planish.targets.cgra.hardware.architecture import (
     MEMORY_UNITS,
     TOPOLOGIES,
     UNITS,

@@ -9,7 +9,7 @@ import numpy as np
 
 from planish.base.dtypes import BOOL, F32, F64, DType
 from planish.operators.primitives.pointwise import convert, evaluate_function
-from planish.targets.cgra.opcodes import Action
+from planish.targets.cgra.hardware.opcodes import Action
 
 Function = Callable[..., Any]
 _COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le")}

@@ -15,9 +15,12 @@ from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import dense_strides
 from planish.ir.types import axis
 from planish.symbolic import Expr, Size, terms_of
-from planish.targets.cgra.architecture import Place
-from planish.targets.cgra.dataflow import Dataflow, Held, Node, Operand, PlacedKernel, Use
-from planish.targets.cgra.opcodes import Action, ConfigurationError
+from planish.targets.cgra.hardware.architecture import Place
+from planish.targets.cgra.hardware.fields import ConfigurationError
+from planish.targets.cgra.hardware.opcodes import Action
+from planish.targets.cgra.hardware.operands import Held
+from planish.targets.cgra.lowering.dataflow import Dataflow, Node, Operand, Use
+from planish.targets.cgra.mapping.placed import PlacedKernel
 
 Result = Use
 

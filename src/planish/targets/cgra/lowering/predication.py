@@ -26,7 +26,7 @@ from planish.ir.imperative.routines import (
 )
 from planish.ir.scalars import Scalar, index_value, literal
 from planish.operators.primitives.expressions import FALSE, TRUE, Variables, compute
-from planish.targets.cgra.chains import as_chain
+from planish.targets.cgra.lowering.chains import as_chain
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from planish.base.dtypes import I64, DType
 from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import Strided
-from planish.targets.cgra.architecture import Architecture, Place, port
-from planish.targets.cgra.configuration import Configuration, Instruction, is_port, register_number
-from planish.targets.cgra.dataflow import is_counter
-from planish.targets.cgra.opcodes import ConfigurationError, immediate_value
+from planish.targets.cgra.hardware.architecture import Architecture, Place, port
+from planish.targets.cgra.hardware.configuration import Configuration, Instruction
+from planish.targets.cgra.hardware.fields import ConfigurationError
+from planish.targets.cgra.hardware.operands import immediate_value, is_counter, is_port, register_number
 
 _ROUTED_OPERANDS = 3
 

@@ -7,11 +7,12 @@ from planish.ir import scalars
 from planish.ir.imperative.nests import linear
 from planish.ir.scalars import Literal, Scalar
 from planish.operators.primitives.expressions import TRUE
-from planish.targets.cgra.architecture import Architecture
-from planish.targets.cgra.dataflow import Dataflow, Node, Operand, Use
-from planish.targets.cgra.dependences import memory_orders
-from planish.targets.cgra.opcodes import Action, immediate, opcode_of
-from planish.targets.cgra.predication import Access, FlatLoop
+from planish.targets.cgra.hardware.architecture import Architecture
+from planish.targets.cgra.hardware.opcodes import Action, opcode_of
+from planish.targets.cgra.hardware.operands import immediate
+from planish.targets.cgra.lowering.dataflow import Dataflow, Node, Operand, Use
+from planish.targets.cgra.lowering.dependences import memory_orders
+from planish.targets.cgra.lowering.predication import Access, FlatLoop
 
 _ROUTED_INDICES = 2
 
