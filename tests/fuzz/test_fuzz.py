@@ -14,7 +14,6 @@ from fuzz.oracle import Oracle
 from fuzz.shrink import shrink
 from fuzz.stages import results_by_stage
 from planish.codegen.maths import Maths
-from planish.ir import scalars
 from planish.operators.primitives.views import Slice, Transpose
 from planish.rewrite import RULES, Rule
 
@@ -75,7 +74,7 @@ def test_a_wrong_rule_is_pinned_to_rewriting(case):
 
 
 def test_a_wrong_index_is_pinned_to_lowering(case):
-    with mock.patch.object(Transpose, "element", lambda self, node, index: scalars.load(node.inputs[0], index)):
+    with mock.patch.object(Transpose, "element", lambda self, node, index: node.inputs[0].load(index)):
         assert "lies in lowering" in compare(case).detail
 
 
@@ -86,7 +85,7 @@ def test_a_wrong_meaning_is_caught_by_onnxruntime(case):
 
 def test_a_read_just_past_an_input_crashes_on_the_guard_page(case):
     def one_too_far(self, node, index):
-        return scalars.load(node.inputs[0], [index[0], index[1] + 2])
+        return node.inputs[0].load([index[0], index[1] + 2])
 
     run = Isolated()
     with mock.patch.object(Slice, "element", one_too_far):

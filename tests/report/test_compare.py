@@ -25,7 +25,7 @@ def plant(monkeypatch, applies):
     lower = pipeline.lower
 
     def wrong(_, part):
-        return scalars.apply("sin", *part.args) if isinstance(part, scalars.Apply) and part.tag == "tanh" else part
+        return scalars.apply("sin", *part.args) if scalars.applies(part, "tanh") else part
 
     def faulty(*arguments):
         block = lower(*arguments)

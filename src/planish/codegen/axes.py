@@ -16,7 +16,9 @@ Addressing = Callable[[Tensor, Index], Size]
 def flatten_loads(expression: Scalar, offset: Addressing = Tensor.offset) -> Scalar:
     def flatten(old: Scalar, part: Scalar) -> Scalar:
         # A choice between two loads that are now the same has become that load, which is flat already.
-        return scalars.load(part.tag, [offset(part.tag, part.sizes)]) if isinstance(old, scalars.Load) else part
+        if not isinstance(old, scalars.Load):
+            return part
+        return scalars.load(old.tensor, [offset(old.tensor, part.sizes)])
 
     return scalars.transform(expression, flatten)
 

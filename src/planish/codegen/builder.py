@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from planish.base.dtypes import BOOL, I64, U8, U64, Array, DType
-from planish.ir.kernel import POINTER, Block, Conditional, Function, Instruction, Loop, Reg
+from planish.ir.kernel import POINTER, Attributes, Block, Conditional, Function, Instruction, Loop, Reg
 from planish.ir.types import Axis, axis
 from planish.symbolic import (
     Atom,
@@ -97,16 +97,16 @@ class Builder:
             return self.constant(value.constant, value.dtype, lanes)
         return self.pure("splat", value.dtype, lanes, value)
 
-    def pure(self, op: str, dtype: DType, lanes: int, *operands: Reg, attribute: Any = None) -> Reg:
+    def pure(self, op: str, dtype: DType, lanes: int, *operands: Reg, **attributes: Unpack[Attributes]) -> Reg:
         """An instruction that depends only on its operands. A load is one, where memory is not changing."""
-        key = (op, dtype, lanes, attribute, *operands)
+        key = (op, dtype, lanes, *attributes.values(), *operands)
         needed = max([operand.block.depth for operand in operands], default=0)
         for scope in self._scopes[needed:]:
             if key in scope.known:
                 return scope.known[key]
         scope = self._outermost(needed, reads_memory=op == "load")
         result = scope.known[key] = self._register(dtype, lanes, scope.block)
-        scope.block.statements.append(Instruction(op, result, operands, attribute))
+        scope.block.statements.append(Instruction(op, result, operands, **attributes))
         return result
 
     def _outermost(self, needed: int, *, reads_memory: bool) -> _Scope:
@@ -119,14 +119,16 @@ class Builder:
                 chosen = self._scopes[depth - 1]
         return chosen
 
-    def effect(self, op: str, *operands: Reg, attribute: Any = None, result: tuple[DType, int] | None = None) -> Any:
+    def effect(
+        self, op: str, *operands: Reg, result: tuple[DType, int] | None = None, **attributes: Unpack[Attributes]
+    ) -> Any:
         """An instruction that stays where it is written."""
         block = self._scopes[-1].block
         register = self._register(*result, block) if result else None
-        block.statements.append(Instruction(op, register, operands, attribute))
+        block.statements.append(Instruction(op, register, operands, **attributes))
         return register
 
-    def op(self, name: str, *operands: Any, attribute: Any = None) -> Reg:
+    def op(self, name: str, *operands: Any, **attributes: Unpack[Attributes]) -> Reg:
         """Arithmetic. Numbers take the type of the registers, and scalars are spread over the lanes."""
         registers = [x for x in operands if isinstance(x, Reg)]
         dtype = registers[0].dtype
@@ -136,7 +138,7 @@ class Builder:
             for same, other in (values, values[::-1]):
                 if other.constant == (name == "mul"):
                     return same
-        return self.pure(name, BOOL if name in _COMPARISONS else dtype, lanes, *values, attribute=attribute)
+        return self.pure(name, BOOL if name in _COMPARISONS else dtype, lanes, *values, **attributes)
 
     def fma(self, a: Any, b: Any, c: Any) -> Reg:
         return self.op("fma", a, b, c)
@@ -157,7 +159,7 @@ class Builder:
         return value if value.dtype is dtype else self.pure("bitcast", dtype, lanes, value)
 
     def shuffle(self, first: Reg, second: Reg, lanes: Sequence[int]) -> Reg:
-        return self.pure("shuffle", first.dtype, len(lanes), first, second, attribute=tuple(lanes))
+        return self.pure("shuffle", first.dtype, len(lanes), first, second, order=tuple(lanes))
 
     def part(self, vector: Reg, start: int, lanes: int) -> Reg:
         if lanes == vector.lanes:
@@ -243,7 +245,7 @@ class Builder:
 
     def address(self, pointer: Reg, offset: Size | Reg, dtype: DType) -> Reg:
         if isinstance(offset, Reg):
-            return self.pure("address", POINTER, offset.lanes, pointer, offset, attribute=dtype)
+            return self.pure("address", POINTER, offset.lanes, pointer, offset, element=dtype)
         constant = dict(terms_of(offset)).get((), 0)
         for part in (offset - constant, constant):
             pointer = pointer if part == 0 else self.address(pointer, self.size(part), dtype)
@@ -283,18 +285,20 @@ class Builder:
 
     def array(self, dtype: DType, length: int) -> Reg:
         pointer = self._register(POINTER, 1, self.function.body)
-        self.function.body.statements.insert(0, Instruction("array", pointer, (), length * dtype.bytes))
+        self.function.body.statements.insert(0, Instruction("array", pointer, (), length=length * dtype.bytes))
         return pointer
 
     def table(self, contents: Array) -> Reg:
         with self.at(self.function.body):
-            return self.pure("table", POINTER, 1, attribute=np.ascontiguousarray(contents).tobytes())
+            return self.pure("table", POINTER, 1, contents=np.ascontiguousarray(contents).tobytes())
 
     def call(self, callee: str | Reg, *operands: Any, returns: DType | None = None, lanes: int = 1) -> Any:
         """Calls a function of the C library, an intrinsic or a pointer. Numbers and sizes are passed as i64."""
         values = [x if isinstance(x, Reg) else self.size(x) for x in operands]
-        name, values = (callee, values) if isinstance(callee, str) else (None, [callee, *values])
-        return self.effect("call", *values, attribute=name, result=(returns, lanes) if returns else None)
+        result = (returns, lanes) if returns else None
+        if isinstance(callee, Reg):
+            return self.effect("call", callee, *values, result=result)
+        return self.effect("call", *values, callee=callee, result=result)
 
     def routine(self, name: str, build: Callable[[], Function]) -> str:
         """Notes that this function uses a shared one, which is built once for all its callers."""

@@ -65,7 +65,7 @@ class Evaluator:
     def _leaf(self, atom: Atom) -> Reg | None:
         if atom is self.lane:
             return self.b.lane_numbers(self.lanes)
-        return self(atom.payload) if isinstance(atom, Opaque) else None
+        return self(scalars.lookup_of(atom)) if isinstance(atom, Opaque) else None
 
     def _evaluate(self, e: Scalar) -> Reg:
         b = self.b
@@ -82,16 +82,16 @@ class Evaluator:
         if isinstance(e, scalars.Checked):
             return self._checked(e)
         assert isinstance(e, scalars.Apply), f"{e} has no value here"
-        if e.tag == "mul" and e.args[0] is e.args[1] and e.args[0].tag == "sin":
+        if e.function == "mul" and e.args[0] is e.args[1] and scalars.applies(e.args[0], "sin"):
             return apply_function(b, "sin_squared", self(e.args[0].args[0]))
-        if e.dtype.is_float and e.tag in ("add", "sub") and (fused := self._multiply_add(e)) is not None:
+        if e.dtype.is_float and e.function in ("add", "sub") and (fused := self._multiply_add(e)) is not None:
             return fused
         operands = [self(argument) for argument in e.args]
-        if e.tag == "after":
+        if e.function == "after":
             return operands[1]
-        if e.tag in ("cast", "bitcast"):
-            return convert(b, operands[0], e.dtype) if e.tag == "cast" else b.bitcast(operands[0], e.dtype)
-        return apply_function(b, e.tag, *operands)
+        if e.function in ("cast", "bitcast"):
+            return convert(b, operands[0], e.dtype) if e.function == "cast" else b.bitcast(operands[0], e.dtype)
+        return apply_function(b, e.function, *operands)
 
     def _unwrapped(self, e: Scalar) -> Reg | None:
         """A quick form for the many vectors in which no index wraps around, beside the general one."""
@@ -112,10 +112,10 @@ class Evaluator:
             found.set(replace(self, known=dict(self.known), unwraps=unwraps)(second))
         return found.get()
 
-    def _multiply_add(self, e: Scalar) -> Reg | None:
+    def _multiply_add(self, e: scalars.Apply) -> Reg | None:
         """Only a sum with no second product is fused, so that a*b - a*b is still 0."""
-        products = [x for x in e.args if isinstance(x, scalars.Apply) and x.tag == "mul"]
-        if e.tag != "add" or len(products) != 1:
+        products = [x for x in e.args if scalars.applies(x, "mul")]
+        if e.function != "add" or len(products) != 1:
             return None
         x, y = map(self, products[0].args)
         return self.b.fma(x, y, self(e.args[e.args[0] is products[0]]))
@@ -127,10 +127,10 @@ class Evaluator:
             return linear[0], self.size(linear[1])
         return None, self.size(offset)
 
-    def _load(self, e: Scalar) -> Reg:
+    def _load(self, e: scalars.Load) -> Reg:
         stride, offset = self._place(e.sizes[0])
         lanes, mask = (1, None) if stride == 0 else (self.lanes, self.mask)
-        return self.b.load(self.memory.pointer(e.tag), offset, e.dtype, lanes, mask)
+        return self.b.load(self.memory.pointer(e.tensor), offset, e.dtype, lanes, mask)
 
     def store(self, tensor: Tensor, offset: Size, value: Reg) -> None:
         b = self.b
@@ -176,7 +176,7 @@ class Evaluator:
             found.set(replace(self, mask=mask, known=dict(self.known))(e))
         return found.get()
 
-    def _checked(self, e: Scalar) -> Reg:
+    def _checked(self, e: scalars.Checked) -> Reg:
         b = self.b
         given = self(e.args[0])
         extent = self.size(e.sizes[0])
@@ -193,7 +193,7 @@ class Evaluator:
                     b.store(spilled, given.lanes, b.load(spilled, lane, I64, changing=True))
                     b.leave_if(b.load(flags, lane, wrong.dtype, changing=True))
                 culprit = b.load(spilled, given.lanes, I64, changing=True)
-            self.memory.fail(e.tag, culprit, e.sizes[0])
+            self.memory.fail(e.check, culprit, e.sizes[0])
         return index
 
 

@@ -185,7 +185,7 @@ class Module:
         )
 
     def _overflows(self, i: Instruction, x: Reg, y: Reg) -> str:
-        pair = self.temporary(self.call("{i64, i1}", f"llvm.s{i.attribute}.with.overflow.i64", typed(x), typed(y)))
+        pair = self.temporary(self.call("{i64, i1}", f"llvm.s{i.operation}.with.overflow.i64", typed(x), typed(y)))
         return f"extractvalue {{i64, i1}} {pair}, 1"
 
     def _select(self, i: Instruction, *operands: Reg) -> str:
@@ -235,11 +235,12 @@ class Module:
         return f"extractelement {typed(x)}, {typed(lane)}"
 
     def _shuffle(self, i: Instruction, x: Reg, y: Reg) -> str:
-        lanes = ", ".join(f"i32 {lane}" for lane in i.attribute)
-        return f"shufflevector {typed(x)}, {typed(y)}, <{len(i.attribute)} x i32> <{lanes}>"
+        lanes = ", ".join(f"i32 {lane}" for lane in i.order)
+        return f"shufflevector {typed(x)}, {typed(y)}, <{len(i.order)} x i32> <{lanes}>"
 
     def _address(self, i: Instruction, pointer: Reg, offset: Reg) -> str:
-        return f"getelementptr {element_type(i.attribute)}, {typed(pointer)}, {typed(offset)}"
+        assert i.element is not None
+        return f"getelementptr {element_type(i.element)}, {typed(pointer)}, {typed(offset)}"
 
     def _masked(
         self, pointer: Reg, value: Reg, masks: tuple[Reg, ...], plain: str, indexed: str
@@ -272,22 +273,22 @@ class Module:
         return f"store {typed(value)}, ptr {name_of(cell)}"
 
     def _array(self, i: Instruction) -> str:
-        return f"alloca [{i.attribute} x i8], align 64"
+        return f"alloca [{i.length} x i8], align 64"
 
     def _table(self, i: Instruction) -> str:
-        contents = "".join(f"\\{byte:02X}" for byte in i.attribute)
-        definition = f'@table{len(self.tables)} = private constant [{len(i.attribute)} x i8] c"{contents}", align 64'
-        return f"getelementptr i8, ptr {self.tables.setdefault(i.attribute, definition).split()[0]}, i64 0"
+        contents = "".join(f"\\{byte:02X}" for byte in i.contents)
+        definition = f'@table{len(self.tables)} = private constant [{len(i.contents)} x i8] c"{contents}", align 64'
+        return f"getelementptr i8, ptr {self.tables.setdefault(i.contents, definition).split()[0]}, i64 0"
 
     def _function(self, i: Instruction) -> str:
-        self.declarations.setdefault(i.attribute, f"declare void @{i.attribute}()")
-        return f"getelementptr i8, ptr @{i.attribute}, i64 0"
+        self.declarations.setdefault(i.callee, f"declare void @{i.callee}()")
+        return f"getelementptr i8, ptr @{i.callee}, i64 0"
 
     def _call(self, i: Instruction, *operands: Reg) -> str:
         returns = "void" if i.result is None else type_of(i.result)
-        if i.attribute is None:
+        if not i.callee:
             return f"call {returns} {name_of(operands[0])}({', '.join(map(typed, operands[1:]))})"
-        return self.call(returns, i.attribute, *map(self._passed, operands))
+        return self.call(returns, i.callee, *map(self._passed, operands))
 
     def _passed(self, x: Reg) -> str:
         """An argument of a call. Intrinsics take bf16 as what it is, not as an integer."""
@@ -297,14 +298,14 @@ class Module:
         return f"{kind} {self.temporary(f'bitcast {typed(x)} to {kind}')}"
 
     def _atomic(self, i: Instruction, pointer: Reg, *operands: Reg) -> str:
-        if i.attribute == "load":
+        if i.operation == "load":
             return f"load atomic i64, {typed(pointer)} seq_cst, align 8"
-        if i.attribute == "store":
+        if i.operation == "store":
             return f"store atomic {typed(operands[0])}, {typed(pointer)} seq_cst, align 8"
-        return f"atomicrmw {'xchg' if i.attribute == 'swap' else 'add'} {typed(pointer)}, {typed(operands[0])} seq_cst"
+        return f"atomicrmw {'xchg' if i.operation == 'swap' else 'add'} {typed(pointer)}, {typed(operands[0])} seq_cst"
 
     def _prefetch(self, i: Instruction, pointer: Reg) -> str:
-        return self.call("void", "llvm.prefetch.p0", typed(pointer), "i32 0", f"i32 {i.attribute or 3}", "i32 1")
+        return self.call("void", "llvm.prefetch.p0", typed(pointer), "i32 0", f"i32 {i.locality}", "i32 1")
 
     def _break(self, i: Instruction) -> None:
         self.emit(f"br label %{self.exits[-1]}", f"unreached{next(self.serials)}:")

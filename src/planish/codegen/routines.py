@@ -48,12 +48,14 @@ class _Emitter:
             operands = [found[x] for x in part.args]
             if isinstance(part, scalars.Literal):
                 found[part] = b.constant(part.value.item(), part.dtype)
-            elif not operands:
+            elif not isinstance(part, scalars.Apply):
                 found[part] = self.variables[part].get()
-            elif part.tag in ("cast", "bitcast"):
-                found[part] = (convert if part.tag == "cast" else builder.Builder.bitcast)(b, operands[0], part.dtype)
+            elif part.function in ("cast", "bitcast"):
+                found[part] = (convert if part.function == "cast" else builder.Builder.bitcast)(
+                    b, operands[0], part.dtype
+                )
             else:
-                found[part] = apply_function(b, part.tag, *operands)
+                found[part] = apply_function(b, part.function, *operands)
         return [found[expression] for expression in expressions]
 
     def emit(self, body: Body) -> None:
@@ -87,7 +89,7 @@ class _Emitter:
 
     def checked(self, buffer: Buffer, offset: Reg) -> Reg:
         with self.b.when(self.b.bitcast(offset, U64) >= buffer.size, rare=True):
-            self.k.fail(self.core.check.tag, self.b.coerce(offset, I64), buffer.size)
+            self.k.fail(self.core.range_check, self.b.coerce(offset, I64), buffer.size)
         return offset
 
     def read(self, buffer: Buffer, offset: Reg) -> Reg:

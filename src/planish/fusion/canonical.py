@@ -44,9 +44,9 @@ class Canonicaliser:
 
         def rename(_: Scalar, part: Scalar) -> Scalar:
             if isinstance(part, scalars.Checked):
-                check = checks.setdefault(part.tag, RangeCheck(frozenset([len(checks)])))
-                return part.make(part.dtype, check, part.args, part.sizes)
-            return scalars.load(stand_in(part.tag), part.sizes) if isinstance(part, scalars.Load) else part
+                check = checks.setdefault(part.check, RangeCheck(frozenset([len(checks)])))
+                return scalars.Checked.make(check, part.args[0], part.sizes[0])
+            return scalars.load(stand_in(part.tensor), part.sizes) if isinstance(part, scalars.Load) else part
 
         stages = [
             replace(

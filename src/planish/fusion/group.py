@@ -75,7 +75,7 @@ class Grouper:
             self.readers[tensor][step] = None
 
     def add_stage(self, stage: Stage) -> None:
-        accesses = [(0, load.tag, load.sizes) for load in stage.loads()] + [(0, stage.target, stage.index)]
+        accesses = [(0, load.tensor, load.sizes) for load in stage.loads()] + [(0, stage.target, stage.index)]
         cluster = _Cluster(
             [stage], [independent_axes(stage)], next(self.clock), self.parts.part(stage.origins), accesses
         )

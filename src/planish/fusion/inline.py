@@ -11,9 +11,9 @@ from planish.base.origins import Origins
 from planish.fusion.epilogues import Epilogue, find_epilogues
 from planish.fusion.partition import Partition
 from planish.ir import scalars
-from planish.ir.graph import Graph, Kind, Node, Value
+from planish.ir.graph import Graph, Kind, Node, Value, ValueLoad
 from planish.ir.loops import Attention, Core, Stage, Tensor
-from planish.ir.scalars import Load, Scalar
+from planish.ir.scalars import Scalar
 from planish.ir.types import Index, axes_in, loop_index
 from planish.operators.primitives.sources import Constant
 from planish.symbolic import Size, Symbol, evaluate, hint, terms_of
@@ -60,7 +60,7 @@ class Inliner:
         self.generated = {
             x for x, root in _chains(nodes, self.epilogues, MASK_COST).items() if root is None and _degree(x.size) > 1
         }
-        self.reads: dict[Value, dict[tuple[_Draft, Load], _Read]] = defaultdict(dict)
+        self.reads: dict[Value, dict[tuple[_Draft, ValueLoad], _Read]] = defaultdict(dict)
         self.inlined: dict[Scalar, Scalar] = {}
         self.resolved: dict[Scalar, Scalar] = {}
         self.tensors: dict[Value, Tensor] = {}
@@ -123,7 +123,7 @@ class Inliner:
             self.inlined[load] = self._element(draft, node, load.sizes, read)
 
     def _element(self, draft: _Draft, node: Node, index: Index, read: _Read) -> Scalar:
-        element = self.inlined.get(scalars.load(node.output, index)) or node.op.element(node, index)
+        element = self.inlined.get(node.output.load(index)) or node.op.element(node, index)
         if node.op.kind is not Kind.SOURCE or node.output is draft.value:
             (draft.views if node.op.kind is Kind.VIEW else draft.work).append(node.origins)
         else:
@@ -132,14 +132,14 @@ class Inliner:
         return element
 
     def _note_reads(self, draft: _Draft, node: Node, expressions: list[Scalar], read: _Read) -> None:
-        for load in scalars.loads_in(*expressions):
-            if load.tag in node.inputs:
-                times, elements = node.op.reads_per_element(node, load.tag)
+        for load in scalars.walk(*expressions):
+            if isinstance(load, ValueLoad) and load.value in node.inputs:
+                times, elements = node.op.reads_per_element(node, load.value)
                 share = 1 if times == elements else _estimate(times) / _estimate(elements)
-                earlier = self.reads[load.tag].get((draft, load), _Read(0, 0))
+                earlier = self.reads[load.value].get((draft, load), _Read(0, 0))
                 evaluations = max(earlier.evaluations, read.evaluations * share)
                 depth = max(earlier.depth, read.depth + 1)
-                self.reads[load.tag][draft, load] = _Read(evaluations, depth)
+                self.reads[load.value][draft, load] = _Read(evaluations, depth)
 
     def _draft_core(self, epilogue: Epilogue) -> tuple[_Draft, Index, Scalar, Core | None]:
         first = epilogue.members[0]
@@ -150,9 +150,13 @@ class Inliner:
         assert core is not None
         self._note_reads(draft, first, list(core.operands().values()), _Read(1, 0))
         elements: dict[Value, Scalar] = {}
+
+        def inline_member(old: Scalar, new: Scalar) -> Scalar:
+            return elements.get(old.value, new) if isinstance(old, ValueLoad) else new
+
         for node in epilogue.members:
             element = self._element(draft, node, epilogue.places[node.output], _Read(1, 0))
-            elements[node.output] = scalars.transform(element, lambda old, new: elements.get(old.tag, new))
+            elements[node.output] = scalars.transform(element, inline_member)
         return draft, index, elements[epilogue.exit], core
 
     def _finish(self, draft: _Draft, index: Index, body: Scalar, core: Core | None) -> Stage:
@@ -163,10 +167,10 @@ class Inliner:
 
     def _resolve(self, expression: Scalar) -> Scalar:
         def replace(old: Scalar, new: Scalar) -> Scalar:
-            if not isinstance(old, Load):
+            if not isinstance(old, ValueLoad):
                 return new
             if old not in self.inlined:
-                return scalars.load(self.tensor(old.tag), new.sizes)
+                return scalars.load(self.tensor(old.value), new.sizes)
             if old not in self.resolved:
                 self.resolved[old] = self._resolve(self.inlined[old])
             return self.resolved[old]

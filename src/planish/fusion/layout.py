@@ -33,7 +33,7 @@ def loop_order(stage: Stage) -> tuple[Axis, ...]:
         return (core.rows + core.batch if core.windows else core.batch + core.rows) + core.columns
     if isinstance(core, loops.Attention):
         return (*core.batch[:-1], core.queries, *core.batch[-1:], core.features)  # heads side by side, as they are read
-    offsets = [(load.tag, load.tag.offset(load.sizes)) for load in stage.loads() if not load.lookups]
+    offsets = [(load.tensor, load.tensor.offset(load.sizes)) for load in stage.loads() if not load.lookups]
     if not offsets:
         return stage.axes
     _, offset = max(offsets, key=lambda p: (len(symbols_of(p[1]).intersection(stage.axes)), typical(p[0].type.size)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from planish.base.dtypes import BF16, F16, F32, I8, Array, DType, dtype_of
-from planish.ir.loops import ConstantTraits
+from planish.ir.tensors import ConstantTraits
 
 _FINEST_FRACTION = 256
 _LARGE = 1 << 16  # elements

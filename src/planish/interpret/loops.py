@@ -93,7 +93,7 @@ class _Points:
     def size(self, size: Size) -> Array:
         def leaf(atom: Any) -> Any:
             if isinstance(atom, Opaque):
-                return self(atom.payload)
+                return self(scalars.lookup_of(atom))
             return self.axes[atom] if atom in self.axes else self.symbols[atom]
 
         return np.broadcast_to(np.asarray(evaluate(size, leaf), np.int64), self.count)
@@ -118,7 +118,7 @@ class _Points:
         if isinstance(e, scalars.IndexValue):
             return self.size(e.sizes[0])
         if isinstance(e, scalars.Load):
-            return _contents(e.tag, self.memory).ravel()[self.offsets(e.tag, e.sizes)]
+            return _contents(e.tensor, self.memory).ravel()[self.offsets(e.tensor, e.sizes)]
         if isinstance(e, scalars.Guard):
             holds = np.all([self.size(c) >= 0 for c in e.sizes], 0)
             found = np.empty(self.count, e.dtype.numpy)
@@ -130,11 +130,12 @@ class _Points:
             index = operands[0]
             extent = int(self.size(e.sizes[0])[0])
             for outside in index[(index < -extent) | (index >= extent)][:1]:
-                raise InputError(f"{self.provenance.describe(e.tag.origins)}: {OUT_OF_RANGE.format(outside, extent)}")
+                raise InputError(f"{self.provenance.describe(e.check.origins)}: {OUT_OF_RANGE.format(outside, extent)}")
             return np.where(index < 0, index + extent, index)
-        if e.tag in ("cast", "bitcast"):
-            return convert(operands[0], e.dtype) if e.tag == "cast" else operands[0].view(e.dtype.numpy)
-        return operands[1] if e.tag == "after" else evaluate_function(e.tag, *operands)
+        assert isinstance(e, scalars.Apply), f"{e} has no value here"
+        if e.function in ("cast", "bitcast"):
+            return convert(operands[0], e.dtype) if e.function == "cast" else operands[0].view(e.dtype.numpy)
+        return operands[1] if e.function == "after" else evaluate_function(e.function, *operands)
 
     def rows(self, e: Scalar, axes: Sequence[Axis]) -> Array:
         """For each point, a row of the expression's values along further axes."""

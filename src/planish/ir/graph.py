@@ -188,6 +188,10 @@ class Value:
         assert self.node is not None
         return self.node.inputs[0]
 
+    def load(self, index: Iterable[Size]) -> ValueLoad:
+        """One of its elements, for the expression that an op is lowered to."""
+        return ValueLoad.make(self, tuple(index))
+
     def __add__(self, other: Any) -> Value:
         return Value.arithmetic("add", self, other)
 
@@ -238,6 +242,25 @@ class Value:
 
     def __ge__(self, other: Any) -> Value:
         return Value.arithmetic("le", other, self)
+
+
+class ValueLoad(Scalar):
+    """The element of `value` at the index `sizes`. Fusion puts its expression in its place, or a load of a tensor."""
+
+    __slots__ = ("value",)
+    value: Value
+
+    @classmethod
+    def make(cls, value: Value, index: tuple[Size, ...]) -> Self:
+        found = cls._intern(value.dtype, sizes=index, own_field=value, label=value.name)
+        found.value = value
+        return found
+
+    def _remake(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return self.make(self.value, sizes)
+
+    def text(self, args: list[str]) -> str:
+        return f"{self.value.name}[{', '.join(map(str, self.sizes))}]"
 
 
 class Node:

@@ -1,35 +1,37 @@
 """The kernel IR: structured SSA over scalars and vectors, which a target's renderer turns into text.
 
-The ops, with notes on their operands and `attribute`:
+The ops, with notes on their operands and attributes:
 
 add sub mul div rem and or xor shl shr min max mulhi
     Two of the result's type. `min` and `max` of floats give the second if either is NaN.
 fma neg abs sqrt floor ceil trunc round
 eq ne lt le select any overflows
-    Only `ne` holds for a NaN. `any` joins the lanes of a mask. `overflows` tests the signed op in `attribute`.
+    Only `ne` holds for a NaN. `any` joins the lanes of a mask. `overflows` tests the signed `operation`.
 cast bitcast
     A float must fit the integer that it is cast to.
 splat extract shuffle
-    `extract` takes a lane. `attribute` lists a shuffle's lanes, counting on into the second operand.
+    `extract` takes a lane. `order` lists a shuffle's lanes, counting on into the second operand.
 address
-    A pointer and an index, counted in elements of the type in `attribute`.
+    A pointer and an index, counted in elements of the type `element`.
 load store
     The pointer, the value to store, and perhaps a mask. A vector of pointers gathers or scatters.
 variable get set
     A mutable register.
 array table
-    Memory for this call, of `attribute` bytes; and constant memory that holds `attribute`.
+    Memory for this call, of `length` bytes; and constant memory that holds `contents`.
 call function
-    `attribute` names the callee, or else the first operand points to it. `function` is a function's address.
+    `callee` names the function, or else the first operand points to it. `function` is a function's address.
 atomic
-    A pointer and operands; `attribute` is load, store, add or swap.
-prefetch break return
+    A pointer and operands; `operation` is load, store, add or swap.
+prefetch
+    A pointer. `locality` is as LLVM numbers it: 3, the default, for L1 and 2 for L2.
+break return
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
@@ -130,12 +132,41 @@ class Reg:
         return self.operate("ne", self, other)
 
 
+class Attributes(TypedDict, total=False):
+    """The fields of an `Instruction` that only some ops have, as the keywords that a builder takes."""
+
+    callee: str
+    operation: str
+    element: DType
+    length: int
+    contents: bytes
+    order: tuple[int, ...]
+    locality: int
+    number: int
+    fence: bool
+
+
 @dataclass(eq=False, slots=True)
 class Instruction:
+    """One op. The notes above, and those of the GPU builder, say which of the `Attributes` each op has."""
+
     op: str
     result: Reg | None
     operands: tuple[Reg, ...]
-    attribute: Any = None
+    callee: str = ""
+    operation: str = ""
+    element: DType | None = None
+    length: int = 0
+    contents: bytes = b""
+    order: tuple[int, ...] = ()
+    locality: int = 3
+    number: int = 0
+    fence: bool = False
+
+    def attributes(self) -> dict[str, object]:
+        """Those that differ from their defaults, by name."""
+        optional = [f for f in fields(self) if f.name in Attributes.__optional_keys__]
+        return {f.name: getattr(self, f.name) for f in optional if getattr(self, f.name) != f.default}
 
 
 @dataclass(eq=False, slots=True)

@@ -6,57 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from planish.base.dtypes import I64, Array, DType
+from planish.base.dtypes import I64, DType
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir import scalars
 from planish.ir.formats import BlockScaled
 from planish.ir.graph import Requirement
 from planish.ir.scalars import Load, Scalar
-from planish.ir.types import Axis, Index, Shape, TensorType, flatten
+from planish.ir.tensors import Tensor
+from planish.ir.types import Axis, Index
 from planish.symbolic import Size, Symbol, substitute
 
 Rewrite = Callable[[Scalar], Scalar]
-
-
-@dataclass(frozen=True)
-class ConstantTraits:
-    """All that a choice of algorithm may know of a constant's values. Layers with equal traits share a kernel."""
-
-    fits_seven_bits: bool = False
-    """Signed bytes from -64 to 64."""
-    is_exact_filter: bool = False
-    """Weights of a convolution that count, shift or mask, so that a model may rely on exact sums."""
-    exact_half: DType | None = None
-    """A 16-bit float that holds every element of a large f32 matrix, as it does where a checkpoint was widened."""
-
-
-@dataclass(eq=False, repr=False)
-class Tensor:
-    name: str
-    type: TensorType
-    order: tuple[int, ...] | None = None
-    """The dimensions from outermost to innermost in memory; None until a layout is chosen, and then row-major."""
-    constant: Array | None = None
-    traits: ConstantTraits = field(default_factory=ConstantTraits)
-    """Found only for the stand-ins that kernels are scheduled on."""
-    panel: int = 1
-    """Of a constant matrix: so many rows are interleaved, element by element, and the last panel is filled up."""
-    room: Shape | None = None
-    """The extents that it has in memory, where they may be greater than its shape."""
-
-    def __repr__(self) -> str:
-        return f"{self.name}: {self.type}"
-
-    @property
-    def dimensions(self) -> tuple[int, ...]:
-        return self.order or tuple(range(self.type.rank))
-
-    def offset(self, index: Index) -> Size:
-        if self.panel > 1:
-            row, column = index
-            return (row // self.panel * self.type.shape[1] + column) * self.panel + row % self.panel
-        extents = self.room or self.type.shape
-        return flatten([index[d] for d in self.dimensions], [extents[d] for d in self.dimensions])
 
 
 @dataclass(frozen=True)
@@ -69,7 +29,13 @@ class Core:
 
     @property
     def inner_axes(self) -> tuple[Axis, ...]:
+        """The axes that it runs over for each element of the stage."""
         return ()
+
+    @property
+    def operand_axes(self) -> tuple[Axis, ...]:
+        """The axes that its operands may use, besides the stage's."""
+        return self.inner_axes
 
     def operands(self) -> dict[str, Scalar]:
         return {name: item for name, item in vars(self).items() if isinstance(item, Scalar)}
@@ -139,6 +105,10 @@ class Contraction(Core):
     @property
     def inner_axes(self) -> tuple[Axis, ...]:
         return self.taps + self.depth
+
+    @property
+    def operand_axes(self) -> tuple[Axis, ...]:
+        return self.inner_axes + tuple(w.position for w in self.windows)
 
     @property
     def left_axes(self) -> tuple[Axis, ...]:
@@ -265,10 +235,10 @@ class Stage:
         return [*(self.core.operands().values() if self.core else ()), self.body]
 
     def loads(self) -> list[Load]:
-        return [load for load in scalars.loads_in(*self.expressions()) if load.tag is not self.target]
+        return [load for load in scalars.loads_in(*self.expressions()) if load.tensor is not self.target]
 
     def reads(self) -> list[Tensor]:
-        return list(dict.fromkeys(load.tag for load in self.loads()))
+        return list(dict.fromkeys(load.tensor for load in self.loads()))
 
     def map(self, rewrite: Rewrite) -> Stage:
         return replace(self, body=rewrite(self.body), core=self.core and self.core.map(rewrite))

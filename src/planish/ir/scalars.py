@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from planish.base.dtypes import BOOL, I64, DType
 from planish.base.origins import Origins
+from planish.ir.tensors import Tensor
 from planish.symbolic import (
     Atom,
+    Expr,
     Opaque,
     Size,
     Symbol,
@@ -29,36 +31,50 @@ _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 
 
 class Scalar:
-    __slots__ = ("__weakref__", "args", "digest", "dtype", "lookups", "sizes", "symbols", "tag")
+    """An expression. Each kind has a `make`, which gives the one object that stands for those parts."""
+
+    __slots__ = ("__weakref__", "args", "digest", "dtype", "lookups", "sizes", "symbols")
     dtype: DType
-    tag: Any
     args: tuple[Scalar, ...]
     sizes: tuple[Size, ...]
     lookups: tuple[Scalar, ...]  # the expressions behind the indirect indices in `sizes`
     symbols: frozenset[Symbol]
-    digest: int
+    digest: int  # a hash that is the same in every process
 
     @classmethod
-    def make(cls, dtype: DType, tag: Any, args: tuple[Scalar, ...] = (), sizes: tuple[Size, ...] = ()) -> Self:
-        key = (cls, dtype, tag, args, sizes)
+    def _intern(
+        cls,
+        dtype: DType,
+        args: tuple[Scalar, ...] = (),
+        sizes: tuple[Size, ...] = (),
+        *,
+        own_field: Hashable = None,
+        label: str = "",
+    ) -> Self:
+        """`own_field` is what the subclass adds, and sets afterwards. Only its `label` enters the digest."""
+        key = (cls, dtype, own_field, args, sizes)
         found = _interned.get(key)
         if found is None:
             found = object.__new__(cls)
             found.dtype = dtype
-            found.tag = tag
             found.args = args
             found.sizes = sizes
             found.symbols = symbols_of(*sizes).union(*[arg.symbols for arg in args])
             atoms = (atom for size in sizes for atom in atoms_of(size, nested=True))
-            found.lookups = tuple(atom.payload for atom in atoms if isinstance(atom, Opaque))
-            label = tag if isinstance(tag, str) else getattr(tag, "name", "")
-            parts = [getattr(part, "digest", part) for part in args + sizes]
-            found.digest = hash((zlib.crc32(label.encode(errors="replace")), *parts))
+            found.lookups = tuple(lookup_of(atom) for atom in atoms if isinstance(atom, Opaque))
+            digests = [part.digest if isinstance(part, Scalar | Expr) else part for part in args + sizes]
+            found.digest = hash((zlib.crc32(label.encode(errors="replace")), *digests))
             found = _interned.setdefault(key, found)
         return found
 
     def rebuild(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
-        return self if (args, sizes) == (self.args, self.sizes) else self.make(self.dtype, self.tag, args, sizes)
+        """The same kind of expression, of other parts."""
+        if args == self.args and sizes == self.sizes:
+            return self
+        return self._remake(args, sizes)
+
+    def _remake(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        raise NotImplementedError(f"a {type(self).__name__} has no parts")
 
     def substitute(self, mapping: Mapping[Symbol, Size]) -> Scalar:
         done: dict[Scalar, Scalar] = {}
@@ -74,6 +90,7 @@ class Scalar:
         return visit(self)
 
     def text(self, args: list[str]) -> str:
+        """Its text form, given that of each of its `args`."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -88,41 +105,78 @@ class Scalar:
 
 
 class Literal(Scalar):
-    __slots__ = ()
+    """A number. It is held as its bytes, which tell the two zeros and the NaNs apart."""
+
+    __slots__ = ("bits",)
+    bits: bytes
+
+    @classmethod
+    def make(cls, dtype: DType, bits: bytes) -> Self:
+        found = cls._intern(dtype, own_field=bits)
+        found.bits = bits
+        return found
 
     @property
     def value(self) -> Any:
-        return np.frombuffer(self.tag, self.dtype.numpy)[0]
+        """A NumPy scalar of its type."""
+        return np.frombuffer(self.bits, self.dtype.numpy)[0]
 
     def text(self, args: list[str]) -> str:
         return str(self.value)
 
 
 class IndexValue(Scalar):
-    """A size or an index, as an i64."""
+    """`sizes[0]`, a size or an index, as an i64."""
 
     __slots__ = ()
+
+    @classmethod
+    def make(cls, size: Size) -> Self:
+        return cls._intern(I64, sizes=(size,))
+
+    def _remake(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return self.make(sizes[0])
 
     def text(self, args: list[str]) -> str:
         return f"index({self.sizes[0]})"
 
 
 class Load(Scalar):
-    """One element of `tag`, which is a graph value during fusion and a tensor after it."""
+    """The element of `tensor` at the index `sizes`."""
 
-    __slots__ = ()
+    __slots__ = ("tensor",)
+    tensor: Tensor
+
+    @classmethod
+    def make(cls, tensor: Tensor, index: tuple[Size, ...]) -> Self:
+        found = cls._intern(tensor.type.dtype, sizes=index, own_field=tensor, label=tensor.name)
+        found.tensor = tensor
+        return found
+
+    def _remake(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return self.make(self.tensor, sizes)
 
     def text(self, args: list[str]) -> str:
-        return f"{self.tag.name}[{', '.join(map(str, self.sizes))}]"
+        return f"{self.tensor.name}[{', '.join(map(str, self.sizes))}]"
 
 
 class Apply(Scalar):
-    """The scalar function named by `tag`."""
+    """`function` of `args`: cast, bitcast, after, or one of the pointwise operators' `FUNCTIONS`."""
 
-    __slots__ = ()
+    __slots__ = ("function",)
+    function: str
+
+    @classmethod
+    def make(cls, dtype: DType, function: str, args: tuple[Scalar, ...]) -> Self:
+        found = cls._intern(dtype, args, own_field=function, label=function)
+        found.function = function
+        return found
+
+    def _remake(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return self.make(self.dtype, self.function, args)
 
     def text(self, args: list[str]) -> str:
-        name = {"cast": self.dtype.name, "bitcast": f"as_{self.dtype}"}.get(self.tag, self.tag)
+        name = {"cast": self.dtype.name, "bitcast": f"as_{self.dtype}"}.get(self.function, self.function)
         return f"{name}({', '.join(args)})"
 
 
@@ -131,8 +185,12 @@ class Guard(Scalar):
 
     __slots__ = ()
 
-    def rebuild(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
-        return self if (args, sizes) == (self.args, self.sizes) else guard(sizes, *args)
+    @classmethod
+    def make(cls, conditions: tuple[Size, ...], inside: Scalar, outside: Scalar) -> Self:
+        return cls._intern(inside.dtype, (inside, outside), conditions)
+
+    def _remake(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return guard(sizes, *args)
 
     def text(self, args: list[str]) -> str:
         return f"({args[0]} if {' and '.join(f'{size} >= 0' for size in self.sizes)} else {args[1]})"
@@ -148,19 +206,59 @@ class RangeCheck:
 class Checked(Scalar):
     """`args[0]` as an index below `sizes[0]`, negative values counting from the end. Any other ends the run."""
 
-    __slots__ = ()
+    __slots__ = ("check",)
+    check: RangeCheck
+
+    @classmethod
+    def make(cls, check: RangeCheck, index: Scalar, extent: Size) -> Self:
+        found = cls._intern(I64, (index,), (extent,), own_field=check)
+        found.check = check
+        return found
+
+    def _remake(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:
+        return self.make(self.check, args[0], sizes[0])
 
     def text(self, args: list[str]) -> str:
         return f"checked({args[0]}, {self.sizes[0]})"
 
 
-class Result(Scalar):
+class Named(Scalar):
+    """A value that is known by its name, and that whoever evaluates the expression supplies."""
+
+    __slots__ = ("name",)
+    name: str
+
+    @classmethod
+    def make(cls, dtype: DType, name: str) -> Self:
+        found = cls._intern(dtype, own_field=name, label=name)
+        found.name = name
+        return found
+
+    def text(self, args: list[str]) -> str:
+        return self.name
+
+
+class Result(Named):
     """The result of the stage's core, such as a contraction's sum."""
 
     __slots__ = ()
 
-    def text(self, args: list[str]) -> str:
-        return self.tag
+
+def applies(expression: Scalar, *functions: str) -> TypeGuard[Apply]:
+    """Whether the outermost part of an expression is one of these functions."""
+    return isinstance(expression, Apply) and expression.function in functions
+
+
+def as_load(expression: Scalar) -> Load:
+    """An expression that the caller knows to be a load."""
+    assert isinstance(expression, Load), f"{expression} is not a load"
+    return expression
+
+
+def lookup_of(index: Opaque) -> Scalar:
+    """The expression that computes an indirect index."""
+    assert isinstance(index.payload, Scalar)
+    return index.payload
 
 
 def literal(value: Any, dtype: DType) -> Literal:
@@ -168,11 +266,11 @@ def literal(value: Any, dtype: DType) -> Literal:
 
 
 def index_value(size: Size) -> Scalar:
-    return literal(size, I64) if isinstance(size, int) else IndexValue.make(I64, None, (), (size,))
+    return literal(size, I64) if isinstance(size, int) else IndexValue.make(size)
 
 
-def load(source: Any, index: Iterable[Size]) -> Load:
-    return Load.make(source.type.dtype, source, (), tuple(index))
+def load(tensor: Tensor, index: Iterable[Size]) -> Load:
+    return Load.make(tensor, tuple(index))
 
 
 def result(dtype: DType, name: str = "result") -> Result:
@@ -180,7 +278,7 @@ def result(dtype: DType, name: str = "result") -> Result:
 
 
 def cast(value: Scalar, dtype: DType) -> Scalar:
-    if isinstance(value, Literal) and (value.dtype.compute is dtype or not any(value.tag)):
+    if isinstance(value, Literal) and (value.dtype.compute is dtype or not any(value.bits)):
         return literal(value.value, dtype)
     if isinstance(value, Guard) and value.dtype is not dtype:  # guards stay outermost, where loops can be cut at them
         return guard(value.sizes, *(cast(side, dtype) for side in value.args))
@@ -217,7 +315,7 @@ def guard(conditions: Iterable[Size], inside: Scalar, outside: Scalar) -> Scalar
     open_conditions = tuple(dict.fromkeys(c for c in conditions if not proves_nonnegative(c)))
     if any(proves_nonnegative(-c - 1) for c in open_conditions):
         return outside
-    return Guard.make(inside.dtype, None, (inside, outside), open_conditions) if open_conditions else inside
+    return Guard.make(open_conditions, inside, outside) if open_conditions else inside
 
 
 def choose(position: Size, starts: Sequence[Size], options: Sequence[Scalar]) -> Scalar:
@@ -231,7 +329,7 @@ def choose(position: Size, starts: Sequence[Size], options: Sequence[Scalar]) ->
 
 
 def checked_index(value: Scalar, extent: Size, origins: Origins) -> Size:
-    return _lookup(Checked.make(I64, RangeCheck(origins), (cast(value, I64),), (extent,)), extent)
+    return _lookup(Checked.make(RangeCheck(origins), cast(value, I64), extent), extent)
 
 
 def _lookup(check: Scalar, extent: Size) -> Size:
@@ -269,7 +367,7 @@ def transform(root: Scalar, replace: Callable[[Scalar, Scalar], Scalar]) -> Scal
     done: dict[Scalar, Scalar] = {}
 
     def leaf(atom: Atom) -> Size:
-        return _lookup(done[atom.payload], atom.extent) if isinstance(atom, Opaque) else atom
+        return _lookup(done[lookup_of(atom)], atom.extent) if isinstance(atom, Opaque) else atom
 
     for part in walk(root):
         sizes = tuple(map_atoms(size, leaf) for size in part.sizes) if part.lookups else part.sizes

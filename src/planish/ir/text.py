@@ -65,6 +65,17 @@ def _assignments(expressions: dict[str, Scalar], serials: Iterator[int]) -> list
     return lines + [f"{name} = {texts[expression]}" for name, expression in expressions.items()]
 
 
+def _core_lines(core: loops.Core, serials: Iterator[int]) -> list[str]:
+    title = type(core).__name__.lower()
+    if isinstance(core, loops.Reduction | loops.Scan | loops.Scatter) and core.combine:
+        title += f" {core.combine}"
+    ranges = str(core.along) if isinstance(core, loops.Scan) else _ranges(core.inner_axes)
+    windows = core.windows if isinstance(core, loops.Contraction) else ()
+    positions = [f"{w.position} = {w.row * w.stride + w.tap * w.dilation}" for w in windows]
+    header = f"result = {title} over {ranges or 'one term'}:"
+    return [header, *_indented(positions + _assignments(core.operands(), serials))]
+
+
 def _stage_lines(stage: Stage) -> list[str]:
     core = stage.core
     serials = count()
@@ -73,10 +84,7 @@ def _stage_lines(stage: Stage) -> list[str]:
         start = f"{stage.target.name}[{', '.join(map(str, stage.index))}] starts as {stage.body}"
         return [start, *core.lines()]
     if core:
-        title = " ".join(filter(None, [type(core).__name__.lower(), getattr(core, "combine", None)]))
-        windows = [f"{w.position} = {w.row * w.stride + w.tap * w.dilation}" for w in getattr(core, "windows", ())]
-        lines = [f"result = {title} over {_ranges(core.inner_axes) or getattr(core, 'along', 'one term')}:"]
-        lines += _indented(windows + _assignments(core.operands(), serials))
+        lines = _core_lines(core, serials)
     lines += _assignments({f"{stage.target.name}[{', '.join(map(str, stage.index))}]": stage.body}, serials)
     return [f"for {_ranges(stage.axes)}:", *_indented(lines)] if stage.axes else lines
 
@@ -153,9 +161,8 @@ def _kernel_lines(block: kernel.Block) -> list[str]:
                 if s.result is None
                 else f"{s.result}: {s.result.dtype}{f'x{s.result.lanes}' * (s.result.lanes > 1)} = "
             )
-            lines.append(
-                f"{result}{s.op} {', '.join(map(str, s.operands))}{f' [{s.attribute}]' * (s.attribute is not None)}"
-            )
+            attributes = "".join(f" [{name}={value}]" for name, value in s.attributes().items())
+            lines.append(f"{result}{s.op} {', '.join(map(str, s.operands))}{attributes}")
         elif isinstance(s, kernel.Loop):
             lines += [
                 f"for {s.counter}{'' if s.count is None else f' < {s.count}'}:",

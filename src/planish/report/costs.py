@@ -46,9 +46,9 @@ def bytes_read(group: Group) -> dict[Tensor, Size]:
     whole: set[Tensor] = set()
     for stage in group.stages:
         for load in stage.loads():
-            if load.tag not in own:
-                loaded[load.tag] += 0 if stage.core else volume(stage.axes)
-                whole.update([load.tag] if stage.core else ())
+            if load.tensor not in own:
+                loaded[load.tensor] += 0 if stage.core else volume(stage.axes)
+                whole.update([load.tensor] if stage.core else ())
 
     def elements(tensor: Tensor) -> Size:
         size = tensor.type.size

@@ -205,7 +205,7 @@ class Opaque(Atom):
         return cls._intern((payload, extent), "~~", payload.symbols | symbols_of(extent))
 
     @property
-    def payload(self) -> Any:
+    def payload(self) -> Payload:
         return self.fields[0]
 
     @property

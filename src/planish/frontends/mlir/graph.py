@@ -43,7 +43,7 @@ def add_tasks(tasks: TaskGraph, arguments: Mapping[Buffer, Value]) -> None:
 
 def _rounds(task: Task) -> bool:
     parts = scalars.walk(*(e for s in statements(task.body) for e in expressions_of(s)))
-    return any(isinstance(part, Apply) and part.dtype.is_float and part.tag not in _EXACT for part in parts)
+    return any(isinstance(part, Apply) and part.dtype.is_float and part.function not in _EXACT for part in parts)
 
 
 class _Memory:
@@ -132,9 +132,10 @@ def _as_value(expression: Scalar, values: dict[Scalar, Value]) -> Value:
         if isinstance(part, Literal):
             values[part] = ops.constant(part.value, part.dtype)
         elif part not in values:
+            assert isinstance(part, Apply)
             operands = [values[x] for x in part.args]
-            convert = {"cast": ops.cast, "bitcast": ops.bitcast}.get(part.tag)
-            values[part] = convert(operands[0], part.dtype) if convert else ops.elementwise(part.tag, *operands)
+            convert = {"cast": ops.cast, "bitcast": ops.bitcast}.get(part.function)
+            values[part] = convert(operands[0], part.dtype) if convert else ops.elementwise(part.function, *operands)
             values[part] = _rounded(values[part])
     return values[expression]
 

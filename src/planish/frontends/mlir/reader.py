@@ -162,7 +162,7 @@ class Reader(Emitter):
                 owner = owners.get(variable)
                 if owner is not task:
                     if variable not in self.cells:
-                        self.cells[variable] = self.allocate(variable.tag, variable.dtype, ()).buffer
+                        self.cells[variable] = self.allocate(variable.name, variable.dtype, ()).buffer
                         assert owner is not None
                         owner.body += (Write(self.cells[variable], index_value(0), variable),)
                     task.body = (Read(variable, self.cells[variable], index_value(0)), *task.body)

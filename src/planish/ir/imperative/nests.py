@@ -21,9 +21,9 @@ def linear(offset: Scalar) -> Linear:
     for part in scalars.walk(offset):
         scaled: list[tuple[int, Scalar]] = []
         if isinstance(part, Apply) and part.dtype is I64:
-            if part.tag in ("add", "sub"):
-                scaled = [(1, part.args[0]), (1 if part.tag == "add" else -1, part.args[1])]
-            elif part.tag == "mul":
+            if part.function in ("add", "sub"):
+                scaled = [(1, part.args[0]), (1 if part.function == "add" else -1, part.args[1])]
+            elif part.function == "mul":
                 scaled = [(n, x) for c, x in (part.args, part.args[::-1]) if (n := integer(c)) is not None][:1]
         terms: dict[Scalar, int] = {}
         for factor, operand in scaled:
@@ -55,7 +55,7 @@ def strided(buffer: Buffer, offset: Scalar, loops: Loops) -> Strided | None:
 
 def is_zero(value: Scalar) -> bool:
     """True of +0.0, and not of -0.0."""
-    return isinstance(value, Literal) and not any(value.tag)
+    return isinstance(value, Literal) and not any(value.bits)
 
 
 def zero_filled(body: Body) -> Strided | None:
@@ -128,10 +128,10 @@ def sum_of_products(body: Body) -> SumOfProducts | None:
 def _update(loops: Loops, body: Body, overwrites: bool) -> SumOfProducts | None:
     reads = {s.variable: s for s in body[:-1] if isinstance(s, Read)}
     write = body[-1] if body else None
-    if len(body) != 4 or len(reads) != 3 or not isinstance(write, Write) or write.value.tag != "add":
+    if len(body) != 4 or len(reads) != 3 or not isinstance(write, Write) or not scalars.applies(write.value, "add"):
         return None
     for total, term in (write.value.args, write.value.args[::-1]):
-        if isinstance(term, Apply) and term.tag == "mul" and {total, *term.args} == reads.keys():
+        if scalars.applies(term, "mul") and {total, *term.args} == reads.keys():
             a, b, old = (strided(reads[v].buffer, reads[v].offset, loops) for v in (*term.args, total))
             c = strided(write.buffer, write.offset, loops)
             if a and b and c and old == c and c.buffer not in (a.buffer, b.buffer):

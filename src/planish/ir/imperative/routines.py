@@ -17,13 +17,10 @@ from planish.ir.scalars import Literal, Scalar
 from planish.ir.types import Axis
 
 
-class Variable(Scalar):
-    """The value last assigned to the name in `tag`."""
+class Variable(scalars.Named):
+    """The value last assigned to its name."""
 
     __slots__ = ()
-
-    def text(self, args: list[str]) -> str:
-        return self.tag
 
 
 @dataclass(eq=False, repr=False)
@@ -148,11 +145,11 @@ def expressions_of(s: Statement) -> tuple[Scalar, ...]:
     return (s.condition,)
 
 
-def variables_in(*expressions: Scalar) -> list[Scalar]:
+def variables_in(*expressions: Scalar) -> list[Variable]:
     return [part for part in scalars.walk(*expressions) if isinstance(part, Variable)]
 
 
-def variables_used(body: Sequence[Statement]) -> list[Scalar]:
+def variables_used(body: Sequence[Statement]) -> list[Variable]:
     return variables_in(*(e for s in statements(body) for e in expressions_of(s)))
 
 
@@ -237,6 +234,15 @@ class Routine(Core):
     @property
     def dtype(self) -> DType:
         return self.written[0].dtype
+
+    @property
+    def operand_axes(self) -> tuple[Axis, ...]:
+        return self.places
+
+    @property
+    def range_check(self) -> scalars.RangeCheck:
+        assert isinstance(self.check, scalars.Checked)
+        return self.check.check
 
     def operands(self) -> dict[str, Scalar]:
         return {f"{b.name}[{at}]": e for b, at, e in zip(self.read, self.places, self.sources)} | {"check": self.check}

@@ -70,7 +70,7 @@ def _stage(stage: Stage, bound: Set[Symbol]) -> None:
     core = stage.core
     expect(len(stage.index) == target.type.rank, target, "is written at an index of another rank")
     expect(stage.body.dtype is target.type.dtype, target, f"is given {stage.body.dtype}")
-    inner = {*core.inner_axes, *getattr(core, "left_axes", ()), *getattr(core, "places", ())} if core else set()
+    inner = core.operand_axes if core else ()
     expect_bound(symbols_of(*(axis.extent for axis in (*stage.axes, *inner))), bound, target)
     expect_bound((stage.body.symbols | symbols_of(*stage.index)).difference(stage.axes), bound, target)
     for operand in core.operands().values() if core else ():
@@ -79,28 +79,30 @@ def _stage(stage: Stage, bound: Set[Symbol]) -> None:
         expect(core.left.symbols.isdisjoint(core.columns), target, "has a left operand that varies with the column")
         expect(core.right.symbols.isdisjoint(core.rows), target, "has a right operand that varies with the row")
     for part in scalars.walk(*stage.expressions()):
-        expect(_is_well_typed(part, core), target, f"has a {type(part).__name__} '{part.tag}' of the wrong type")
+        kind = f"Apply '{part.function}'" if isinstance(part, scalars.Apply) else type(part).__name__
+        expect(_is_well_typed(part, core), target, f"has a {kind} of the wrong type")
 
 
 def _is_well_typed(part: Scalar, core: loops.Core | None) -> bool:
     types = [argument.dtype for argument in part.args]
     if isinstance(part, scalars.Load):
-        return isinstance(part.tag, Tensor) and (part.dtype, len(part.sizes)) == (
-            part.tag.type.dtype,
-            part.tag.type.rank,
-        )
+        return part.dtype is part.tensor.type.dtype and len(part.sizes) == part.tensor.type.rank
     if isinstance(part, scalars.Result):
         return core is not None and part.dtype is core.dtype
     if isinstance(part, scalars.Checked):
         return types == [I64]
-    if part.tag == "cast":
+    if not isinstance(part, scalars.Apply):
+        return isinstance(part, scalars.Literal | scalars.IndexValue | scalars.Guard) and all(
+            t is part.dtype for t in types
+        )
+    if part.function == "cast":
         return len(types) == 1
-    if part.tag == "bitcast":
+    if part.function == "bitcast":
         return types[0].bits == part.dtype.bits
-    if part.tag == "after":
+    if part.function == "after":
         return types[1] is part.dtype
-    if part.tag == "select":
+    if part.function == "select":
         return types == [BOOL, part.dtype, part.dtype]
-    if part.tag in scalars.PREDICATES:
+    if part.function in scalars.PREDICATES:
         return part.dtype is BOOL and len(set(types)) == 1
     return all(dtype is part.dtype for dtype in types)

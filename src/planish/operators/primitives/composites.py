@@ -9,7 +9,7 @@ from planish.base.dtypes import F32
 from planish.base.errors import ModelError
 from planish.ir import loops, scalars
 from planish.ir.graph import Kind, Node, Op, Value
-from planish.ir.scalars import Scalar, load
+from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, Index, TensorType, axes_in, axis, broadcast_index
 from planish.operators.primitives.build import emit
 from planish.operators.primitives.contractions import matmul
@@ -120,7 +120,7 @@ class Attention(Op):
         depth = axis("k", key.shape[-2])
 
         def read(x: Value, row: Size, column: Size) -> Scalar:
-            return load(x, broadcast_index((*batch, row, column), x.shape))
+            return x.load(broadcast_index((*batch, row, column), x.shape))
 
         score = self._score(scalars.apply, scalars.result(F32, "product"), [read(x, queries, keys) for x in others])
         operands = read(query, queries, depth), read(key, depth, keys), read(value, keys, features)

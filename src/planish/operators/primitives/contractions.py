@@ -11,7 +11,7 @@ from planish.base.dtypes import BOOL, F64, I64, Array, DType
 from planish.base.errors import ModelError
 from planish.ir import loops, scalars
 from planish.ir.graph import Kind, Node, Op, Value
-from planish.ir.scalars import Scalar, load
+from planish.ir.scalars import Scalar
 from planish.ir.types import Index, Shape, TensorType, axes_in, axis, loop_index
 from planish.operators.primitives.build import emit, require, require_equal
 from planish.operators.primitives.pointwise import cast, convert
@@ -86,8 +86,8 @@ class Contract(Product):
         summed = [label for label in extents if label not in self.result]
         depth = loop_index("k", [extents[label] for label in summed])
         at = dict(zip((*self.result, *summed), index + depth))
-        a = load(left, [0 if n == 1 else at[label] for label, n in zip(self.left, left.shape)])
-        b = load(right, [0 if n == 1 else at[label] for label, n in zip(self.right, right.shape)])
+        a = left.load([0 if n == 1 else at[label] for label, n in zip(self.left, left.shape)])
+        b = right.load([0 if n == 1 else at[label] for label, n in zip(self.right, right.shape)])
         if left.constant is not None and right.constant is None:
             a, b = b, a  # the right operand is the one that is packed, which a constant can be ahead of time
         outer = axes_in(index)
@@ -146,8 +146,8 @@ class Conv(Product):
             columns=axes_in([feature]),
             depth=axes_in([channel]),
             windows=tuple(windows),
-            left=load(x, [sample, group, channel, *at]),
-            right=load(w, [group, feature, channel, *taps]),
+            left=x.load([sample, group, channel, *at]),
+            right=w.load([group, feature, channel, *taps]),
             accumulator=self.dtype.compute,
         )
 

@@ -29,9 +29,14 @@ class Variables:
 def evaluate_part(part: Scalar, operands: list[Array]) -> Array:
     if isinstance(part, Literal):
         return np.asarray(part.value)
-    if part.tag == "cast":
+    assert isinstance(part, scalars.Apply)
+    if part.function == "cast":
         return np.asarray(convert(operands[0], part.dtype))
-    return operands[0].view(part.dtype.numpy) if part.tag == "bitcast" else evaluate_function(part.tag, *operands)
+    return (
+        operands[0].view(part.dtype.numpy)
+        if part.function == "bitcast"
+        else evaluate_function(part.function, *operands)
+    )
 
 
 def evaluate(parts: Iterable[Scalar], values: Mapping[Scalar, Array]) -> dict[Scalar, Array]:
@@ -51,7 +56,7 @@ def _folded(expression: Scalar) -> Scalar:
 
 
 def _is_widened(x: Scalar) -> bool:
-    return x.tag == "cast" and isinstance(x.args[0], Literal)
+    return scalars.applies(x, "cast") and isinstance(x.args[0], Literal)
 
 
 def compute(name: str, *operands: Scalar | int | float) -> Scalar:

@@ -10,7 +10,7 @@ from planish.base.dtypes import I64, Array
 from planish.base.errors import ModelError
 from planish.ir import loops, scalars
 from planish.ir.graph import Kind, Node, Op, Value
-from planish.ir.scalars import Scalar, load
+from planish.ir.scalars import Scalar
 from planish.ir.types import Index, Shape, TensorType, axes_in, broadcast_index, loop_index
 from planish.operators.primitives.build import emit, is_known_nonnegative, require, size_array
 from planish.operators.primitives.pointwise import cast, common_shape, evaluate_function
@@ -29,7 +29,7 @@ def _selected_index(node: Node, first: int, indices: Sequence[Value], index: Ind
     """The place in the first operand that an element of the selection stands for."""
     end = first + max(i.rank for i in indices)
     looked_up = [
-        scalars.checked_index(load(i, broadcast_index(index[first:end], i.shape)), extent, node.origins)
+        scalars.checked_index(i.load(broadcast_index(index[first:end], i.shape)), extent, node.origins)
         for i, extent in zip(indices, node.inputs[0].shape[first:])
     ]
     return (*index[:first], *looked_up, *index[end:])
@@ -76,7 +76,7 @@ class Gather(Op):
 
     def element(self, node: Node, index: Index) -> Scalar:
         place = _selected_index(node, self.axis, node.inputs[1:], index)
-        found: Scalar = load(node.inputs[0], place)
+        found: Scalar = node.inputs[0].load(place)
         # Inlining may drop an index, as when the operand is a broadcast, but it must still be checked.
         for i in place[self.axis : self.axis + len(node.inputs) - 1]:
             found = scalars.after(scalars.index_value(i), found) if isinstance(i, Opaque) else found
@@ -107,11 +107,11 @@ class Scatter(Op):
     def core(self, node: Node, index: Index) -> loops.Core:
         _, updates, *indices = node.inputs
         inner = loop_index("r", updates.shape)
-        place = load(node.output, _selected_index(node, self.axis, indices, inner))
-        return loops.Scatter(self.combine, axes_in(inner), place, load(updates, inner))
+        place = node.output.load(_selected_index(node, self.axis, indices, inner))
+        return loops.Scatter(self.combine, axes_in(inner), place, updates.load(inner))
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return load(node.inputs[0], index)
+        return node.inputs[0].load(index)
 
     def reads_per_element(self, node: Node, operand: Value) -> tuple[Size, Size]:
         return (1, 1) if operand is node.inputs[0] else (node.inputs[1].size, operand.size)

@@ -12,7 +12,7 @@ from planish.base.dtypes import BOOL, F32, F64, I64, Array, DType, dtype_of
 from planish.base.errors import ModelError
 from planish.ir import scalars
 from planish.ir.graph import Kind, Node, Op, Value
-from planish.ir.scalars import PREDICATES, Scalar, load
+from planish.ir.scalars import PREDICATES, Scalar
 from planish.ir.types import Index, Shape, TensorType, broadcast_index
 from planish.operators.primitives.build import constant, emit, is_known_nonnegative, sizes
 from planish.operators.primitives.views import align
@@ -172,7 +172,7 @@ class Elementwise(Op):
         return None if any(size is None for size in found.flat) else found
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return scalars.apply(self.function, *(load(x, broadcast_index(index, x.shape)) for x in node.inputs))
+        return scalars.apply(self.function, *(x.load(broadcast_index(index, x.shape)) for x in node.inputs))
 
 
 @dataclass(frozen=True)
@@ -202,7 +202,7 @@ class Cast(Op):
         return np.array(np.frompyfunc(lambda size: 1 - is_equal(size, 0), 1, 1)(x), object) if self.dtype is BOOL else x
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return scalars.cast(load(node.inputs[0], index), self.dtype)
+        return scalars.cast(node.inputs[0].load(index), self.dtype)
 
 
 @dataclass(frozen=True)
@@ -232,7 +232,7 @@ class Bitcast(Op):
         return x.view(self.dtype.numpy)
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return scalars.bitcast(load(node.inputs[0], index), self.dtype)
+        return scalars.bitcast(node.inputs[0].load(index), self.dtype)
 
 
 def as_value(operand: Any, dtype: DType) -> Value:

@@ -11,7 +11,7 @@ from planish.base.dtypes import BOOL, F64, I64, Array, DType, dtype_of
 from planish.base.errors import ModelError
 from planish.ir import loops, scalars
 from planish.ir.graph import Kind, Node, Op, Value
-from planish.ir.scalars import Scalar, load
+from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, Index, TensorType, axes_in, axis, loop_index
 from planish.operators.primitives.build import emit, iota, require
 from planish.operators.primitives.pointwise import FUNCTIONS, bitcast, cast, convert, elementwise, equal, where, widen
@@ -71,7 +71,7 @@ class Reduce(Op):
     def core(self, node: Node, index: Index) -> loops.Core:
         x = node.inputs[0]
         inner = loop_index("r", x.shape)
-        term = load(x, [inner[d] if d in self.axes else i for d, i in enumerate(index)])
+        term = x.load([inner[d] if d in self.axes else i for d, i in enumerate(index)])
         return loops.Reduction(self.combine, axes_in(inner[d] for d in self.axes), scalars.cast(term, x.dtype.compute))
 
     def element(self, node: Node, index: Index) -> Scalar:
@@ -99,7 +99,7 @@ class Cumulate(Op):
         x = node.inputs[0]
         along = index[self.axis]
         assert isinstance(along, Axis)
-        return loops.Scan(self.combine, along, scalars.cast(load(x, index), x.dtype.compute))
+        return loops.Scan(self.combine, along, scalars.cast(x.load(index), x.dtype.compute))
 
     def element(self, node: Node, index: Index) -> Scalar:
         return scalars.cast(scalars.result(node.output.dtype.compute), node.output.dtype)
@@ -122,7 +122,7 @@ class Rank(Op):
     def core(self, node: Node, index: Index) -> loops.Core:
         keys = node.inputs[0]
         candidates = axis("r", keys.shape[self.axis])
-        return loops.Ranking(index[self.axis], candidates, load(keys, replaced(index, self.axis, candidates)))
+        return loops.Ranking(index[self.axis], candidates, keys.load(replaced(index, self.axis, candidates)))
 
     def element(self, node: Node, index: Index) -> Scalar:
         return scalars.result(I64)

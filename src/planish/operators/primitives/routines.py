@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from planish.base.dtypes import BOOL, I64, Array, DType, integer_type
+from planish.base.dtypes import BOOL, Array, DType, integer_type
 from planish.ir import scalars
 from planish.ir.graph import Kind, Node, Op, Value
 from planish.ir.imperative.routines import (
@@ -23,7 +23,7 @@ from planish.ir.imperative.routines import (
     buffers_written,
     expressions_of,
 )
-from planish.ir.scalars import Scalar, load
+from planish.ir.scalars import Scalar
 from planish.ir.types import Index, TensorType, axis
 from planish.operators.primitives.build import emit
 from planish.operators.primitives.expressions import evaluate
@@ -125,15 +125,15 @@ class Run(Op):
     def core(self, node: Node, index: Index) -> Routine:
         places = tuple(axis(f"r{n}", max(buffer.size, 1)) for n, buffer in enumerate(self.read))
         sources = tuple(
-            load(x, [0 if x.size == 1 else at]) if x.size != 0 else scalars.literal(0, x.dtype)
+            x.load([0 if x.size == 1 else at]) if x.size != 0 else scalars.literal(0, x.dtype)
             for x, at in zip(node.inputs[1:], places)
         )
         blamed = scalars.RangeCheck(frozenset(sorted(node.origins)[:1]))  # the nest, not the last op inside it
-        check = scalars.Checked.make(I64, blamed, (scalars.index_value(0),), (1,))
+        check = scalars.Checked.make(blamed, scalars.index_value(0), 1)
         return Routine(self.body, self.written, self.read, places, sources, check)
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return load(node.inputs[0], index)
+        return node.inputs[0].load(index)
 
     def reads_per_element(self, node: Node, operand: Value) -> tuple[Size, Size]:
         return (1, 1) if operand not in node.inputs[1:] else (2, 1)  # unknown: enough to have costly work stored

@@ -10,7 +10,7 @@ from planish.base.errors import ModelError
 from planish.ir import loops, scalars
 from planish.ir.formats import BlockScaled
 from planish.ir.graph import Kind, Node, Op, Value
-from planish.ir.scalars import Scalar, load
+from planish.ir.scalars import Scalar
 from planish.ir.types import Index, TensorType, axes_in, loop_index
 from planish.operators.primitives.build import constant, emit, require_equal
 from planish.operators.primitives.contractions import Product
@@ -25,8 +25,8 @@ _ROWS_AT_ONCE = 4096  # that the interpreter widens
 def _parts(format: BlockScaled, planes: Sequence[Value], row: Size, column: Size) -> list[Scalar]:
     """Loads of one weight's word, its scale, and its zero point if it has one."""
     words, *by_block = planes
-    word = load(words, [row, column // format.codes_per_word])
-    return [word, *(load(plane, [row, column // format.block]) for plane in by_block)]
+    word = words.load([row, column // format.codes_per_word])
+    return [word, *(plane.load([row, column // format.block]) for plane in by_block)]
 
 
 def _weight(format: BlockScaled, column: Size, word: Scalar, scale: Scalar, zero: Scalar | None = None) -> Scalar:
@@ -72,7 +72,7 @@ class ScaledProduct(Product):
             columns=axes_in([column]),
             depth=axes_in([depth]),
             windows=(),
-            left=load(x, [*rows, depth]),
+            left=x.load([*rows, depth]),
             right=_weight(self.format, depth, *parts),
             accumulator=F32,
             format=self.format,
@@ -116,7 +116,7 @@ class ScaledRows(Op):
     def element(self, node: Node, index: Index) -> Scalar:
         indices, *planes = node.inputs
         *outer, column = index
-        row = scalars.checked_index(load(indices, outer), planes[0].shape[0], node.origins)
+        row = scalars.checked_index(indices.load(outer), planes[0].shape[0], node.origins)
         return _weight(self.format, column, *_parts(self.format, planes, row, column))
 
 

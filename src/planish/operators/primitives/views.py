@@ -11,7 +11,7 @@ from planish.base.dtypes import Array, DType
 from planish.base.errors import ModelError
 from planish.ir import scalars
 from planish.ir.graph import Kind, Node, Op, Value
-from planish.ir.scalars import Scalar, load
+from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, Index, Shape, TensorType, broadcast_index, loop_index, reshape_index
 from planish.operators.primitives.build import constant, current, emit, is_known_nonnegative, require, require_equal
 from planish.operators.primitives.sources import numbers
@@ -54,7 +54,7 @@ class Reshape(View):
         return x.reshape(numbers(self.shape))
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return load(node.inputs[0], reshape_index(index, self.shape, node.inputs[0].shape))
+        return node.inputs[0].load(reshape_index(index, self.shape, node.inputs[0].shape))
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Transpose(View):
         return x.transpose(self.order)
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return load(node.inputs[0], [index[self.order.index(d)] for d in range(len(index))])
+        return node.inputs[0].load([index[self.order.index(d)] for d in range(len(index))])
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Broadcast(View):
         return np.broadcast_to(x, numbers(self.shape))
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return load(node.inputs[0], broadcast_index(index, node.inputs[0].shape))
+        return node.inputs[0].load(broadcast_index(index, node.inputs[0].shape))
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Slice(View):
         ]
 
     def element(self, node: Node, index: Index) -> Scalar:
-        return load(node.inputs[0], [start + i * step for start, step, i in zip(self.starts, self.steps, index)])
+        return node.inputs[0].load([start + i * step for start, step, i in zip(self.starts, self.steps, index)])
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Concat(View):
         along = index[self.axis]
         starts: list[Size] = [0, *accumulate(part.shape[self.axis] for part in node.inputs[:-1])]
         options = [
-            load(part, replaced(index, self.axis, 0 if part.shape[self.axis] == 1 else along - start))
+            part.load(replaced(index, self.axis, 0 if part.shape[self.axis] == 1 else along - start))
             for part, start in zip(node.inputs, starts)
         ]
         return scalars.choose(along, starts, options)
@@ -151,7 +151,7 @@ class Pad(View):
         inner = [i - before for i, before in zip(index, self.before)]
         conditions = [i for i, before in zip(inner, self.before) if not proves_nonnegative(-before)]
         conditions += [n - 1 - i for i, n, after in zip(inner, x.shape, self.after) if not proves_nonnegative(-after)]
-        return scalars.guard(conditions, load(x, inner), load(fill, ()))
+        return scalars.guard(conditions, x.load(inner), fill.load(()))
 
     def reads_per_element(self, node: Node, operand: Value) -> tuple[Size, Size]:
         return (1, 1) if operand is node.inputs[0] else (node.output.size, 1)
@@ -187,8 +187,8 @@ class Reindex(View):
 
     def element(self, node: Node, index: Index) -> Scalar:
         mapping = dict(zip(self.places(len(index)), index))
-        inside = load(node.inputs[0], [substitute(i, mapping) for i in self.source])
-        return scalars.guard([substitute(c, mapping) for c in self.conditions], inside, load(node.inputs[1], ()))
+        inside = node.inputs[0].load([substitute(i, mapping) for i in self.source])
+        return scalars.guard([substitute(c, mapping) for c in self.conditions], inside, node.inputs[1].load(()))
 
 
 def replaced(items: Sequence[Size], at: int, item: Size) -> tuple[Size, ...]:

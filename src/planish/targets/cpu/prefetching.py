@@ -39,7 +39,7 @@ class Prefetcher:
         with ExitStack() as stack:
             for tiles in (8, 2, 1):
                 for line in range(asked, asked := math.ceil(lines / tiles)):
-                    b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), attribute=_L2)
+                    b.effect("prefetch", b.address(target, line * CACHE_LINE, U8), locality=_L2)
                 if asked < lines:
                     stack.enter_context(b.when(self.tiles < tiles))
         self.ahead.set(b.address(target, self.pace * steps, U8))
@@ -57,7 +57,7 @@ class Stream:
         b = self.b
         place = self.place.get()
         for offset in range(0, elements * self.dtype.bytes, CACHE_LINE):
-            b.effect("prefetch", b.address(place, offset, U8), attribute=_L2)
+            b.effect("prefetch", b.address(place, offset, U8), locality=_L2)
         self.place.set(b.address(place, elements, self.dtype))
 
 
@@ -74,7 +74,7 @@ class PrefetchListReader:
         place = self.place.get()
         with b.when(b.load(place, 0, I64, changing=True).differs(0)):
             for entry in range(PREFETCHES_AT_ONCE):
-                b.effect("prefetch", b.load(place, entry, POINTER, changing=True), attribute=_L2)
+                b.effect("prefetch", b.load(place, entry, POINTER, changing=True), locality=_L2)
             self.place.set(b.address(place, PREFETCHES_AT_ONCE, I64))
 
     def save_place(self) -> None:

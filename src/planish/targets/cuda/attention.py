@@ -109,7 +109,7 @@ class _RunningSoftmax:
 
     def _across_row(self, combine: str, value: Reg) -> Reg:
         for distance in (1, 2):
-            value = self.b.op(combine, value, self.b.effect("butterfly", value, attribute=distance, result=(F32, 1)))
+            value = self.b.op(combine, value, self.b.effect("butterfly", value, number=distance, result=(F32, 1)))
         return value
 
     def take(self, scores: WarpSums) -> None:

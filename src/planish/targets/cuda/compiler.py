@@ -31,7 +31,7 @@ def _apply(b: Builder, name: str, *operands: Reg) -> Reg:
     if not dtype.is_float or not hasattr(Maths, name):
         return apply_function(b, name, *operands)
     routine = b.routine(f"planish_{name}_{dtype}", partial(_routine, name, dtype, len(operands)))
-    return b.pure("call", dtype, 1, *operands, attribute=routine)
+    return b.pure("call", dtype, 1, *operands, callee=routine)
 
 
 @cache

@@ -38,9 +38,9 @@ def schedule_contraction(plan: Plan, stage: Stage) -> bool:
 def _store_weights_depth_innermost(plan: Plan, core: loops.Contraction) -> None:
     rank: dict[Size, int] = {a: number for number, a in enumerate(core.batch + core.columns + core.inner_axes)}
     for load in scalars.loads_in(core.right):
-        if load.tag.constant is not None:
+        if load.tensor.constant is not None:
             depths = [max((rank.get(s, -1) for s in symbols_of(i)), default=-1) for i in load.sizes]
-            plan.orders.setdefault(load.tag, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
+            plan.orders.setdefault(load.tensor, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
 
 
 def _along(extent: Size, unit: int) -> tuple[int, int]:

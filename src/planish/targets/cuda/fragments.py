@@ -113,7 +113,15 @@ class WarpSums:
                 for column, y in zip(self.corners[1], ys):
                     sums = [self.values[row + down, column + along] for down, along in instruction.sums]
                     before = [value.get() for value in sums]
-                    after = b.effect("mma", *x, *y, *before, attribute=instruction, result=(self.dtype, len(sums)))
+                    after = b.effect(
+                        "mma",
+                        *x,
+                        *y,
+                        *before,
+                        callee=f"llvm.nvvm.mma.{instruction.name}",
+                        element=instruction.left,
+                        result=(self.dtype, len(sums)),
+                    )
                     for number, value in enumerate(sums):
                         value.set(b.part(after, number, 1))
 
@@ -145,7 +153,7 @@ class WarpSums:
 
 def narrowest(element: Scalar) -> Scalar:
     """An f32 that was widened from 16 bits, as it was before."""
-    is_cast = isinstance(element, scalars.Apply) and element.tag == "cast"
+    is_cast = scalars.applies(element, "cast")
     return element.args[0] if is_cast and _widens_to(element.args[0].dtype, element.dtype) else element
 
 

@@ -26,8 +26,6 @@ class MatrixInstruction:
     rows: int
     columns: int
     depth: int
-    word: str = "i32"
-    """LLVM's type for a word of an operand."""
     left_blocks: Places = ((0, 0), (8, 0), (0, 4), (8, 4))
     """For each register, the first row and the first word of its block."""
     right_blocks: Places = ((0, 0), (0, 4))
@@ -51,7 +49,7 @@ class MatrixInstruction:
 _BYTES = {I8: "s8", U8: "u8"}
 
 INSTRUCTIONS = (
-    MatrixInstruction("m16n8k16.row.col.f32.f32", "f16", F16, F16, F32, 16, 8, 16, word="<2 x half>"),
+    MatrixInstruction("m16n8k16.row.col.f32.f32", "f16", F16, F16, F32, 16, 8, 16),
     MatrixInstruction("m16n8k16.row.col.bf16", "bf16", BF16, BF16, F32, 16, 8, 16),
     MatrixInstruction("m16n8k8.row.col.tf32", "TF32", F32, F32, F32, 16, 8, 8),
     *(

@@ -3,11 +3,12 @@
 Besides the ops of `gpu.builder` there are four. All lanes of a warp must run the first three together.
 
 mma
-    The words of the left fragment, those of the right one, and the sums. `attribute` is the instruction.
+    The words of the left fragment, those of the right one, and the sums. `callee` is the intrinsic,
+    and `element` the type of which the words are made.
 ldmatrix
     This lane's row of a block in shared memory. Gives one word of each block.
 butterfly
-    The value that the lane whose number differs by the bits of `attribute` passed.
+    The value that the lane whose number differs by the bits of `number` passed.
 tf32
     Rounds an f32, and gives its bits.
 
@@ -18,6 +19,7 @@ workgroup, its arguments from number 0 on, and its operands.
 from collections.abc import Sequence
 from itertools import count
 
+from planish.base.dtypes import F16
 from planish.codegen.llvm import Module, element_type, name_of, type_of, typed
 from planish.ir.kernel import Block, Function, Instruction, Loop, Reg
 from planish.targets.gpu.commands import Shader
@@ -108,37 +110,35 @@ class _PtxModule(Module):
         return f"add nsw i32 %first_group, {self.temporary(self.call('i32', 'llvm.nvvm.read.ptx.sreg.ctaid.x'))}"
 
     def _argument(self, i: Instruction) -> str:
-        return f"add i32 %argument{i.attribute}, 0"
+        return f"add i32 %argument{i.number}, 0"
 
     def _operand(self, i: Instruction) -> str:
-        return f"getelementptr i8, ptr %operand{i.attribute}, i32 0"
+        return f"getelementptr i8, ptr %operand{i.number}, i32 0"
 
     def _shared(self, i: Instruction) -> str:
-        dtype, length = i.attribute
+        assert i.element is not None
         name = f"@shared{len(self.shared)}"
-        self.shared.append(f"{name} = internal addrspace(3) global [{length * dtype.bytes} x i8] undef, align 16")
+        self.shared.append(f"{name} = internal addrspace(3) global [{i.length * i.element.bytes} x i8] undef, align 16")
         return f"addrspacecast ptr addrspace(3) {name} to ptr"
 
     def _barrier(self, i: Instruction) -> str:
         return self.call("void", "llvm.nvvm.barrier.cta.sync.aligned.all", "i32 0")
 
     def _atomic(self, i: Instruction, pointer: Reg, *operands: Reg) -> str:
-        if i.attribute == "load":
+        if i.operation == "load":
             return f"load atomic i32, {typed(pointer)} monotonic, align 4"
         values = ", ".join(map(typed, (pointer, *operands)))
-        if i.attribute == "store":
+        if i.operation == "store":
             return f"store atomic {typed(operands[0])}, {typed(pointer)} monotonic, align 4"
-        if i.attribute == "compare":
+        if i.operation == "compare":
             return f"extractvalue {{i32, i1}} {self.temporary(f'cmpxchg {values} monotonic monotonic')}, 1"
-        return f"atomicrmw {_ATOMIC_OPS[i.attribute]} {values} monotonic"
+        return f"atomicrmw {_ATOMIC_OPS[i.operation]} {values} monotonic"
 
     def _tf32(self, i: Instruction, x: Reg) -> str:
         return self.call("i32", "llvm.nvvm.f2tf32.rna", typed(x))
 
     def _butterfly(self, i: Instruction, x: Reg) -> str:
-        return self.call(
-            "float", "llvm.nvvm.shfl.sync.bfly.f32", _FULL_WARP, typed(x), f"i32 {i.attribute}", _LAST_LANE
-        )
+        return self.call("float", "llvm.nvvm.shfl.sync.bfly.f32", _FULL_WARP, typed(x), f"i32 {i.number}", _LAST_LANE)
 
     def _ldmatrix(self, i: Instruction, row: Reg) -> str:
         assert i.result is not None
@@ -149,10 +149,10 @@ class _PtxModule(Module):
 
     def _mma(self, i: Instruction, *operands: Reg) -> str:
         assert i.result is not None
-        word = i.attribute.word
+        word = "<2 x half>" if i.element is F16 else "i32"  # as LLVM declares the intrinsics
         sums = operands[-i.result.lanes :]
         words = [f"{word} {self.temporary(f'bitcast {typed(x)} to {word}')}" for x in operands[: -len(sums)]]
-        return self._call_for_lanes(i.result, f"llvm.nvvm.mma.{i.attribute.name}", [*words, *map(typed, sums)])
+        return self._call_for_lanes(i.result, i.callee, [*words, *map(typed, sums)])
 
     def _call_for_lanes(self, result: Reg, name: str, arguments: list[str]) -> str:
         """An intrinsic gives several values as a structure, and the kernel IR takes them as lanes."""

@@ -3,26 +3,26 @@
 thread workgroup
     The i32 number of this thread in its workgroup, and of the workgroup in the launch.
 argument
-    The launch's i32 number `attribute`. Number 0 is the id of the command.
+    The launch's i32 at position `number`. Number 0 is the id of the command.
 operand
-    The pointer to the launch's tensor number `attribute`.
+    The pointer to the launch's tensor at position `number`.
 shared
-    Workgroup memory; `attribute` is (dtype, length).
+    Workgroup memory, for `length` values of the type `element`.
 barrier
-    Waits for the workgroup. With `attribute` true, its stores to operands become visible too.
+    Waits for the workgroup. With `fence`, its stores to operands become visible too.
 atomic
-    As on the CPU, on 32 bits. `attribute` may also be max, or compare: (pointer, old, new) gives whether it stored.
+    As on the CPU, on 32 bits. `operation` may also be max, or compare: (pointer, old, new) gives whether it stored.
 """
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any
+from typing import Any, Unpack
 
 from planish.base.dtypes import BOOL, I32, I64, U8, U32, DType
 from planish.codegen.builder import Builder
-from planish.ir.kernel import POINTER, Loop, Reg
+from planish.ir.kernel import POINTER, Attributes, Loop, Reg
 from planish.ir.types import Axis, axis
 from planish.symbolic import (
     Atom,
@@ -55,20 +55,20 @@ class GpuBuilder(Builder):
     def constant(self, value: Any, dtype: DType = I32, lanes: int = 1) -> Reg:
         return super().constant(value, dtype, lanes)
 
-    def at_top(self, op: str, dtype: DType, attribute: Any = None) -> Reg:
+    def at_top(self, op: str, dtype: DType, **attributes: Unpack[Attributes]) -> Reg:
         with self.at(self.function.body):
-            return self.effect(op, attribute=attribute, result=(dtype, 1))
+            return self.effect(op, result=(dtype, 1), **attributes)
 
     def shared(self, dtype: DType, length: int) -> Reg:
         self.shared_bytes += length * max(dtype.bytes, 4)
-        return self.at_top("shared", POINTER, (U8 if dtype is BOOL else dtype, max(length, 1)))
+        return self.at_top("shared", POINTER, element=U8 if dtype is BOOL else dtype, length=max(length, 1))
 
     def barrier(self, *, operands: bool = False) -> None:
-        self.effect("barrier", attribute=operands)
+        self.effect("barrier", fence=operands)
 
     def atomic(self, kind: str, pointer: Reg, offset: Size | Reg, *values: Any, dtype: DType = I32) -> Reg:
         operands = self.address(pointer, offset, dtype), *(self.coerce(value, dtype) for value in values)
-        return self.effect("atomic", *operands, attribute=kind, result=(BOOL if kind == "compare" else dtype, 1))
+        return self.effect("atomic", *operands, operation=kind, result=(BOOL if kind == "compare" else dtype, 1))
 
     # Sizes
 
@@ -79,7 +79,7 @@ class GpuBuilder(Builder):
     def argument(self, size: Size) -> Reg:
         if size not in self.arguments:
             assert not any(isinstance(symbol, Axis) for symbol in symbols_of(size)), f"{size} has no value"
-            self.arguments[size] = self.at_top("argument", I32, len(self.arguments) + 1)
+            self.arguments[size] = self.at_top("argument", I32, number=len(self.arguments) + 1)
         return self.arguments[size]
 
     def wide_argument(self, size: Size) -> Reg:

@@ -42,9 +42,9 @@ def flatten_contraction(plan: Plan, stage: Stage) -> Stage:
     assert isinstance(core, loops.Contraction)
     rank = {a: number for number, a in enumerate(core.batch + core.inner_axes + core.columns)}
     for load in scalars.loads_in(core.right):
-        if load.tag.constant is not None:
+        if load.tensor.constant is not None:
             depths = [max((rank.get(s, -1) for s in symbols_of(i)), default=-1) for i in load.sizes]  # type: ignore[call-overload]
-            plan.orders.setdefault(load.tag, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
+            plan.orders.setdefault(load.tensor, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
 
     def offset(tensor: Tensor, index: Index) -> Size:
         order = plan.orders.get(tensor, tensor.dimensions)

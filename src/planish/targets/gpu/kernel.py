@@ -12,7 +12,7 @@ from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.loops import Stage, Tensor
 from planish.ir.scalars import RangeCheck, Scalar
 from planish.ir.types import Axis, TensorType, unflatten
-from planish.symbolic import Size, Symbol, ceil_div, substitute
+from planish.symbolic import Opaque, Size, Symbol, ceil_div, substitute
 from planish.targets.gpu.builder import GpuBuilder
 from planish.targets.gpu.commands import Control
 from planish.targets.gpu.device import Device
@@ -70,7 +70,7 @@ class KernelBuilder:
         if tensor in self._shared:
             return self._shared[tensor]
         if tensor not in self._operands:
-            self._operands[tensor] = self.b.at_top("operand", POINTER, len(self._operands))
+            self._operands[tensor] = self.b.at_top("operand", POINTER, number=len(self._operands))
         if write:
             self._writes.add(tensor)
         return self._operands[tensor]
@@ -110,7 +110,7 @@ class KernelBuilder:
         control = self.pointer(CONTROL, write=True)
         self._checks += [check] * (check not in self._checks)
         with b.when(b.atomic("swap", control, Control.FAILED.value, 1).equals(0)):
-            command = b.at_top("argument", I32, 0)
+            command = b.at_top("argument", I32, number=0)
             number = b.constant(self._checks.index(check))
             for place, word in enumerate([command, number, extent, b.cast(index, I32), b.cast(index >> 32, I32)]):
                 b.store(control, Control.COMMAND + place, word)
@@ -129,7 +129,7 @@ class Evaluator:
         return self.known[e]
 
     def size(self, size: Size) -> Reg:
-        return self.k.b.size(size, lambda atom: self(atom.payload))  # type: ignore[attr-defined]
+        return self.k.b.size(size, lambda atom: self(scalars.lookup_of(atom)) if isinstance(atom, Opaque) else None)
 
     def _evaluate(self, e: Scalar) -> Reg:
         k = self.k
@@ -139,18 +139,18 @@ class Evaluator:
         if isinstance(e, scalars.IndexValue):
             return b.wide_argument(e.sizes[0]) if b.is_host(e.sizes[0]) else b.cast(self.size(e.sizes[0]), I64)
         if isinstance(e, scalars.Load):
-            return k.load(e.tag, self.size(e.sizes[0]))
+            return k.load(e.tensor, self.size(e.sizes[0]))
         if isinstance(e, scalars.Guard):
             return self._guard(e)
         if isinstance(e, scalars.Checked):
             return self._checked(e)
         assert isinstance(e, scalars.Apply), f"{e} has no value here"
         operands = [self(argument) for argument in e.args]
-        if e.tag == "after":
+        if e.function == "after":
             return operands[1]
-        if e.tag in ("cast", "bitcast"):
-            return convert(b, operands[0], e.dtype) if e.tag == "cast" else b.bitcast(operands[0], e.dtype)
-        return k.device.apply(b, e.tag, *operands)
+        if e.function in ("cast", "bitcast"):
+            return convert(b, operands[0], e.dtype) if e.function == "cast" else b.bitcast(operands[0], e.dtype)
+        return k.device.apply(b, e.function, *operands)
 
     def _guard(self, e: Scalar) -> Reg:
         b = self.k.b
@@ -166,19 +166,19 @@ class Evaluator:
                 found.set(replace(self, known=dict(self.known))(outside))
         return found.get()
 
-    def _checked(self, e: Scalar) -> Reg:
+    def _checked(self, e: scalars.Checked) -> Reg:
         """An i32, which is 0 in place of a bad index."""
         b = self.k.b
         extent = self.size(e.sizes[0])
         source = e.args[0]
-        is_narrow = source.tag == "cast" and source.args[0].dtype is I32
+        is_narrow = scalars.applies(source, "cast") and source.args[0].dtype is I32
         given = self(source.args[0] if is_narrow else source)
         narrow = b.cast(given, I32)
         index = b.select(narrow < 0, narrow + extent, narrow)
         wrong = (index < 0) | (index >= extent)
         wrong = wrong if is_narrow else wrong | b.bitcast(b.cast(narrow, I64), U64).differs(b.bitcast(given, U64))
         with b.when(wrong, rare=True):
-            self.k.fail(e.tag, b.cast(given, I64), extent)
+            self.k.fail(e.check, b.cast(given, I64), extent)
         return b.select(wrong, 0, index)
 
 

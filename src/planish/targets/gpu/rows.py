@@ -95,7 +95,9 @@ def _main_offset(stage: Stage) -> Size:
         return stage.index[0]
     everything = {*stage.axes, *_inner(stage)}
     loads = [load for load in stage.loads() if not load.lookups]
-    ranked = sorted(loads, key=lambda x: (typical(volume(everything & symbols_of(*x.sizes))), typical(x.tag.type.size)))
+    ranked = sorted(
+        loads, key=lambda x: (typical(volume(everything & symbols_of(*x.sizes))), typical(x.tensor.type.size))
+    )
     return ranked[-1].sizes[0] if ranked else stage.index[0]
 
 

@@ -28,7 +28,7 @@ def apply(b: GpuBuilder, name: str, *operands: Reg) -> Reg:
     if dtype is not F32 or not hasattr(PortableMaths, name):
         return apply_function(b, name, *operands)
     routine = b.routine(f"{name}_f32", partial(_routine, name, len(operands)))
-    return b.pure("call", F32, 1, *operands, attribute=routine)
+    return b.pure("call", F32, 1, *operands, callee=routine)
 
 
 @cache

@@ -108,7 +108,7 @@ class _Renderer:
             case "break" | "return":
                 return " ".join([s.op, *codes])
             case "barrier":
-                return "storageBarrier(); workgroupBarrier()" if s.attribute else "workgroupBarrier()"
+                return "storageBarrier(); workgroupBarrier()" if s.fence else "workgroupBarrier()"
             case "store":
                 return self._store(self.pointers[s.operands[0]], s.operands[1].dtype, codes[1])
         assert s.result is not None
@@ -122,26 +122,28 @@ class _Renderer:
             case "workgroup":
                 return f"i32(workgroup.x) + {_word(0)}"
             case "argument":
-                return _word(HEADER_WORDS - 1 + s.attribute)
+                return _word(HEADER_WORDS - 1 + s.number)
             case "call" | "opaque":
-                return f"{s.attribute or s.op}({', '.join(codes)})"
+                return f"{s.callee or s.op}({', '.join(codes)})"
             case "operand" | "shared" | "address":
                 return self._pointer(s, s.result)
             case "load":
                 return self._load(self.pointers[s.operands[0]], s.result.dtype)
             case "atomic":
-                return self._atomic(s.attribute, self.pointers[s.operands[0]], codes[1:])
+                return self._atomic(s.operation, self.pointers[s.operands[0]], codes[1:])
         return expression(s.op, s.result.dtype, s.operands)
 
     # Memory
 
     def _pointer(self, s: Instruction, result: Reg) -> str:
         if s.op == "operand":
-            self.pointers[result] = _Pointer(f"b{self.shader.bindings[s.attribute]}", s.attribute)
+            self.pointers[result] = _Pointer(f"b{self.shader.bindings[s.number]}", s.number)
         elif s.op == "shared":
-            dtype, length = s.attribute
+            assert s.element is not None
             self.pointers[result] = _Pointer(f"shared{len(self.declarations)}", None)
-            self.declarations.append(f"var<workgroup> {self.pointers[result].root}: array<{type_of(dtype)}, {length}>;")
+            self.declarations.append(
+                f"var<workgroup> {self.pointers[result].root}: array<{type_of(s.element)}, {s.length}>;"
+            )
         else:
             base, step = self.pointers[s.operands[0]], text(s.operands[1])
             self.pointers[result] = _Pointer(

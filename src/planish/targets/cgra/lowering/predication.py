@@ -86,13 +86,15 @@ class _Predicator:
         done: dict[Scalar, Scalar] = {}
         for part in scalars.walk(expression):
             args = tuple(done[x] for x in part.args)
-            if not args:
+            if not isinstance(part, scalars.Apply):
                 is_fresh = part in self.fresh and not lasting
                 done[part] = (
                     part if isinstance(part, scalars.Literal) else self.fresh[part] if is_fresh else self.current(part)
                 )
             else:
-                done[part] = part.rebuild(args, ()) if part.tag in ("cast", "bitcast") else compute(part.tag, *args)
+                done[part] = (
+                    part.rebuild(args, ()) if part.function in ("cast", "bitcast") else compute(part.function, *args)
+                )
         return done[expression]
 
     def both(self, predicate: Scalar, condition: Scalar) -> Scalar:

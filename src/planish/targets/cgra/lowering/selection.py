@@ -81,9 +81,10 @@ class _Selector:
             )
             self.open_phis.append((found, phi.variable))
             return found
+        assert isinstance(part, scalars.Apply)
         dtype = part.args[-1].dtype
-        to = part.dtype if part.tag in ("cast", "bitcast") else None
-        return self.add(Action(opcode_of(part.tag, dtype), dtype, to), *(self.operands[x] for x in part.args))
+        to = part.dtype if part.function in ("cast", "bitcast") else None
+        return self.add(Action(opcode_of(part.function, dtype), dtype, to), *(self.operands[x] for x in part.args))
 
     def counter(self, extent: int) -> Use:
         if self.architecture.able(["counter"]):

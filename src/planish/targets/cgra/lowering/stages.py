@@ -88,18 +88,18 @@ class StageReader:
         factors = []
         for role, factor in zip(("left", "right"), summed.term.args):
             axes = tuple(a for a in stage.axes + summed.axes if a in factor.symbols)
-            if not (isinstance(factor, Load) and not factor.lookups and is_plain(factor.tag, factor.sizes, axes)):
+            if not (isinstance(factor, Load) and not factor.lookups and is_plain(factor.tensor, factor.sizes, axes)):
                 copy = temporary(role, axes)
-                tasks += self.tasks(Stage(copy.tag, axes, axes, factor, None, stage.origins))
+                tasks += self.tasks(Stage(copy.tensor, axes, axes, factor, None, stage.origins))
                 factor = copy
-            factors.append(scalars.load(factor.tag, [self.offset(factor.tag, factor.sizes)]))
+            factors.append(scalars.load(factor.tensor, [self.offset(factor.tensor, factor.sizes)]))
         result = scalars.result(core.dtype)
         is_direct = stage.body is result and is_plain(stage.target, stage.index, stage.axes)
         total = scalars.load(stage.target, stage.index) if is_direct else temporary("sum", stage.axes)
-        buffer = self.buffer(total.tag)
+        buffer = self.buffer(total.tensor)
         with self.block() as body, self.loops(stage.axes):
-            place = self.size(self.offset(total.tag, total.sizes))
-            if total.tag not in self.accumulated:
+            place = self.size(self.offset(total.tensor, total.sizes))
+            if total.tensor not in self.accumulated:
                 self.statements.append(Write(buffer, place, literal(0, core.dtype)))
             with self.loops(summed.axes):
                 term = compute("mul", *map(self.scalar, factors))
@@ -205,7 +205,7 @@ class StageReader:
             self.seed = self.seed or self.allocate("seed", TensorType(I64, ()))
             return self.read(self.seed, index_value(0))
         if isinstance(atom, Symbol | Opaque):
-            return self.known[atom] if isinstance(atom, Symbol) else self.scalar(atom.payload)
+            return self.known[atom] if isinstance(atom, Symbol) else self.scalar(scalars.lookup_of(atom))
         left = self.size(atom.left)
         right = self.size(atom.right)
         if not isinstance(atom, FloorDiv | Mod):
@@ -224,7 +224,7 @@ class StageReader:
             return e
         if isinstance(e, scalars.IndexValue | Load):
             value = self.size(e.sizes[0])
-            return self.read(self.buffer(e.tag), value) if isinstance(e, Load) else value
+            return self.read(self.buffer(e.tensor), value) if isinstance(e, Load) else value
         if isinstance(e, scalars.Guard):
             condition = TRUE
             found = self.variable("v", e.dtype)
@@ -245,6 +245,7 @@ class StageReader:
             # The array checks only the bounds of buffers, so the index is tried on one as long as its axis.
             self.statements.append(Write(self.allocate("axis", TensorType(TRUE.dtype, e.sizes)), index, TRUE))
             return index
-        if e.tag in ("cast", "bitcast"):
-            return getattr(expressions, e.tag)(operands[0], e.dtype)
-        return operands[1] if e.tag == "after" else compute(e.tag, *operands)
+        assert isinstance(e, scalars.Apply), f"{e} has no value here"
+        if e.function in ("cast", "bitcast"):
+            return getattr(expressions, e.function)(operands[0], e.dtype)
+        return operands[1] if e.function == "after" else compute(e.function, *operands)

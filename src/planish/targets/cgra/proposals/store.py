@@ -13,7 +13,7 @@ import platformdirs
 
 from planish.base.errors import InputError
 from planish.ir import scalars
-from planish.ir.imperative.routines import Body, Buffer, Variable
+from planish.ir.imperative.routines import Body, Buffer
 from planish.targets.cgra.hardware.fields import ConfigurationError, field
 from planish.targets.cgra.mapping.mapped import MappedTask
 from planish.targets.cgra.mapping.placed import PlacedKernel
@@ -43,7 +43,11 @@ def _canonical(body: Body) -> list[Any]:
             return number(item, ["buffer", item.dtype.name, item.size])
         if isinstance(item, scalars.Scalar):
             for part in scalars.walk(item):
-                label = "variable" if isinstance(part, Variable) else part.tag if part.args else part.tag.hex()
+                label = "variable"
+                if isinstance(part, scalars.Apply):
+                    label = part.function
+                elif isinstance(part, scalars.Literal):
+                    label = part.bits.hex()
                 number(part, [label, part.dtype.name, *(numbers[x] for x in part.args)])
             return numbers[item]
         if isinstance(item, tuple):

@@ -60,7 +60,7 @@ def _never_falls(score: Scalar) -> bool:
     """Whether the score is made from the product only by adding to it and choosing it, as masks do."""
     while score is not _PRODUCT:
         inner = [argument for argument in score.args if _PRODUCT in scalars.walk(argument)]
-        if score.tag not in ("add", "select") or len(inner) != 1 or inner[0].dtype is not F32:
+        if not scalars.applies(score, "add", "select") or len(inner) != 1 or inner[0].dtype is not F32:
             return False
         score = inner[0]
     return True

@@ -9,7 +9,7 @@ from planish.codegen.evaluate import Evaluator, lane_axis
 from planish.codegen.sequential import open_loops
 from planish.ir import scalars
 from planish.ir.loops import Contraction, Group, Stage, Tensor
-from planish.ir.scalars import Scalar
+from planish.ir.scalars import Load, Scalar, as_load
 from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.operators.primitives.sources import numbers
 from planish.symbolic import Size, Symbol, ceil_div, maximum, product, round_up, substitute
@@ -33,7 +33,7 @@ def schedule_narrow(k: KernelBuilder, stage: Stage) -> Kernel:
         # The longest axis is the one that vectors will run along.
         last = max(axes, key=lambda a: (a not in taps, typical(a.extent)))
         (length,) = numbers([round_up(last.extent, k.cpu.lanes(F32)) if last in core.batch else last.extent])
-        core = replace(core, right=reorder(core.right, (*(a for a in axes if a is not last), last), length))
+        core = replace(core, right=reorder(as_load(core.right), (*(a for a in axes if a is not last), last), length))
         stage = replace(stage, core=core)
     if core.windows:
         return _NarrowConvolution(k, stage).schedule()
@@ -53,7 +53,8 @@ class _NarrowConvolution:
         self.is_depthwise = (
             bool(core.batch)
             and not core.depth + core.columns
-            and isinstance(core.right.tag, Packed)
+            and isinstance(core.right, Load)
+            and isinstance(core.right.tensor, Packed)
             and core.left.dtype is core.right.dtype is F32
             and last.row in core.rows[-1:]
             and typical(last.taps) <= _MOST_UNROLLED_TAPS

@@ -52,7 +52,7 @@ class LeftOperand:
         self.taps = k.pointer(k.scratch(I64, t.taps))
         self._row_in_place = self._find_row_in_place()
         if self._row_in_place is not None:
-            self.grid = self.staged = Grid(t.core.left.tag, [1] * len(t.dimensions), 0)
+            self.grid = self.staged = Grid(scalars.as_load(t.core.left).tensor, [1] * len(t.dimensions), 0)
             return
         # An odd number of cache lines between positions spreads them over the cache's sets.
         line = CACHE_LINE // dtype.bytes

@@ -21,7 +21,7 @@ _ELEMENTS_AT_ONCE = 1 << 18  # temporaries stay in the cache, however large the 
 
 
 def pack(core: Contraction, tile: Microkernel, filterings: tuple[Filtering, ...]) -> Packed:
-    load = core.right
+    load = scalars.as_load(core.right)
     dot = tile.dot
     width = tile.columns
     used = [i for i in load.sizes if i != 0]
@@ -34,7 +34,7 @@ def pack(core: Contraction, tile: Microkernel, filterings: tuple[Filtering, ...]
     shape = numbers((batch, ceil_div(columns, width), slices, ceil_div(depth, dot.terms), width, dot.terms))
 
     def fill(packed: Array, arrays: Mapping[Tensor, Array]) -> None:
-        weights = arrays[load.tag].squeeze().transpose(order).reshape(batch, columns, *taps, depth)
+        weights = arrays[load.tensor].squeeze().transpose(order).reshape(batch, columns, *taps, depth)
         at_once = max(1, _ELEMENTS_AT_ONCE // prod(shape[2:]))
         for number in range(batch):
             for first in range(0, shape[1], at_once):
@@ -47,21 +47,23 @@ def pack(core: Contraction, tile: Microkernel, filterings: tuple[Filtering, ...]
 
     arrangement = order, tuple(taps), shape, tile.weights, filterings
     return Packed(
-        "packed", TensorType(tile.weights.stored, shape), sources=[load.tag], arrangement=arrangement, fill=fill
+        "packed", TensorType(tile.weights.stored, shape), sources=[load.tensor], arrangement=arrangement, fill=fill
     )
 
 
-def reorder(load: Scalar, axes: tuple[Axis, ...], innermost: int) -> Scalar:
+def reorder(load: scalars.Load, axes: tuple[Axis, ...], innermost: int) -> Scalar:
     """A load of constant weights that lie in the order of `axes`, with zeros to make the last `innermost` long."""
     used = [i for i in load.sizes if i != 0]
     order = tuple(map(used.index, axes))
     shape = (*numbers(a.extent for a in axes[:-1]), innermost)
 
     def fill(packed: Array, arrays: Mapping[Tensor, Array]) -> None:
-        weights = arrays[load.tag].squeeze().transpose(order)
+        weights = arrays[load.tensor].squeeze().transpose(order)
         packed[..., : weights.shape[-1]] = weights
 
-    packed = Packed("packed", TensorType(load.dtype, shape), sources=[load.tag], arrangement=(order, shape), fill=fill)
+    packed = Packed(
+        "packed", TensorType(load.dtype, shape), sources=[load.tensor], arrangement=(order, shape), fill=fill
+    )
     return scalars.load(packed, axes)
 
 

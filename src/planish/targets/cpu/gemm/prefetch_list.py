@@ -65,7 +65,7 @@ class _PrefetchList:
 
 
 def _reads(*expressions: Scalar) -> list[Access]:
-    return [(load.tag, load.sizes[0]) for load in scalars.loads_in(*expressions) if not load.lookups]
+    return [(load.tensor, load.sizes[0]) for load in scalars.loads_in(*expressions) if not load.lookups]
 
 
 def list_prefetches(t: Tiling, epilogues: Sequence[Stage]) -> Reg | None:

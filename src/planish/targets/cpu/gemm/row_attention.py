@@ -154,7 +154,7 @@ class RowAttention:
         for load in unconditional_loads(operand):
             if {along, self.core.keys} <= load.symbols and start * load.dtype.bytes % CACHE_LINE == 0:
                 ahead = substitute(load.sizes[0], {self.core.keys: key + _ROWS_AHEAD, along: start})
-                b.prefetch(b.address(self.k.pointer(load.tag), ahead, load.dtype), [0])
+                b.prefetch(b.address(self.k.pointer(load.tensor), ahead, load.dtype), [0])
         at: dict[Symbol, Size] = {self.core.keys: key, along: start + lane_axis(self.lanes)}
         vector = Evaluator(self.k, self.lanes, mask).vector(operand.substitute(at))
         return vector if mask is None else b.select(mask, vector, 0)

@@ -33,7 +33,7 @@ def has_packed_weights(core: Core | None) -> bool:
     """Whether this is a block-scaled contraction of constants, which its own microkernel takes."""
     if not isinstance(core, ScaledContraction) or not core.columns or not core.depth:
         return False
-    return all(isinstance(part, Load) and part.tag.constant is not None for part in core.parts)
+    return all(isinstance(part, Load) and part.tensor.constant is not None for part in core.parts)
 
 
 def narrow_scales(graph: Graph) -> None:
@@ -54,12 +54,15 @@ def interleave_weights(block: Block, cpu: Processor) -> None:
     """Lays out block-scaled weights in panels. Whatever else reads them, such as a tied embedding, reads those too."""
     groups = block.groups()
     cores = (stage.core for group in groups for stage in group.stages)
-    planes = [part.tag for core in cores if has_packed_weights(core) for part in _scaled(core).parts]
+    planes = [
+        scalars.as_load(part).tensor for core in cores if has_packed_weights(core) for part in _scaled(core).parts
+    ]
     interleaved = {plane: replace(plane, panel=VECTORS * cpu.lanes(F32)) for plane in planes}
 
     def redirect(_: Scalar, part: Scalar) -> Scalar:
-        is_moved = isinstance(part, Load) and part.tag in interleaved
-        return scalars.load(interleaved[part.tag], part.sizes) if is_moved else part
+        if isinstance(part, Load) and part.tensor in interleaved:
+            return scalars.load(interleaved[part.tensor], part.sizes)
+        return part
 
     for group in groups if interleaved else ():
         for number, stage in enumerate(group.stages):
@@ -112,7 +115,7 @@ def _emit_task(t: Tiling, packed: ScaledMicrokernel, stages: list[Stage]) -> Non
     with b.when(stays_packed) as choice:
         planes = []
         for parts in zip(*(_scaled(stage.core).parts for stage in stages)):
-            tensors: list[Tensor] = [part.tag for part in parts]
+            tensors: list[Tensor] = [scalars.as_load(part).tensor for part in parts]
             type = tensors[0].type
             planes.append(b.address(own_pointer(t, tensors), t.chunk.start * type.shape[1], type.dtype))
         packed.call(b, prepared, rows, depth, planes, panels, k.pointer(sums.tensor), sums.pitch)

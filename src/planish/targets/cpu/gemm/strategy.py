@@ -25,11 +25,11 @@ def has_constant_right(core: Contraction) -> bool:
     right = core.right
     return (
         isinstance(right, scalars.Load)
-        and right.tag.constant is not None
+        and right.tensor.constant is not None
         and all(i == 0 or isinstance(i, Axis) for i in right.sizes)
         and right.symbols == {*core.batch, *core.columns, *core.inner_axes}
         and len(right.symbols) == sum(i != 0 for i in right.sizes)
-        and tuple(i.extent if isinstance(i, Axis) else 1 for i in right.sizes) == right.tag.type.shape
+        and tuple(i.extent if isinstance(i, Axis) else 1 for i in right.sizes) == right.tensor.type.shape
     )
 
 
@@ -71,11 +71,11 @@ def _narrowest_float(core: Contraction) -> DType:
     if core.right.dtype.is_half:
         return core.right.dtype
     may_stream = not core.windows and interval(volume(core.rows))[0] <= 2
-    return (may_stream and core.right.tag.traits.exact_half) or F32
+    return (may_stream and scalars.as_load(core.right).tensor.traits.exact_half) or F32
 
 
 def _values_of_right(core: Contraction) -> range:
-    if has_constant_right(core) and core.right.tag.traits.fits_seven_bits:
+    if has_constant_right(core) and scalars.as_load(core.right).tensor.traits.fits_seven_bits:
         return range(-64, 65)
     return values_of(core.right.dtype)
 
@@ -106,7 +106,7 @@ def choose_algorithm(cores: list[Contraction], cpu: Processor, precision: str) -
         return Algorithm(direct, "precision is strict")
     if core.accumulator is not F32 or not has_constant_right(core) or len(core.windows) > 2:
         return Algorithm(direct, "Winograd needs constant f32 weights, and one or two spatial axes")
-    if any(each.right.tag.traits.is_exact_filter for each in cores):
+    if any(scalars.as_load(each.right).tensor.traits.is_exact_filter for each in cores):
         return Algorithm(direct, "these weights count, shift or mask, which Winograd would not do exactly")
     most = _weights(core, direct) + _MOST_EXTRA_BYTES // F32.bytes
     options = (option for option in combinations(*map(_filterings, core.windows)) if _weights(core, option) <= most)

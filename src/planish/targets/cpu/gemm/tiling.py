@@ -6,6 +6,7 @@ from math import prod
 
 from planish.codegen.winograd import Filtering
 from planish.ir.loops import Contraction, Window
+from planish.ir.scalars import Load
 from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, maximum, minimum, product, round_up
 from planish.targets.cpu.gemm.microkernel import Microkernel
@@ -148,7 +149,8 @@ class Tiling:
         row_bytes = _at_least(self.padded_depth * stride * dot.left.bytes * self.points, 1)
         weights = typical(self.columns * self.points * self.taps * self.depth) * self.tile.weights.stored.bytes
         fewest, most = _DIRECT_ROWS if self.is_direct else _WINOGRAD_ROWS
-        stays_near = weights <= cache // 2 and getattr(self.core.right.tag, "constant", None) is not None
+        is_constant = isinstance(self.core.right, Load) and self.core.right.tensor.constant is not None
+        stays_near = weights <= cache // 2 and is_constant
         budget = clamp(cache // 2 // row_bytes, 4 * height if stays_near else fewest, most)
         rows = product(derived(d.products(d.extent)) for d in self.dimensions)
         batch = volume(self.core.batch)

@@ -150,7 +150,7 @@ class _Driver:
             return b.size(dividend // divisor if op is Op.DIVIDE else dividend % divisor)
         name = op.name[:3].lower()
         if op in (Op.ADD, Op.MULTIPLY):
-            self.stop_if(b.op("overflows", left, right, attribute=name), Status.OVERFLOW)
+            self.stop_if(b.op("overflows", left, right, operation=name), Status.OVERFLOW)
         return b.op(name, left, right)
 
     def reserve(self, slot: Reg, size: Reg, *, keep: bool = False) -> Reg:

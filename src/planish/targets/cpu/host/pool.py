@@ -49,7 +49,7 @@ class _Pool:
     def atomic(self, op: str, at: int | Reg, *values: int | Reg) -> Reg:
         operands = (self.b.coerce(value, I64) for value in values)
         return self.b.effect(
-            "atomic", self.cell(at), *operands, attribute=op, result=None if op == "store" else (I64, 1)
+            "atomic", self.cell(at), *operands, operation=op, result=None if op == "store" else (I64, 1)
         )
 
     def pthread(self, name: str, *arguments: Reg) -> Reg:
@@ -109,7 +109,7 @@ def _start_workers(pool: _Pool, wanted: Reg) -> None:
     with b.when(pool.get(_At.STARTED).equals(0)):
         pool.pthread("mutex_init", pool.cell(_At.MUTEX), null)
         pool.pthread("cond_init", pool.cell(_At.WAKE), null)
-    entry = b.pure("function", POINTER, 1, attribute=b.routine("planish_worker", partial(_worker, pool.cpu)))
+    entry = b.pure("function", POINTER, 1, callee=b.routine("planish_worker", partial(_worker, pool.cpu)))
     with b.forever():
         b.leave_if(pool.get(_At.STARTED) >= wanted)
         # If no thread can be had, those that exist take over its range.

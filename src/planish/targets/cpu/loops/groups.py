@@ -73,7 +73,7 @@ def _next_rows(
     in_order = flatten([*own, *row], [a.extent for a in (*own, *row)])
     first = flatten([span.start for span in spans], [a.extent for a in own])
     following = (first + product(span.count for span in spans)) * volume(row)
-    read = dict.fromkeys(load.tag for load in stage.loads() if load.sizes[0] == in_order and load.tag not in made)
+    read = dict.fromkeys(load.tensor for load in stage.loads() if load.sizes[0] == in_order and load.tensor not in made)
     return [
         Stream(b, b.address(k.pointer(x), following, x.type.dtype), x.type.dtype) for x in read if may_be_far(x.type)
     ]

@@ -22,7 +22,7 @@ from planish.targets.cpu.loops.vectors import (
 )
 
 
-def unconditional_loads(expression: Scalar) -> list[Scalar]:
+def unconditional_loads(expression: Scalar) -> list[scalars.Load]:
     found: dict[Scalar, None] = {}
     pending = [expression]
     while pending:

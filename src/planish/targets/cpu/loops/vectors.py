@@ -25,7 +25,9 @@ Step = Callable[[Mapping, Evaluator], None]
 def cost_of(*expressions: Scalar) -> int:
     """Vector instructions for one evaluation, roughly."""
     return sum(
-        FUNCTIONS[p.tag].cost if p.tag in FUNCTIONS else not isinstance(p, scalars.Literal)
+        FUNCTIONS[p.function].cost
+        if isinstance(p, scalars.Apply) and p.function in FUNCTIONS
+        else not isinstance(p, scalars.Literal)
         for p in scalars.walk(*expressions)
     )
 
