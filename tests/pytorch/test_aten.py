@@ -176,3 +176,7 @@ def test_branches_and_loops():
         return torch.while_loop(lambda n, y: y.abs().max() < 50, lambda n, y: (n + 1, y * 2), (torch.tensor(0), x))
 
     agree(Calls(model), ["f32[T]"], [normal(5)], [-normal(5)])
+
+
+def test_istft_adds_its_windows_up():
+    agree(Calls(lambda x: torch.istft(torch.view_as_complex(x), 6, 2, window=torch.ones(6))), [normal(2, 4, 5, 2)])

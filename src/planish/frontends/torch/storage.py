@@ -35,7 +35,7 @@ def check_strides_kept(original: fx.Graph, functional: fx.Graph) -> None:
     def forms(graph: fx.Graph) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         for node in strided_nodes(graph):
             meta = node.all_input_nodes[0].meta
-            x = meta.get("example_value", meta.get("val"))
+            x: Any = meta.get("example_value", meta.get("val"))
             shape = tuple(map(traced, x.shape))
             yield shape, tuple(traced(stride) for stride, extent in zip(x.stride(), shape) if extent > 1)
 
