@@ -6,8 +6,9 @@ A caller who gives up the input lets the output take over its memory, and then o
 from planish.ir.graph import Graph, Kind, Node, Value
 from planish.ir.loops import Cache, Stage, Tensor
 from planish.ir.types import Axis, Shape
+from planish.operators.primitives.build import building, is_known_nonnegative
 from planish.operators.primitives.indexing import Scatter
-from planish.operators.primitives.views import Concat, Pad
+from planish.operators.primitives.views import Concat, Pad, Slice
 from planish.symbolic import Symbol, maximum, symbols_of
 
 
@@ -63,7 +64,18 @@ def _past_of(present: Value) -> tuple[Value, int] | None:
             return None
         past = past.source
         (axis,) = longer
+    while _is_renaming(past) and past.use_count == 1:
+        past = past.source
     # Rows are overwritten, so nothing else may need them.
     assert present.node is not None
     is_read_once = past.use_count == 1 and past not in present.node.inputs[1:]
     return (past, axis) if past.node is None and is_read_once else None
+
+
+def _is_renaming(x: Value) -> bool:
+    """Whether x is all of its operand, under other names for sizes that are required to be equal."""
+    view = x.op(Slice)
+    if view is None or any(start != 0 for start in view.starts) or any(step != 1 for step in view.steps):
+        return False
+    with building(x.graph):
+        return all(is_known_nonnegative(new - old) for new, old in zip(x.shape, x.source.shape))

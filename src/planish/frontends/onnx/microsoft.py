@@ -23,7 +23,10 @@ _TYPES = {  # inputs that share one of these names have one element type
     "Q": (*_BYTES, "int16", "uint16", "int32"),
     "I": ("int32",),
     "J": ("int32",),
+    "long": ("int64",),
+    "indices": ("int32", "int64"),
     "bool": ("bool",),
+    "cache": (*_BYTES, *_FLOATS, "float8e4m3fn"),
     "mixed": (*_BYTES, *_FLOATS),
 }
 _OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
@@ -79,7 +82,42 @@ _SIGNATURES = {
     ),
     "FastGelu": _Signature("X:F bias:F?"),
     "FusedMatMul": _Signature("A:F B:F", _PRODUCT | {"transBatchA": 0, "transBatchB": 0}),
+    "GatherBlockQuantized": _Signature(
+        "data:B indices:indices scales:F zero_points:B?",
+        {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
+    ),
     "Gelu": _Signature("X:F"),
+    "GroupQueryAttention": _Signature(
+        "query:F key:F? value:F? past_key:cache? past_value:cache? seqlens_k:I total_sequence_length:I cos_cache:F?"
+        " sin_cache:F? position_ids:long? attention_bias:F? head_sink:F? k_scale:G? v_scale:G? q_norm_weight:F?"
+        " k_norm_weight:F? query_seqlens:I?",
+        {
+            "causal": 1,
+            "do_rotary": 0,
+            "k_norm_epsilon": _FLOAT,
+            "k_quant_type": "NONE",
+            "kv_cache_bit_width": _INT,
+            "kv_num_heads": _INT,
+            "local_window_size": -1,
+            "num_heads": _INT,
+            "q_norm_epsilon": _FLOAT,
+            "qk_norm_epsilon": 1e-6,
+            "qk_output": 0,
+            "rotary_interleaved": 0,
+            "scale": 0.0,
+            "sliding_window_cache": 0,
+            "smooth_softmax": -1,
+            "softcap": 0.0,
+            "v_quant_type": "NONE",
+        },
+        required=("kv_num_heads", "num_heads"),
+        outputs=4,
+    ),
+    "MatMulBnb4": _Signature(
+        "A:F B:B absmax:F",
+        {"K": _INT, "N": _INT, "block_size": _INT, "quant_type": _INT, "training_mode": 0, "transB": 1},
+        required=("K", "N", "block_size", "quant_type"),
+    ),
     "MatMulIntegerToFloat": _Signature("A:A B:B a_scale:F b_scale:F a_zero_point:A? b_zero_point:B? bias:F?"),
     "MatMulNBits": _Signature(
         "A:F B:B scales:F zero_points:mixed? g_idx:I? bias:F?",
@@ -128,6 +166,10 @@ _SIGNATURES = {
     ),
     "QuantizeLinear": _Signature("x:F y_scale:F y_zero_point:Q?", {"axis": _INT}),
     "QuickGelu": _Signature("X:F", {"alpha": 1.702}),
+    "RotaryEmbedding": _Signature(
+        "input:F position_ids:long cos_cache:F sin_cache:F",
+        {"interleaved": 0, "is_packed_batching": 0, "num_heads": 0, "rotary_embedding_dim": 0, "scale": 1.0},
+    ),
     "SimplifiedLayerNormalization": _Signature(
         "X:F scale:G", {"axis": -1, "epsilon": 1e-5, "stash_type": 1}, outputs=2
     ),
