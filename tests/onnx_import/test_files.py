@@ -139,6 +139,6 @@ def test_four_bit_weights_can_be_dequantised(type, lowest, count):
     model = parse("(float s) => (float[?] y)", "y = DequantizeLinear(w, s)")
     model.graph.initializer.append(numpy_helper.from_array(values.astype(helper.tensor_dtype_to_np_dtype(type)), "w"))
     np.testing.assert_array_equal(planish.compile(model.SerializeToString())(np.float32(2)), values * 2)
-    model.graph.node[0].CopyFrom(onnx.parser.parse_node("y = QuantizeLinear(s, s, w)"))
+    model.graph.node[0].CopyFrom(onnx.parser.parse_node("y = Abs(w)"))
     with pytest.raises(planish.PlanishError, match="INT4 is not supported"):
         planish.compile(model)

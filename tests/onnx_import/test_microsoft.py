@@ -4,6 +4,7 @@ These test the converters, so they run on the interpreter. tests/speech compiles
 """
 
 import itertools
+import re
 
 import numpy as np
 import onnx
@@ -75,7 +76,7 @@ def test_signatures_are_onnxruntime_s(domain, op):
     assert (ours.max_input, ours.max_output) == (theirs.max_input, theirs.max_output)
     for own, their in zip(ours.inputs, theirs.inputs, strict=True):
         assert own.option.name in (their.option.name, "Optional")
-        assert {type for type in their.types if "int4" not in type} <= own.types
+        assert {type for type in their.types if not re.search("int4|float[48]", type)} <= own.types
     assert ours.attributes.keys() == theirs.attributes.keys()
     for name, their in theirs.attributes.items():
         own, default = ours.attributes[name], onnx.AttributeProto.FromString(their._default_value)

@@ -13,7 +13,8 @@ from planish import operators as ops
 from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.frontends.onnx.containers import Item, as_tensor
-from planish.frontends.onnx.reading import NARROW_INTEGERS, ModelFile, element_type
+from planish.frontends.onnx.narrow_types import NARROW_INTEGERS, NARROW_READERS, NarrowInteger, narrow_result
+from planish.frontends.onnx.reading import ModelFile, element_type
 from planish.frontends.onnx.registry import CONVERTERS, TAKES_CONTAINERS, OnnxNode
 from planish.frontends.onnx.schemas import Schema, schema_of
 from planish.frontends.onnx.structure import (
@@ -31,7 +32,6 @@ from planish.ir.graph import Value
 # A loop's body is read again when it shows that a size changes, and nested loops multiply that.
 MAX_READINGS = 64
 _SPARE_READINGS = 10_000
-_READS_NARROW_INTEGERS = {"Cast", "DequantizeLinear", "GatherBlockQuantized"}
 
 Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -117,6 +117,7 @@ class Scope:
         self._context = context
         self._values = dict(values)
         self._stored = stored
+        self._narrow: dict[str, NarrowInteger | None] = {}
         self._outer = outer
         self._graph = ops.current()
         self.producers: dict[str, Origins] = {}
@@ -128,9 +129,9 @@ class Scope:
         """Initializers are read when a node needs them, so one that none does can be anything."""
         if name not in self._values and name not in self._stored:
             return self._outer.find(name, reader) if name and self._outer else None
-        number = getattr(self._stored.get(name), "data_type", 0)
-        if number in NARROW_INTEGERS and reader not in _READS_NARROW_INTEGERS:
-            element_type(number)  # refuses it by name
+        narrow = self._narrow_type(name)
+        if narrow and reader not in NARROW_READERS:
+            raise UnsupportedError(f"'{name}': element type {narrow} is not supported here; dequantise or cast it")
         if name not in self._values:
             outer = self._graph.created
             self._graph.created = None  # a weight is not the work of its first reader
@@ -138,6 +139,13 @@ class Scope:
                 self._values[name] = _named(ops.constant(self._context.reading.file.array(self._stored[name])), name)
             self._graph.created = outer
         return self._values[name]
+
+    def _narrow_type(self, name: str) -> NarrowInteger | None:
+        if name in self._stored:
+            return NARROW_INTEGERS.get(getattr(self._stored[name], "data_type", 0))
+        if name in self._values or self._outer is None:
+            return self._narrow.get(name)
+        return self._outer._narrow_type(name)
 
     def run(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], needed: list[int] | None = None
@@ -193,7 +201,10 @@ class Scope:
             return self._expand(node, schema, attributes, inputs, opset)
         values = {name: self._value(node, a) for name, a in ((schema.defaults if schema else {}) | attributes).items()}
         counted = len(node.output) if node.op_type == "Split" else outputs
-        return _converted(OnnxNode(node.op_type, opset, values, counted), key, inputs)
+        narrow_inputs = [self._narrow_type(name) for name in node.input]
+        narrow = narrow_result(node.op_type, narrow_inputs, attributes)
+        self._narrow.update(dict.fromkeys(node.output, narrow))
+        return _converted(OnnxNode(node.op_type, opset, values, counted, narrow_inputs, narrow), key, inputs)
 
     def _expand(
         self, node: onnx.NodeProto, schema: Schema | None, attributes: Attributes, inputs: list[Item | None], opset: int
@@ -221,8 +232,8 @@ class Scope:
         if isinstance(value, onnx.GraphProto):
             return Subgraph(value, self._context.inside(node, attribute.name), self)
         if isinstance(value, Stored):
-            if getattr(value, "data_type", 0) in NARROW_INTEGERS:
-                element_type(value.data_type)
+            if getattr(value, "data_type", 0) in NARROW_INTEGERS and node.op_type != "Constant":
+                element_type(value.data_type)  # refuses it by name
             return self._context.reading.file.array(value)
         if attribute.type == attribute.STRINGS:
             return [item.decode(errors="replace") for item in value]

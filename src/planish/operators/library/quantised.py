@@ -18,16 +18,24 @@ from planish.operators.primitives.pointwise import common_shape
 from planish.symbolic import Size, ceil_div, product
 
 
+def named(x: Value, role: str) -> str:
+    """What an error about its shape calls a tensor. Braces are doubled, since sizes are put into the message."""
+    name = x.name.replace("{", "{{").replace("}", "}}")
+    return f"{role} '{name}'" if name else role
+
+
 def spread_over(parameter: Value, x: Value, axis: int, block: int = 0) -> Value:
     """A scale or zero point for the whole of x, for each place along an axis, or for each block of them."""
-    if parameter.size == 1:
+    if block < 0:
+        raise ModelError(f"{named(parameter, 'the scale').format()}: the block_size is {block}, but cannot be negative")
+    if parameter.size == 1 and (not block or parameter.rank < 2):
         return ops.reshape(parameter, ())
     axis = ops.normalise_axis(axis, x.rank)
-    if block <= 0:
-        parameter = ops.match_shape(parameter, (x.shape[axis],), "a scale or zero point")
+    if not block:
+        parameter = ops.match_shape(parameter, (x.shape[axis],), named(parameter, "the scale or zero point"))
         return ops.reshape(parameter, (x.shape[axis], *(1,) * (x.rank - 1 - axis)))
     blocks = ops.replaced(x.shape, axis, ceil_div(x.shape[axis], block))
-    parameter = ops.match_shape(parameter, blocks, "a scale or zero point")
+    parameter = ops.match_shape(parameter, blocks, named(parameter, "the scale or zero point"))
     return ops.reindex(parameter, x.shape, lambda *at: ops.replaced(at, axis, at[axis] // block))
 
 

@@ -8,7 +8,8 @@ from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.onnx.converters.linear import window_attributes
 from planish.frontends.onnx.converters.pooling import pool_of
 from planish.frontends.onnx.microsoft import MICROSOFT
-from planish.frontends.onnx.reading import element_type
+from planish.frontends.onnx.narrow_types import NARROW_INTEGERS
+from planish.frontends.onnx.reading import carried_type, element_type
 from planish.frontends.onnx.registry import CONVERTERS, OnnxNode, converter
 from planish.ir.graph import Value
 from planish.operators.library.quantised import (
@@ -32,11 +33,21 @@ def _parameters(node: OnnxNode, x: Value, scale: Value, zero: Value | None) -> t
 @converter("QuantizeLinear")
 @converter("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(node: OnnxNode, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    dtype = zero.dtype if zero else element_type(node["output_dtype"]) if node.get("output_dtype") else U8
+    q = _quantised(node, x, scale, zero)
+    narrow = node.narrow_result
+    return ops.minimum(ops.maximum(q, narrow.lowest), narrow.highest) if narrow else q
+
+
+def _quantised(node: OnnxNode, x: Value, scale: Value, zero: Value | None) -> Value:
+    """In whole bytes or more."""
+    stated = node.get("output_dtype")
+    dtype = carried_type(stated) if stated else U8
+    if zero and stated and (zero.dtype is not dtype or node.narrow_inputs[2] != NARROW_INTEGERS.get(stated)):
+        given = node.narrow_inputs[2] or zero.dtype
+        raise ModelError(f"the attribute 'output_dtype' does not fit a zero point of {given}")
+    dtype = zero.dtype if zero else dtype
     if not dtype.is_integer:
         raise UnsupportedError(f"cannot quantise to {dtype}")
-    if node.get("output_dtype") and element_type(node["output_dtype"]) is not dtype:
-        raise ModelError(f"the attribute 'output_dtype' does not fit a zero point of {dtype}")
     precision = element_type(node["precision"]) if node.get("precision") else scale.dtype
     precision = precision if precision.is_float else F32
     scale, zero = _parameters(node, x, scale, zero)
