@@ -8,8 +8,8 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 import planish
-from planish.profiling.peak import cpu_peak
 from planish.report.profile import Peak
+from planish.targets.cpu.peak import cpu_peak
 
 PEAK_TRIES = 60
 LEFT = 150

@@ -16,6 +16,7 @@ from planish.frontends.contents import Contents
 from planish.frontends.request import Frontend, Request
 from planish.ir.declared import Declared
 from planish.program import Program
+from planish.targets import check_options, target_named
 from planish.targets.base import Options
 
 Weights = Mapping[str, Any] | str | os.PathLike[str]
@@ -41,7 +42,7 @@ def compile(
         raise InputError(f"architecture is the path of a YAML file, not a {type(architecture).__name__}")
     threads = int(threads) if isinstance(threads, np.integer) else threads
     options = Options(target, threads, fusion, precision, cpu, os.fspath(architecture) if architecture else None)
-    options.check_all_are_read()
+    check_options(options)
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
         raise InputError(f"{os.fspath(model)} is compiled already: open it with planish.load")
     request = make_request(inputs, weights, outputs, entry)
@@ -55,7 +56,7 @@ def compile(
 
 
 def open_source(model: Any, inputs: Any, request: Request, options: Options) -> Contents | Frontend:
-    opened = open_model(model, inputs, copies_all=options.keeps_constants)
+    opened = open_model(model, inputs, copies_all=target_named(options.target).keeps_constants)
     if request.entry is not None and isinstance(opened, Frontend) and not opened.has_entries:
         raise InputError(f"{opened.name} is one function, so there is no entry '{request.entry}' to choose")
     return opened

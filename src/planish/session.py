@@ -24,8 +24,9 @@ from planish.session_options import (
 )
 
 _CPU = "CPUExecutionProvider"
-_WEBGPU = "WebGpuExecutionProvider"
-_TARGETS = {"CUDAExecutionProvider": "cuda", _WEBGPU: "webgpu", _CPU: "cpu"}
+_TARGETS = {"CUDAExecutionProvider": "cuda", "WebGpuExecutionProvider": "webgpu", _CPU: "cpu"}
+"""What each of onnxruntime's providers stands for, the fastest first."""
+_PROVIDERS = {target: provider for provider, target in _TARGETS.items()}
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ def get_available_providers() -> list[str]:
 
 @cache
 def _is_software(provider: str) -> bool:
-    from planish.targets.webgpu.adapter import find_adapter, is_software
+    from planish.targets import target_named
 
-    return provider == _WEBGPU and is_software(find_adapter())
+    return target_named(_TARGETS[provider]).is_emulated()
 
 
 class InferenceSession:
@@ -185,8 +186,10 @@ class InferenceSession:
         return ModelMetadata(**{each.name: known[each.name] for each in fields(ModelMetadata) if each.name in known})
 
     def get_providers(self) -> list[str]:
-        options = getattr(self.program._recipe, "options", None)  # saved code has none, and is the CPU's
-        return [name for name, target in _TARGETS.items() if options and target == options.target] or [_CPU]
+        recipe = self.program._recipe
+        if isinstance(recipe, SavedCode):
+            return [_CPU]
+        return [_PROVIDERS.get(recipe.options.target, _CPU)]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {provider: {} for provider in self.get_providers()}

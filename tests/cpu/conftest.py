@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from planish.targets import cpu as cpu_target
+from planish.targets.cpu import compiler as cpu_target
 from planish.targets.cpu.machine.processor import processor_named, this_processor
 
 

@@ -10,8 +10,8 @@ from planish import operators as ops
 from planish.base.dtypes import I32
 from planish.compilation.pipeline import compile_model
 from planish.frontends.request import Request
-from planish.targets import cpu as cpu_target
 from planish.targets.base import Options
+from planish.targets.cpu import compiler as cpu_target
 from planish.targets.cpu.gemm.signs import sign_rule
 from planish.targets.cpu.machine.processor import processor_named
 

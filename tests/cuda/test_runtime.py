@@ -9,7 +9,7 @@ from support.graphs import Built, assert_close, weights
 import planish
 from planish import PlanishError
 from planish import operators as ops
-from planish.targets.cuda import driver, status
+from planish.targets.cuda import Cuda, driver
 from planish.targets.cuda.arrays import tensor_in
 
 
@@ -154,12 +154,12 @@ def test_driver_errors_are_planish_errors(call, model):
 
 def test_what_is_missing_is_named(model):
     model.failures["cuInit"] = "NO_DEVICE"
-    assert "no GPU is visible" in status()
+    assert "no GPU is visible" in Cuda().status()
     model.failures.clear()
     model.capability = (7, 5)
-    assert "needs sm_80" in status()
+    assert "needs sm_80" in Cuda().status()
     model.capability = (9, 0)
-    assert status() == "ready: Host model, sm_90 (this target has not yet run on hardware)"
+    assert Cuda().status() == "ready: Host model, sm_90 (this target has not yet run on hardware)"
 
 
 def test_without_a_driver(monkeypatch):
@@ -168,6 +168,6 @@ def test_without_a_driver(monkeypatch):
 
     monkeypatch.setattr(needs.module("cuda.bindings.driver"), "cuInit", no_library)
     monkeypatch.setattr(driver, "_gpu", None)
-    assert "driver (libcuda) is not installed" in status()
+    assert "driver (libcuda) is not installed" in Cuda().status()
     with pytest.raises(PlanishError, match="libcuda"):
         compiled()(matrix())

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from functools import cache
 from unittest import mock
 
-from planish.targets import cpu as cpu_target
+from planish.targets.cpu import compiler as cpu_target
 from planish.targets.cpu.machine.processor import Processor, processor_named, this_processor
 
 # Found by their type, so that a new flag is drawn as soon as it exists.

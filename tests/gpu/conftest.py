@@ -7,10 +7,10 @@ from support import graphs, needs
 @pytest.fixture(scope="session")
 def _adapter():
     needs.module("wgpu")
-    from planish.targets.webgpu import status
+    from planish.targets.webgpu import WebGpu
 
-    if not status().startswith("ready"):
-        needs.missing(status())
+    if not WebGpu().status().startswith("ready"):
+        needs.missing(WebGpu().status())
 
 
 @pytest.fixture

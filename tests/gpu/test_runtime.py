@@ -9,7 +9,7 @@ from support.graphs import Built, assert_close
 
 import planish
 from planish import operators as ops
-from planish.targets.webgpu import adapter, status
+from planish.targets.webgpu import WebGpu, adapter
 from planish.targets.webgpu.queue import WgpuQueue
 
 ONES = np.ones(5, np.float32)
@@ -68,7 +68,7 @@ def test_no_adapter_says_how_to_get_one(double, monkeypatch):
     monkeypatch.setattr(needs.module("wgpu").gpu, "enumerate_adapters_sync", list)
     with pytest.raises(planish.PlanishError, match="mesa-vulkan-drivers"):
         double(ONES)
-    assert not status().startswith("ready")
+    assert not WebGpu().status().startswith("ready")
 
 
 def test_a_lost_device_is_an_error_and_is_opened_again(double, gpu):

@@ -5,7 +5,7 @@ import pytest
 from planish.base.dtypes import DTYPES
 from planish.base.errors import InputError
 from planish.runtime.cpu.native import NativeExecutable
-from planish.targets import cpu
+from planish.targets.cpu import compiler
 from planish.targets.cpu.host.c_output import write_c
 from planish.targets.cpu.machine.processor import processor_named
 from support.c_programs import CProgram
@@ -43,5 +43,5 @@ def _on_aarch64(request, monkeypatch, tmp_path_factory):
     def processor(name, triple):
         return processor_named(request.param if name in (None, "native") else name, triple)
 
-    monkeypatch.setattr(cpu, "processor_named", processor)
+    monkeypatch.setattr(compiler, "processor_named", processor)
     monkeypatch.setattr(NativeExecutable, "call", call)

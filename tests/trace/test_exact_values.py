@@ -6,7 +6,7 @@ from support import needs
 from support.cuda.device import use_device
 
 import planish
-from planish.targets import webgpu
+from planish.targets.webgpu import WebGpu
 
 
 @pytest.fixture(params=["reference", "cpu", "webgpu", "cuda"])
@@ -15,7 +15,7 @@ def jit(request, monkeypatch):
         use_device(monkeypatch)
     if request.param == "webgpu":
         needs.module("wgpu")
-        if not (status := webgpu.status()).startswith("ready"):
+        if not (status := WebGpu().status()).startswith("ready"):
             needs.missing(status)
     return lambda function: planish.jit(function, target=request.param)
 

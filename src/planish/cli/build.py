@@ -1,5 +1,7 @@
 """planish build"""
 
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,13 +9,15 @@ import typer
 
 from planish.base.errors import InputError, suggestion
 from planish.cli.model import Model, takes_model
-from planish.cli.outputs import PROGRAM, Force, Outputs
+from planish.cli.outputs import PROGRAM, Force
 from planish.cli.terminal import note, showing_progress
 
 if TYPE_CHECKING:
     from planish.program import Program
+    from planish.targets.base import ExportFlags, OutputFormat
 
-_TARGET_OF = {"planish": None, "c": "cpu", "web": "webgpu", "config": "cgra"}
+_SAVED_PROGRAM = "planish"
+"""The format that every target has."""
 
 
 @takes_model
@@ -32,7 +36,7 @@ def command(
             metavar="FORMAT",
             help="planish, for planish.load; c, for a C program; web, for a browser; config, for a CGRA.",
         ),
-    ] = "planish",
+    ] = _SAVED_PROGRAM,
     triple: Annotated[
         str | None, typer.Option("--triple", metavar="TRIPLE", help="Cross-compile, as for aarch64-linux-gnu.")
     ] = None,
@@ -43,62 +47,70 @@ def command(
     force: Force = False,
 ) -> None:
     """Compile a model ahead of time."""
-    if format not in _TARGET_OF:
-        raise InputError(f"there is no format '{format}'{suggestion(format, _TARGET_OF)}")
-    target = _TARGET_OF[format] or model.target
-    if model.target not in ("cpu", target):
-        raise InputError(f"--format {format} is for the target {target}, not {model.target}")
-    if (static or prefix != "model") and format != "c":
-        raise InputError(f"{'--static' if static else '--name'} is for --format c")
-    if triple and target != "cpu":
-        raise InputError("--triple is for the target cpu")
-    if triple:
-        from planish.targets.cpu.machine.triples import check_triple
+    from planish.targets import check_options, target_named
+    from planish.targets.base import ExportFlags
 
-        check_triple(triple, needs_elf=format == "c")
+    target_name, output_format = _choose_format(format, model.target)
+    target = target_named(target_name)
+    flags = ExportFlags(prefix, static)
+    _check_flags(flags, output_format)
+    if triple:
+        check_options(replace(model.options(), target=target_name, triple=triple))
+        target.check_triple(triple, output_format)
     outputs = model.outputs_beside(None, force)
-    if format == "planish":
+    if output_format is None:
         outputs.check(output, PROGRAM)
-    program = _cross_compiled(model, triple) if triple else model.program(target=target)
+    model = replace(model, target=target_name)
+    program = _cross_compiled(model, triple) if triple else model.program()
     outputs.inputs += program.source_files()
     with showing_progress():
-        if format == "planish":
+        if output_format is None:
             outputs.check(output, PROGRAM)
             program.save(output)
-            written = [output]
-        elif format == "c":
-            written = outputs.folder(output, lambda folder: _write_c(program, folder, prefix, static))
         else:
-            _export(program, format, output, outputs)
-            written = [output]
-    note(f"Wrote {', '.join(map(str, written))}")
+            export = partial(target.export, program.whole().executable, output_format, flags=flags)
+            if output.suffix in output_format.file_suffixes:
+                outputs.folder(output.parent, lambda folder: export(folder / output.name))
+            else:
+                outputs.folder(output, export)
+    note(f"Wrote {output}")
+
+
+def _formats() -> "list[tuple[str, OutputFormat]]":
+    """Each format of each target, after that target's name."""
+    from planish.targets import TARGETS, target_named
+
+    return [(name, format) for name in TARGETS for format in target_named(name).formats]
+
+
+def _choose_format(name: str, target: str) -> "tuple[str, OutputFormat | None]":
+    """The target to compile for, and its format; None for a saved program. Without --target, the format chooses."""
+    if name == _SAVED_PROGRAM:
+        return target, None
+    by_target = {owner: format for owner, format in _formats() if format.name == name}
+    if not by_target:
+        known = [_SAVED_PROGRAM, *(format.name for _, format in _formats())]
+        raise InputError(f"there is no format '{name}'{suggestion(name, known)}")
+    if target in by_target:
+        return target, by_target[target]
+    if target != Model.target:
+        raise InputError(f"--format {name} is for the target {' or '.join(by_target)}, not {target}")
+    return next(iter(by_target.items()))
+
+
+def _check_flags(flags: "ExportFlags", format: "OutputFormat | None") -> None:
+    """Refuses a flag that this format would not read."""
+    taken = format.flags if format else ()
+    for flag in fields(flags):
+        if getattr(flags, flag.name) != flag.default and flag.name not in taken:
+            readers = {other.name for _, other in _formats() if flag.name in other.flags}
+            raise InputError(f"--{flag.name} is for --format {' or '.join(sorted(readers))}")
 
 
 def _cross_compiled(model: Model, triple: str) -> "Program":
-    from dataclasses import replace
-
     from planish.compilation.recipe import Recipe
     from planish.program import Program
 
     opened, request, options = model.opened()
-    options.check_all_are_read()
     with showing_progress():
         return Program(Recipe.of(opened, request, replace(options, triple=triple), model.cache))
-
-
-def _export(program: "Program", format: str, output: Path, outputs: Outputs) -> None:
-    export = program.whole().executable.export
-    if format == "config" and output.suffix in (".yaml", ".yml"):  # one file, and two beside it
-        outputs.folder(output.parent, lambda folder: export(format, folder / output.name))
-    else:
-        outputs.folder(output, lambda folder: export(format, folder))
-
-
-def _write_c(program: "Program", folder: Path, name: str, static: bool) -> list[Path]:
-    from planish.runtime.cpu.native import NativeExecutable
-    from planish.targets.cpu.host.c_output import write_c
-
-    executable = program.whole().executable
-    if not isinstance(executable, NativeExecutable):
-        raise InputError("--format c needs a program for the target cpu")
-    return write_c(executable.artifact, executable.signature, folder, name, static=static)

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Show what became of each operation, and why."""
     if not model.is_saved:
-        model.options().check_all_are_read()
+        model.check_options()
     if stage is not None:
         if as_json or html:
             raise InputError("--stage prints one stage as text, so it cannot go with --json or --html")
@@ -98,11 +98,11 @@ class _Reached(BaseException):
 
 def _stage_text(model: Model, stage: str, files: list[str] | None) -> str:
     from planish.comparing.variants import specialised
-    from planish.compilation.pipeline import STAGES, compile_model
+    from planish.compilation.pipeline import compile_model
     from planish.targets import target_named
 
     frontend, request, options = model.parts()
-    known = STAGES[:1] if options.target == "reference" else (*STAGES, *target_named(options.target).STAGES)
+    known = target_named(options.target).stages
     if stage not in known:
         hint = suggestion(stage, known) or f"; there are {', '.join(known)}"
         raise InputError(f"the {options.target} target has no stage '{stage}'{hint}")

@@ -90,29 +90,28 @@ class Model:
             raise InputError(f"{self.name}: name the function to compile, as in {self.name}:forward")
         return _python_object(self.python_file, self.name.rpartition(":")[2]) if self.python_file else self.name
 
-    def program(self, **changes: Any) -> "Program":
-        """Compiled, or loaded if it is a .planish file. `changes` replace flags, as in target="reference"."""
+    def program(self) -> "Program":
+        """Compiled, or loaded if it is a .planish file."""
         import planish
 
-        model = replace(self, **changes)
-        if model.is_saved:
-            if model != Model(model.name, threads=model.threads, cache=model.cache):
-                raise InputError(f"{model.name} is compiled already: only --threads applies to it")
-            return planish.load(model.name, threads=model.threads)
+        if self.is_saved:
+            if self != Model(self.name, threads=self.threads, cache=self.cache):
+                raise InputError(f"{self.name} is compiled already: only --threads applies to it")
+            return planish.load(self.name, threads=self.threads)
         with showing_progress():
             return planish.compile(
-                model.source(),
-                target=model.target,
-                inputs=model.inputs,
-                weights=model.weights,
-                outputs=model.outputs or None,
-                entry=model.entry,
-                threads=model.threads,
-                fusion=model.fusion,
-                precision=model.precision,
-                cpu=model.cpu,
-                architecture=model.architecture,
-                cache=model.cache,
+                self.source(),
+                target=self.target,
+                inputs=self.inputs,
+                weights=self.weights,
+                outputs=self.outputs or None,
+                entry=self.entry,
+                threads=self.threads,
+                fusion=self.fusion,
+                precision=self.precision,
+                cpu=self.cpu,
+                architecture=self.architecture,
+                cache=self.cache,
             )
 
     def parts(self) -> tuple["Frontend", "Request", "Options"]:
@@ -131,6 +130,11 @@ class Model:
         options = self.options()
         return open_source(self.source(), self.inputs, request, options), request, options
 
+    def check_options(self, compared_with: str | None = None) -> None:
+        from planish.targets import check_options
+
+        check_options(self.options(), compared_with)
+
     def options(self) -> "Options":
         from planish.targets.base import Options
 
@@ -148,7 +152,7 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
     def gathered(**given: Any) -> None:
         model = Model(**{parameter.name: given.pop(parameter.name) for parameter in (name, *flags)})
         if "against" in given:  # a flag may be meant for the other side of a comparison
-            model.options().check_all_are_read(given["against"])
+            model.check_options(given["against"])
         try:
             command(model.typed_by(given.get("files")), **given)
         except PlanishError:

@@ -61,16 +61,16 @@ class Outputs:
         with _writing(path), replacing(path) as stream:
             yield stream
 
-    def folder(self, folder: Path, write: Callable[[Path], object]) -> list[Path]:
-        """`write` fills an empty folder. Its files then go into `folder`, unless any of them may not. Gives those."""
+    def folder(self, folder: Path, write: Callable[[Path], object]) -> None:
+        """`write` fills an empty folder. Its files then go into `folder`, unless any of them may not."""
         with _writing(folder):
             nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
             with tempfile.TemporaryDirectory(prefix=".planish-", dir=nearest) as name:
                 staged = Path(name)
                 write(staged)
-                return self._install(staged, folder)
+                self._install(staged, folder)
 
-    def _install(self, staged: Path, folder: Path) -> list[Path]:
+    def _install(self, staged: Path, folder: Path) -> None:
         new = {file.relative_to(staged).as_posix(): _digest(file) for file in staged.rglob("*") if file.is_file()}
         old = _manifest(folder)
         for name in sorted(new):
@@ -87,7 +87,6 @@ class Outputs:
         finally:
             if done:
                 write_atomically(folder / MANIFEST, [json.dumps(old | done, indent=1).encode()])
-        return [folder / name for name in done]
 
     def _check(self, path: Path, is_ours: Callable[[Path], bool]) -> None:
         if path.is_dir():

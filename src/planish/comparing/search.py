@@ -20,7 +20,7 @@ from planish.compilation.pipeline import Probe, compile_model
 from planish.frontends.request import Frontend, Request
 from planish.ir.checks import BroadcastOfOneError
 from planish.runtime.signature import Signature
-from planish.targets import TARGETS
+from planish.targets import TARGETS, target_named
 from planish.targets.base import Options
 
 _SEED = 0
@@ -123,7 +123,7 @@ class _Search:
 
     def _stored_values(self) -> tuple[dict[str, Array], StoredValues]:
         probe = StoredValues(self.taps)
-        if self.options.target == "reference":
+        if not target_named(self.options.target).fuses:
             return self._tap(list(self.taps), self.options), probe
         with suppress(UnsupportedError):  # a target that compiles its source whole shows only its outputs
             values = self._run(Tapped(self.frontend), self.options, probe)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from planish.base.origins import Provenance
 from planish.base.progress import announce
 from planish.frontends.request import Frontend, Request
 from planish.fusion import lower
@@ -13,15 +12,11 @@ from planish.ir.verify import verified
 from planish.plan import plan
 from planish.report.collect import collect
 from planish.report.costs import operation_work
-from planish.report.records import Command, LaunchRecord
 from planish.rewrite import RULES, carry_halves_in_f32, expand_composites, rewrite
 from planish.runtime.compiled import Compiled
-from planish.runtime.executable import Executable
 from planish.runtime.signature import Signature
 from planish.targets import target_named
-from planish.targets.base import Observer, Options
-
-STAGES = ("import", "graph", "loops", "host")  # followed by the target's own
+from planish.targets.base import Built, Observer, Options
 
 Probe = Callable[[Block, Signature], Signature]
 """Adds outputs to a program once it is fused, and gives its new signature."""
@@ -34,39 +29,30 @@ def _unobserved(stage: str, text: Callable[[], str]) -> None:
 def compile_model(
     frontend: Frontend, request: Request, options: Options, observe: Observer = _unobserved, probe: Probe | None = None
 ) -> Compiled:
+    """Compiles one variant of a model, without the cache. `observe` is offered the text of each stage."""
     target = target_named(options.target)
     announce(f"Reading {frontend.name}")
-    if hasattr(target, "compile_source") and (built := target.compile_source(frontend, request, options, observe)):
-        executable, provenance, launches = built
-        return _with_report(executable, provenance, launches, options)
+    if built := target.compile_source(frontend, request, options, observe):
+        return _with_report(built, options)
 
     graph = verified(frontend.build(request))
     observe("import", lambda: format_graph(graph))
     signature = Signature.of(graph)
     provenance = graph.provenance
     carry_halves_in_f32(graph)
-    if options.target == "reference":
-        # The interpreter is one launch of all that is live; without it, every operation would be reported dead.
-        live = provenance.union(node.origins for region in graph.with_regions() for node in region.nodes())
-        whole = [LaunchRecord(Command(0, live), "interpreted", "interpreter", {})] if live else []
-        return _with_report(target.Interpreted(graph, signature), provenance, whole, options)
+    if built := target.compile_graph(graph, signature):
+        return _with_report(built, options)
     provenance.work = operation_work(graph)
 
     announce("Rewriting")
     rewrite(graph, RULES if options.fusion == "full" else [])
-    if hasattr(target, "prepare"):
-        target.prepare(graph, options)
+    target.rewrite(graph, options)
     observe("graph", lambda: format_graph(graph))
-    expand_composites(
-        graph,
-        tiled_attention=getattr(target, "TILED_ATTENTION", True),
-        single_queries=getattr(target, "SINGLE_QUERY_ATTENTION", False),
-    )
+    expand_composites(graph, tiled_attention=target.tiled_attention, single_queries=target.single_query_attention)
 
     announce("Fusing")
-    block = lower(verified(graph), options.fusion, grows_caches=getattr(target, "GROWS_CACHES", False))
-    if hasattr(target, "regroup"):
-        target.regroup(block, provenance, options)
+    block = lower(verified(graph), options.fusion, grows_caches=target.grows_caches)
+    target.regroup(block, provenance, options)
     observe("loops", lambda: format_block(block))
     if probe:
         signature = probe(block, signature)
@@ -74,15 +60,10 @@ def compile_model(
     program = verified(plan(verified(block)))
     observe("host", lambda: format_host(program.steps))
 
-    executable, launches = target.build(program, signature, provenance, options, observe)
-    return _with_report(executable, provenance, launches, options, program)
+    built = target.build(program, signature, provenance, options, observe)
+    return _with_report(built, options, program)
 
 
-def _with_report(
-    executable: Executable,
-    provenance: Provenance,
-    launches: list[LaunchRecord],
-    options: Options,
-    program: HostProgram | None = None,
-) -> Compiled:
-    return Compiled(executable, collect(provenance, launches, options.target, program, executable.report_sections()))
+def _with_report(built: Built, options: Options, program: HostProgram | None = None) -> Compiled:
+    sections = built.executable.report_sections()
+    return Compiled(built.executable, collect(built.provenance, built.launches, options.target, program, sections))

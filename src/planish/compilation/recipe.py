@@ -24,6 +24,7 @@ from planish.runtime.compiled import Compiled
 from planish.runtime.cpu.stored import artifact_of, restore, store, type_from_data, type_to_data
 from planish.runtime.package import Package
 from planish.runtime.signature import Signature
+from planish.targets import target_named, targets_that
 from planish.targets.base import Options
 
 _SMALL_MODEL = 32 << 20  # bytes of source and weights together
@@ -66,7 +67,7 @@ class Recipe:
     @classmethod
     def of(cls, opened: Contents | Frontend, request: Request, options: Options, is_cached: bool) -> "Recipe":
         """Holds on to the weights and the architecture as they are now."""
-        weights = KeptWeights(request.weights, copies_all=options.keeps_constants)
+        weights = KeptWeights(request.weights, copies_all=target_named(options.target).keeps_constants)
         try:
             architecture = checked_path(options.architecture).read_bytes() if options.architecture else None
         except OSError as error:
@@ -76,7 +77,7 @@ class Recipe:
     def build(self) -> Compiled:
         contents = self.model.contents
         self.model.check_unchanged()
-        if not (self.is_cached and contents and self.options.target == "cpu"):
+        if not (self.is_cached and contents and target_named(self.options.target).stores_code):
             return self._compile()
         key = cache.key_for(self._question(contents, contents.files.digest_of(contents.data).encode()))
         entry = cache.fetch(key)
@@ -143,7 +144,7 @@ class Recipe:
     def package(self, compiled: Compiled | None) -> Package:
         """What `save` writes. `compiled` is None for a program that is compiled on first use."""
         contents = self.model.contents
-        if compiled and self.options.target == "cpu":
+        if compiled and target_named(self.options.target).stores_code:
             # Code may rest on a guess, such as that a size is not 1. A call that proves it wrong needs the source.
             guesses = any(fault.broadcasting for fault in artifact_of(compiled).host.faults.values())
             keeps_source = (
@@ -153,7 +154,8 @@ class Recipe:
             package.description["program"] = store(compiled, package)
             return package
         if not contents:
-            when = "for the cpu target" if compiled else "once the inputs that shape it are fixed"
+            storing = " or ".join(targets_that(lambda target: target.stores_code))
+            when = f"for the {storing} target" if compiled else "once the inputs that shape it are fixed"
             raise UnsupportedError(
                 f"{self.model.name} did not come from a file or text, so it can be saved only {when}"
             )

@@ -1,17 +1,34 @@
-"""What the pipeline gives a target."""
+"""The class that every target derives from, and what the pipeline gives it."""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from planish.base.errors import InputError, suggestion
 from planish.fusion.partition import FUSION_MODES
 from planish.runtime.system import check_threads
 
+if TYPE_CHECKING:
+    from planish.base.origins import Provenance
+    from planish.frontends.request import Frontend, Request
+    from planish.ir.graph import Graph
+    from planish.ir.host import HostProgram
+    from planish.ir.loops import Block
+    from planish.report.profile import Peak
+    from planish.report.records import LaunchRecord
+    from planish.runtime.executable import Executable
+    from planish.runtime.signature import Signature
+
 Observer = Callable[[str, Callable[[], str]], None]
 """Hears the name of each stage as it is reached, with a function that gives its text."""
 
 PRECISIONS = ("strict", "default", "fast")
-_READ_ONLY_BY = {"cpu": "cpu", "triple": "cpu", "architecture": "cgra"}
+PIPELINE_STAGES = ("import", "graph", "loops", "host")
+SPECIFIC_OPTIONS = ("cpu", "triple", "architecture")
+"""The fields of `Options` that are an error for a target that does not list them."""
 
 
 @dataclass(frozen=True)
@@ -33,13 +50,102 @@ class Options:
                 raise InputError(f"{name} cannot be '{value}'{suggestion(str(value), choices)}")
         check_threads(self.threads)
 
-    @property
-    def keeps_constants(self) -> bool:
-        """Whether the program reads the model's own arrays as it runs. The other targets pack a copy."""
-        return self.target in ("reference", "cgra")
 
-    def check_all_are_read(self, *other_targets: str) -> None:
-        """Refuses an option that neither `target` nor any of the others would read."""
-        for name, reader in _READ_ONLY_BY.items():
-            if getattr(self, name) is not None and reader not in (self.target, *other_targets):
-                raise InputError(f"the option {name} is for the target {reader}, not {self.target}")
+@dataclass(frozen=True)
+class Built:
+    """What a target makes of a model."""
+
+    executable: Executable
+    launches: list[LaunchRecord]
+    provenance: Provenance
+
+
+@dataclass(frozen=True)
+class OutputFormat:
+    """A choice for `planish build --format`. It is written as a folder."""
+
+    name: str
+    flags: tuple[str, ...] = ()
+    """The fields of `ExportFlags` that it reads."""
+    file_suffixes: tuple[str, ...] = ()
+    """An output with one of these suffixes names the main file, and the others go beside it."""
+
+
+@dataclass(frozen=True)
+class ExportFlags:
+    """The flags of `planish build` that only some formats take."""
+
+    name: str = "model"
+    static: bool = False
+
+
+class Target:
+    """A kind of machine to compile for. Derive from this, write `status` and `build`, and add a line to `TARGETS`.
+
+    The pipeline calls `compile_source`, `compile_graph`, `rewrite`, `regroup` and `build`, in that order. The class
+    is loaded even when nothing is compiled, as on a cache hit, so a method imports its compiler when it is called.
+    """
+
+    stages: tuple[str, ...] = PIPELINE_STAGES
+    """What `planish explain --stage` can print: the pipeline's stages, then those that `build` passes to `observe`."""
+    options: tuple[str, ...] = ()
+    """Those of `SPECIFIC_OPTIONS` that it reads."""
+    formats: tuple[OutputFormat, ...] = ()
+
+    tiled_attention = True
+    """Whether it has a kernel for attention. If not, attention is expanded into contractions."""
+    single_query_attention = False
+    """Whether that kernel also suits a single query, as when a decoder makes one token."""
+    grows_caches = False
+    """Whether it can append to a donated cache in place."""
+
+    stores_code = False
+    """Whether it builds a `NativeExecutable`, whose code is saved and cached. Other programs are saved as source."""
+    keeps_constants = False
+    """Whether a program reads the model's own arrays as it runs, and not a packed copy."""
+    takes_cuda_arrays = False
+    """Whether a program takes and gives arrays in the memory of an NVIDIA GPU."""
+
+    @property
+    def fuses(self) -> bool:
+        """Whether operations become fused kernels, so that only some of their values are ever stored."""
+        return "loops" in self.stages
+
+    def status(self) -> str:
+        """One line for `planish targets`. It starts with "ready" exactly when programs can run here."""
+        raise NotImplementedError
+
+    def is_emulated(self) -> bool:
+        """For a target that is ready: whether software stands in for its hardware here."""
+        return False
+
+    def compile_source(self, frontend: Frontend, request: Request, options: Options, observe: Observer) -> Built | None:
+        """Takes a model straight from its front end. With None, the pipeline builds its graph."""
+        return None
+
+    def compile_graph(self, graph: Graph, signature: Signature) -> Built | None:
+        """Takes the graph as it was imported. With None, the pipeline goes on to rewrite and fuse it."""
+        return None
+
+    def rewrite(self, graph: Graph, options: Options) -> None:
+        """Applies its own rules, after the shared ones and before composites are expanded."""
+
+    def regroup(self, block: Block, provenance: Provenance, options: Options) -> None:
+        """Changes the groups that fusion has made."""
+
+    def build(
+        self, program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
+    ) -> Built:
+        """Generates the code of a host program, with a record of each launch for the report."""
+        raise NotImplementedError
+
+    def check_triple(self, triple: str, format: OutputFormat | None) -> None:
+        """Refuses a triple that it cannot build this format for. None stands for a .planish file."""
+
+    def export(self, executable: Executable, format: OutputFormat, path: Path, flags: ExportFlags) -> None:
+        """Writes a program in one of `formats`."""
+        executable.export(format.name, path)
+
+    def peak(self, executable: Executable) -> Peak | None:
+        """The most that the hardware can compute and move, which a profile compares each launch with."""
+        return None

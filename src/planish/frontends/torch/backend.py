@@ -30,6 +30,7 @@ from planish.frontends.torch.importer import decompositions
 from planish.frontends.torch.registry import CONVERTERS
 from planish.frontends.torch.sharing import Arrangement, Groups, entangled
 from planish.frontends.torch.storage import check_strides_kept, strided_nodes
+from planish.targets import target_named, targets_that
 
 _OPTIONS = ("target", "threads", "fusion", "precision", "cpu")
 _MOST_ARRANGEMENTS = 64
@@ -72,7 +73,7 @@ class _Compiled:
 
     def _compile(self, graph: fx.GraphModule) -> Callable[..., Any]:
         check_strides_kept(self._module.graph, graph.graph)
-        return compile_graph(graph, planish.compile, self._options)
+        return compile_graph(graph, planish.compile, self._options, _gpu_target(self._options))
 
     def _compile_arranged(self, arrangement: Arrangement) -> Callable[..., Any]:
         function = torch.nn.Module()
@@ -132,3 +133,10 @@ def backend(
         return aliases.restored(arguments, compiled(*arguments))
 
     return run
+
+
+def _gpu_target(options: Mapping[str, Any]) -> str | None:
+    """The target that takes tensors where they lie on a GPU, unless the user chose one that cannot."""
+    if "target" not in options:
+        return targets_that(lambda target: target.takes_cuda_arrays)[0]
+    return options["target"] if target_named(options["target"]).takes_cuda_arrays else None

@@ -79,15 +79,20 @@ def _dimension(size: Any) -> int | str:
 
 
 def compile_graph(
-    module: fx.GraphModule, compile: Callable[..., Any], options: Mapping[str, Any]
+    module: fx.GraphModule, compile: Callable[..., Any], options: Mapping[str, Any], gpu_target: str | None
 ) -> Callable[..., Any]:
-    """`compile` is `planish.compile`, and `options` are its keywords."""
+    """`compile` is `planish.compile`, and `options` are its keywords.
+
+    `gpu_target` is used if any tensor is on a GPU. With None, such tensors are copied to the host and back.
+    """
     captured = _Captured(module)
     if not captured.results:  # each result is a view of an input
         return lambda *arguments: []
-    on_gpu = options.get("target", "cuda") == "cuda" and _is_on_gpu(captured)
+    on_gpu = gpu_target is not None and _is_on_gpu(captured)
+    if on_gpu:
+        options = {**options, "target": gpu_target}
     with torch._subclasses.fake_tensor.unset_fake_temporarily():
-        program = compile(captured, **{"target": "cuda" if on_gpu else "cpu", **options})
+        program = compile(captured, **options)
 
     def run(*arguments: Any) -> list[Any]:
         given = dict(zip(captured.examples, arguments))

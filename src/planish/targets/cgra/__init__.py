@@ -1,100 +1,50 @@
 """Coarse-grained reconfigurable arrays: tasks are mapped to tiles, and run on a cycle-level simulator."""
 
-from functools import partial
+from __future__ import annotations
 
-from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
-from planish.base.origins import Provenance
-from planish.frontends.request import Frontend, Request
-from planish.frontends.tasks import TaskFrontend
-from planish.ir import host
-from planish.ir.graph import Graph, Kind
-from planish.ir.imperative.routines import Buffer, format_body
-from planish.ir.imperative.tasks import Task, TaskGraph
-from planish.report.records import Command, LaunchRecord
-from planish.rewrite import rewrite
-from planish.runtime.signature import Signature
-from planish.targets.base import Observer, Options
-from planish.targets.cgra import text
-from planish.targets.cgra.compiler import compile_tasks
-from planish.targets.cgra.executable import Simulated
-from planish.targets.cgra.hardware.architecture_file import load_architecture
-from planish.targets.cgra.lowering import patterns
-from planish.targets.cgra.lowering.stages import StageReader
-from planish.targets.cgra.mapping.mapped import MappedTask
-from planish.targets.cgra.mapping.tile_array import TileArray
+from typing import TYPE_CHECKING
 
-STAGES = ("tasks", "mapped")
-TILED_ATTENTION = False
+from planish.base.extras import import_optional
+from planish.targets.base import PIPELINE_STAGES, Built, Observer, Options, OutputFormat, Target
+
+if TYPE_CHECKING:
+    from planish.base.origins import Provenance
+    from planish.frontends.request import Frontend, Request
+    from planish.ir.graph import Graph
+    from planish.ir.host import HostProgram
+    from planish.runtime.signature import Signature
 
 
-def status() -> str:
-    return "ready: a cycle-level simulator of the array that --architecture describes"
+class Cgra(Target):
+    stages = (*PIPELINE_STAGES, "tasks", "mapped")
+    options = ("architecture",)
+    formats = (OutputFormat("config", file_suffixes=(".yaml", ".yml")),)
+    tiled_attention = False
+    keeps_constants = True
+
+    def status(self) -> str:
+        _check_installed()
+        return "ready: a cycle-level simulator of the array that --architecture describes"
+
+    def compile_source(self, frontend: Frontend, request: Request, options: Options, observe: Observer) -> Built | None:
+        _check_installed()
+        from planish.targets.cgra.passes import compile_source
+
+        return compile_source(frontend, request, options, observe)
+
+    def rewrite(self, graph: Graph, options: Options) -> None:
+        from planish.targets.cgra.passes import apply_rules
+
+        apply_rules(graph)
+
+    def build(
+        self, program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
+    ) -> Built:
+        from planish.targets.cgra.passes import build
+
+        return build(program, signature, provenance, options, observe)
 
 
-def prepare(graph: Graph, options: Options) -> None:
-    if open := [x.name for x in graph.inputs if not all(isinstance(extent, int) for extent in x.shape)]:
-        raise NeedsValuesError(f"a CGRA needs the sizes of '{open[0]}'", frozenset(), frozenset(open))
-    for node in graph.nodes():
-        if node.op.kind is Kind.HOST:
-            raise UnsupportedError(
-                f"{graph.provenance.describe(node.origins)}: a CGRA cannot run control flow between whole tensors, "
-                "or take sizes from data"
-            )
-    rewrite(graph, patterns.RULES)
-
-
-def compile_source(
-    frontend: Frontend, request: Request, options: Options, observe: Observer
-) -> tuple[Simulated, Provenance, list[LaunchRecord]] | None:
-    """Tasks and placed kernels keep their form; other sources go through the graph."""
-    if isinstance(frontend, TileArray):
-        if request.types or request.weights or request.outputs is not None:
-            raise InputError("a TileArray declares its own buffers, and takes no `inputs`, `weights` or `outputs`")
-        graph = TaskGraph(Provenance(frontend.name), dict(frontend.inputs), dict(frontend.outputs))
-        task = Task(frontend.name, (), graph.provenance.add(frontend.name, "TileArray"))
-        array = load_architecture(options.architecture)
-        kernels = [frontend.kernel]
-        tasks = [MappedTask(task, array, kernels, "linalg-template", author="registered", buffers=frontend.buffers)]
-        executable, records = _finish(graph, tasks, observe)
-    elif isinstance(frontend, TaskFrontend):
-        graph = frontend.tasks(request)
-        observe("import", partial(str, graph))
-        executable, records = _compile(graph, options, observe)
-    else:
-        return None
-    return executable, graph.provenance, records
-
-
-def build(
-    program: host.HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
-) -> tuple[Simulated, list[LaunchRecord]]:
-    reader = StageReader(set())
-    inputs = dict(zip(signature.inputs, map(reader.buffer, program.inputs)))
-    outputs = dict(zip(signature.outputs, map(reader.buffer, program.outputs)))
-    tasks = [task for launch in program.launches for stage in launch.group.stages for task in reader.tasks(stage)]
-    return _compile(TaskGraph(provenance, inputs, outputs, tasks), options, observe, reader.seed)
-
-
-def _compile(
-    graph: TaskGraph, options: Options, observe: Observer, seed: Buffer | None = None
-) -> tuple[Simulated, list[LaunchRecord]]:
-    observe("tasks", partial(str, graph))
-    return _finish(graph, compile_tasks(graph, load_architecture(options.architecture)), observe, seed)
-
-
-def _finish(
-    graph: TaskGraph, tasks: list[MappedTask], observe: Observer, seed: Buffer | None = None
-) -> tuple[Simulated, list[LaunchRecord]]:
-    observe("mapped", partial(text.mapped_text, tasks))
-    records = [
-        LaunchRecord(
-            Command(n, mapped.task.origins, "\n".join(format_body(mapped.task.body))),
-            mapped.lowering,
-            f"task{n}",
-            {key: str(mapped.summary[key]) for key in ("ii", "cycles")},
-            "\n".join(map(text.assembly, mapped.configurations)),
-            "CGRA assembly",
-        )
-        for n, mapped in enumerate(tasks)
-    ]
-    return Simulated(graph, tasks, seed), records
+def _check_installed() -> None:
+    """So that a missing package is an error that names the extra."""
+    import_optional("planish.targets.cgra.passes")

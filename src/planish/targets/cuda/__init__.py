@@ -5,32 +5,33 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from planish.base.errors import PlanishError
+from planish.targets.base import PIPELINE_STAGES, Built, Observer, Options, Target
 
 if TYPE_CHECKING:
     from planish.base.origins import Provenance
     from planish.ir.host import HostProgram
-    from planish.report.records import LaunchRecord
     from planish.runtime.signature import Signature
-    from planish.targets.base import Observer, Options
-    from planish.targets.cuda.executable import CudaExecutable
 
-STAGES = ("kernels", "commands", "llvm", "ptx")
 _CAVEAT = "this target has not yet run on hardware"
 
 
-def status() -> str:
-    from planish.targets.cuda.driver import current_gpu
+class Cuda(Target):
+    stages = (*PIPELINE_STAGES, "kernels", "commands", "llvm", "ptx")
+    takes_cuda_arrays = True
 
-    try:
-        gpu = current_gpu()
-    except PlanishError as error:
-        return f"can only explain: {error} ({_CAVEAT})"
-    return f"ready: {gpu.name}, sm_{gpu.capability} ({_CAVEAT})"
+    def status(self) -> str:
+        from planish.targets.cuda.driver import current_gpu
 
+        try:
+            gpu = current_gpu()
+        except PlanishError as error:
+            return f"can only explain: {error} ({_CAVEAT})"
+        return f"ready: {gpu.name}, sm_{gpu.capability} ({_CAVEAT})"
 
-def build(
-    program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
-) -> tuple[CudaExecutable, list[LaunchRecord]]:
-    from planish.targets.cuda.compiler import compile_program
+    def build(
+        self, program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
+    ) -> Built:
+        from planish.targets.cuda.compiler import compile_program
 
-    return compile_program(program, signature, provenance, options, observe)
+        executable, launches = compile_program(program, signature, provenance, options, observe)
+        return Built(executable, launches, provenance)
