@@ -43,6 +43,22 @@ link_overrides:
     assert (array.tiles[0, 0].units, array.tiles[1, 0].units) == ({"add"}, {"add", "mem"})
 
 
+def test_the_largest_file_gives_its_first_largest_array_that_reaches_memory(tmp_path):
+    (tmp_path / "a.yaml").write_text("""
+multi_cgra_defaults: {rows: 16, columns: 16}
+per_cgra_defaults: {rows: 64, columns: 64}
+tile_defaults: {fu_types: [add]}
+tile_overrides:
+  - {cgra_x: 3, cgra_y: 2, tile_x: 0, tile_y: 0, fu_types: [mem]}
+  - {cgra_x: 3, cgra_y: 2, tile_x: 63, tile_y: 63, existence: false}
+  - {cgra_x: 5, cgra_y: 7, tile_x: 0, tile_y: 0, fu_types: [mem]}
+  - {cgra_x: 6, cgra_y: 7, tile_x: 0, tile_y: 0, fu_types: [mem]}
+""")
+    array = load_architecture(tmp_path / "a.yaml")
+    assert array.name.startswith("array (5, 7) of")
+    assert (len(array.tiles), len(array.links)) == (64 * 64, 4 * 64 * 63)
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [

@@ -11,7 +11,7 @@ from typing import Any
 from planish.base.errors import UnsupportedError
 
 Place = tuple[int, int]  # (0, 0) is south-west
-FILE_SIZE = 8
+FILE_SIZE = 8  # registers that share a read port and a write port
 UNREACHABLE = 1 << 20
 UNITS = (
     *("add", "mul", "div", "fadd", "fmul", "fdiv", "logic", "cmp", "sel", "type_conv", "shift", "math"),
@@ -45,6 +45,8 @@ def port(here: Place, other: Place) -> str:
 
 @dataclass(frozen=True)
 class Architecture:
+    """One array. `load_architecture` reads it from a file. `max_ii` is how many instructions a tile can hold."""
+
     name: str
     columns: int
     rows: int
@@ -55,6 +57,7 @@ class Architecture:
 
     @cached_property
     def outgoing(self) -> dict[Place, list[tuple[Place, int]]]:
+        """For each tile: where its links lead, and their latencies."""
         found: dict[Place, list[tuple[Place, int]]] = {place: [] for place in self.tiles}
         for (source, target), latency in sorted(self.links.items()):
             found[source].append((target, latency))
@@ -66,11 +69,13 @@ class Architecture:
         return {(a, port(a, b)): b for link in self.links for a, b in (link, link[::-1])}
 
     @cached_property
-    def travel(self) -> dict[Place, dict[Place, int]]:
-        """The fewest cycles from one tile to another."""
-        found = {}
-        for start in self.tiles:
-            found[start] = cycles = dict.fromkeys(self.tiles, UNREACHABLE)
+    def _travel(self) -> dict[Place, dict[Place, int]]:
+        return {}
+
+    def travel_from(self, start: Place) -> dict[Place, int]:
+        """The fewest cycles from one tile to each other. A kernel on a large array asks this of only a few tiles."""
+        if start not in self._travel:
+            cycles = dict.fromkeys(self.tiles, UNREACHABLE)
             pending = [(0, start)]
             while pending:
                 spent, place = heapq.heappop(pending)
@@ -78,13 +83,15 @@ class Architecture:
                     cycles[place] = spent
                     for target, latency in self.outgoing[place]:
                         heapq.heappush(pending, (spent + latency, target))
-        return found
+            self._travel[start] = cycles
+        return self._travel[start]
 
     def delay(self, source: Place, target: Place) -> int:
         """The fewest cycles from an op to one that uses its result."""
-        return self.travel[source][target] or 1
+        return max(self.travel_from(source)[target], 1)
 
     def able(self, units: Iterable[str]) -> list[Place]:
+        """The tiles that have all of these units."""
         needed = frozenset(units)
         return [place for place, tile in sorted(self.tiles.items()) if needed <= tile.units]
 
@@ -93,6 +100,7 @@ class Architecture:
         return [place for place, tile in self.tiles.items() if tile.units & MEMORY_UNITS]
 
     def corner(self, side: int) -> Architecture:
+        """The square of tiles in the south-west, as an array of its own."""
         tiles = {place: tile for place, tile in self.tiles.items() if max(place) < side}
         links = {link: latency for link, latency in self.links.items() if all(place in tiles for place in link)}
         return replace(self, columns=min(side, self.columns), rows=min(side, self.rows), tiles=tiles, links=links)
@@ -120,7 +128,7 @@ TOPOLOGIES = ("mesh", "king_mesh", "ring")
 
 
 def neighbours(columns: int, rows: int, topology: str) -> list[tuple[Place, Place]]:
-    """A ring joins only the tiles on the edge of the array."""
+    """The directed links of a topology. A ring joins only the tiles on the edge of the array."""
     places = {(x, y) for x in range(columns) for y in range(rows)}
     if topology == "ring":
         places = {(x, y) for x, y in places if x in (0, columns - 1) or y in (0, rows - 1)}

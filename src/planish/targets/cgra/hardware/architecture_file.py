@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -60,24 +61,26 @@ class _Fields:
     def mapping(self, node: Any, title: str, keys: Iterable[str]) -> _Fields:
         found = _Fields(self.file, node or self.node, {})
         known = [*keys, *_WITHOUT_EFFECT]
-        if node is not None and not isinstance(node, yaml.MappingNode):
+        if node is None:
+            return found
+        if not isinstance(node, yaml.MappingNode):
             self.fail(f"{title} must map keys to values", node)
-        own = [key for key, _ in node.value if key.value != "<<"] if node else []
+        own = {key for key, _ in node.value if key.value != "<<"}  # these may override what `<<` merges in
         try:
-            if node:
-                yaml.SafeLoader("").flatten_mapping(node)
+            yaml.SafeLoader("").flatten_mapping(node)
         except yaml.MarkedYAMLError as error:
             self.fail(f"{title}: {error.problem}", node)
         except RecursionError:
             self.fail(f"{title} merges mappings that are nested too deeply", node)
         seen = set()
-        for key, value in node.value if node else ():
+        for key, value in node.value:
             name = _ALIASES.get(_text(key), _text(key))
             if name not in known:
                 self.fail(f"{title} has no key '{_text(key)}'{suggestion(name, known)}", key)
             if key in own and name in seen:
                 self.fail(f"{title} gives '{name}' twice", key)
-            seen.update([name] * (key in own))
+            if key in own:
+                seen.add(name)
             if not value.tag.endswith(":null"):
                 found.items[name] = value
         return found
@@ -101,7 +104,9 @@ class _Fields:
 
     def number(self, key: str, default: int | None, low: int = 1, high: int = 1 << 16) -> int:
         if key not in self.items:
-            return self.fail(f"'{key}' is missing") if default is None else default
+            if default is None:
+                self.fail(f"'{key}' is missing")
+            return default
         text = _text(self.items[key])
         if not (re.fullmatch("-?[0-9]{1,18}", text) and low <= int(text) <= high):
             self.fail(f"{key} must be a whole number from {low} to {high}, not '{text}'", self.items[key])
@@ -121,7 +126,9 @@ class _Fields:
         if node is None:
             return True
         found = yaml.SafeLoader.bool_values.get(_text(node).lower())
-        return self.fail(f"existence must be true or false, not '{_text(node)}'", node) if found is None else found
+        if found is None:
+            self.fail(f"existence must be true or false, not '{_text(node)}'", node)
+        return found
 
     def place(self, prefix: str, columns: int, rows: int, default: int | None = None, low: int = 0) -> Place:
         return self.number(f"{prefix}_x", default, low, columns - 1), self.number(f"{prefix}_y", default, low, rows - 1)
@@ -144,27 +151,67 @@ def _parse(name: str) -> _Fields:
     return _Fields(name, root, {}).mapping(root, "an architecture file", _SECTIONS)
 
 
-def read_arrays(name: str) -> dict[Place, Architecture]:
-    """Each array of the file's grid of arrays."""
+@dataclass
+class _Draft:
+    """An array before its links are made. A file may describe a million tiles, but only one array is used."""
+
+    name: str
+    columns: int
+    rows: int
+    topology: str
+    max_ii: int
+    tiles: dict[Place, Tile]
+    link_overrides: list[tuple[Place, Place, int | None]] = field(default_factory=list)
+    """The source, the target and the latency, which is None for a link that is removed."""
+
+    @property
+    def reaches_memory(self) -> bool:
+        return any(tile.units & MEMORY_UNITS for tile in self.tiles.values())
+
+    def finish(self, default_latency: int) -> Architecture:
+        links = dict.fromkeys(neighbours(self.columns, self.rows, self.topology), default_latency)
+        for source, target, latency in self.link_overrides:
+            if latency is None:
+                links.pop((source, target), None)
+            else:
+                links[source, target] = latency
+        links = {(a, b): latency for (a, b), latency in links.items() if a in self.tiles and b in self.tiles}
+        return Architecture(self.name, self.columns, self.rows, self.max_ii, self.tiles, links)
+
+
+@lru_cache(maxsize=4)
+def _places(columns: int, rows: int) -> tuple[Place, ...]:
+    return tuple((x, y) for x in range(columns) for y in range(rows))
+
+
+def _draft(name: str, shape: _Fields, tile: Tile) -> _Draft:
+    columns = shape.number("columns", None, high=_LONGEST_SIDE)
+    rows = shape.number("rows", None, high=_LONGEST_SIDE)
+    tiles = dict.fromkeys(_places(columns, rows), tile)
+    return _Draft(name, columns, rows, shape.topology("mesh"), shape.number("ctrl_mem_items", 20), tiles)
+
+
+def _read(name: str) -> Architecture:
     root = _parse(name)
     if "per_cgra_defaults" not in root.items:
         root.fail("'per_cgra_defaults' is missing: it gives the rows and columns")
-    grid, defaults, link = map(root.section, ("multi_cgra_defaults", "per_cgra_defaults", "link_defaults"))
-    across, up = (grid.number(key, 1, high=16) for key in ("columns", "rows"))
+    grid = root.section("multi_cgra_defaults")
+    defaults = root.section("per_cgra_defaults")
+    link = root.section("link_defaults")
+    across = grid.number("columns", 1, high=16)
+    up = grid.number("rows", 1, high=16)
+    # These two have no effect, but a wrong value is still an error.
     grid.topology("mesh")
     link.number("bandwidth", 32)
     tile = root.section("tile_defaults").tile(Tile(frozenset(UNITS), 32))
     latency = link.number("latency", 1, high=64)
+
     shapes = {(x, y): defaults for y in range(up) for x in range(across)}
     for entry in root.overrides("cgra_overrides"):
         shapes[entry.place("cgra", across, up)] = replace(entry, items=defaults.items | entry.items)
     arrays = {}
     for at, shape in shapes.items():
-        columns, rows = (shape.number(key, None, high=_LONGEST_SIDE) for key in ("columns", "rows"))
-        tiles = {(x, y): tile for x in range(columns) for y in range(rows)}
-        links = dict.fromkeys(neighbours(columns, rows, shape.topology("mesh")), latency)
-        title = name if len(shapes) == 1 else f"array {at} of {name}"
-        arrays[at] = Architecture(title, columns, rows, shape.number("ctrl_mem_items", 20), tiles, links)
+        arrays[at] = _draft(name if len(shapes) == 1 else f"array {at} of {name}", shape, tile)
     for entry in root.overrides("tile_overrides"):
         array = arrays[entry.place("cgra", across, up, 0)]
         place = entry.place("tile", array.columns, array.rows)
@@ -172,37 +219,40 @@ def read_arrays(name: str) -> dict[Place, Architecture]:
         if not entry.exists():
             del array.tiles[place]
     for entry in root.overrides("link_overrides"):
-        _override_link(entry, [arrays[entry.place(f"{end}_cgra", across, up, 0)] for end in ("src", "dst")], latency)
-    for array in arrays.values():
-        for dangling in [link for link in array.links if not all(place in array.tiles for place in link)]:
-            del array.links[dangling]
-    return arrays
+        source_array = arrays[entry.place("src_cgra", across, up, 0)]
+        target_array = arrays[entry.place("dst_cgra", across, up, 0)]
+        _override_link(entry, source_array, target_array, latency)
+    chosen = max(arrays.values(), key=lambda array: (array.reaches_memory, len(array.tiles)))
+    return chosen.finish(latency)
 
 
-def _override_link(entry: _Fields, arrays: list[Architecture], latency: int) -> None:
-    source, target = (entry.place(f"{end}_tile", a.columns, a.rows, low=-1) for end, a in zip(("src", "dst"), arrays))
-    if source == target and arrays[0] is arrays[1]:
+def _override_link(entry: _Fields, array: _Draft, target_array: _Draft, latency: int) -> None:
+    source = entry.place("src_tile", array.columns, array.rows, low=-1)
+    target = entry.place("dst_tile", target_array.columns, target_array.rows, low=-1)
+    if source == target and array is target_array:
         entry.fail(f"a link cannot lead from tile {source} to itself")
     if any(-1 in place and place != _DATA_MEMORY for place in (source, target)):
         entry.fail("only the data memory, (-1, -1), has negative coordinates")
-    array = arrays[0]
     latency = entry.number("latency", latency, high=64)
     exists = entry.exists()
     entry.number("bandwidth", 32)
-    if arrays[1] is not array:
+    if target_array is not array:
         return  # a program runs on one array
     if _DATA_MEMORY in (source, target):
-        place = max(source, target)
+        place = target if source == _DATA_MEMORY else source
         if not exists and place in array.tiles:  # a load needs both directions, and the units do both jobs
             array.tiles[place] = replace(array.tiles[place], units=array.tiles[place].units - MEMORY_UNITS)
-    elif exists:
-        array.links[source, target] = latency
     else:
-        array.links.pop((source, target), None)
+        array.link_overrides.append((source, target, latency if exists else None))
 
 
 def load_architecture(source: Architecture | str | os.PathLike[str] | None = None) -> Architecture:
-    """The array that a file describes; of several, the first of the largest that reach memory."""
-    if source is None or isinstance(source, Architecture):
-        return source or built_in()
-    return max(read_arrays(os.fspath(source)).values(), key=lambda a: (bool(a.memory_tiles), len(a.tiles)))
+    """The array that a file describes; of several, the first of the largest that reach memory.
+
+    With no file, it is the built-in 4x4 mesh.
+    """
+    if source is None:
+        return built_in()
+    if isinstance(source, Architecture):
+        return source
+    return _read(os.fspath(source))
