@@ -30,10 +30,14 @@ class Instruction:
         return self.action.opcode == "DATA_MOV"
 
     def claims(self) -> list[tuple[str, str | None]]:
-        """What it takes of its tile for a cycle. Several instructions may share a read port, to read one register."""
+        """The resources of its tile that it takes for a cycle, each with the register that it reads there, if any.
+
+        Several instructions may share a read port, to read one register.
+        """
         found: list[tuple[str, str | None]] = [] if self.is_move else [("the unit", None)]
         for operand in self.sources:
-            if (number := register_number(operand)) is not None:
+            number = register_number(operand)
+            if number is not None:
                 found.append((f"the read port of register file {number // FILE_SIZE}", operand))
         for operand in self.destinations:
             number = register_number(operand)
@@ -44,6 +48,8 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Preload:
+    """Before each launch, the controller puts an element into this register."""
+
     place: Place
     register: str
     held: Held
@@ -51,6 +57,8 @@ class Preload:
 
 @dataclass(frozen=True)
 class Configuration:
+    """The controller counts through `loops`. Each step of the first `launches` of them drains and reloads the array."""
+
     ii: int
     loops: tuple[int, ...]
     launches: int
@@ -77,12 +85,22 @@ class Configuration:
         return prod(self.loops[: self.launches]) * each
 
     def by_tile(self) -> dict[Place, dict[int, list[tuple[int, Instruction]]]]:
+        """For each tile, row by row, and each slot of the schedule: the instructions there, with their numbers."""
+
+        def position(numbered: tuple[int, Instruction]) -> tuple[int, int, int]:
+            _, each = numbered
+            x, y = each.place
+            return y, x, each.time % self.ii
+
         found: dict[Place, dict[int, list[tuple[int, Instruction]]]] = {}
-        for id, each in sorted(enumerate(self.instructions), key=lambda p: (p[1].place[::-1], p[1].time % self.ii)):
-            found.setdefault(each.place, {}).setdefault(each.time % self.ii, []).append((id, each))
+        for id, each in sorted(enumerate(self.instructions), key=position):
+            slots = found.setdefault(each.place, {})
+            slots.setdefault(each.time % self.ii, []).append((id, each))
         return found
 
     def to_dict(self, architecture: Architecture) -> dict[str, Any]:
+        """In the layout of Zeonica's instruction files."""
+
         def operation(id: int, each: Instruction) -> dict[str, Any]:
             found = each.action.to_dict() | {
                 "id": id,
@@ -90,7 +108,8 @@ class Configuration:
                 "invalid_iterations": each.time // self.ii,
             }
             for key, operands in (("src_operands", each.sources), ("dst_operands", each.destinations)):
-                found |= {key: [{"operand": x, "color": "RED"} for x in operands]} if operands else {}
+                if operands:
+                    found[key] = [{"operand": x, "color": "RED"} for x in operands]
             return found
 
         cores = []
@@ -111,30 +130,34 @@ class Configuration:
 
     @classmethod
     def from_dict(cls, data: Any) -> Configuration:
-        def place(entry: Any) -> Place:
-            return field(entry, "column", int), field(entry, "row", int)
-
         array = field(data, "array_config", dict)
         controller = field(data, "controller", dict)
         ii = field(array, "compiled_ii", int)
         instructions = []
         for core in field(array, "cores", list):
-            for slot in (s for entry in field(core, "entries", list) for s in field(entry, "instructions", list)):
-                for op in field(slot, "operations", list):
-                    sources, destinations = (
-                        tuple(field(x, "operand", str) for x in field(op, key, list, []))
-                        for key in ("src_operands", "dst_operands")
-                    )
-                    each = Instruction(
-                        place(core), field(op, "time_step", int), Action.from_dict(op), sources, destinations
-                    )
-                    stated = field(op, "invalid_iterations", int), field(slot, "index_per_ii", int)
-                    if ii < 1 or each.time < 0 or divmod(each.time, ii) != stated:
-                        raise ConfigurationError(f"{each}: its index and invalid iterations do not fit an II of {ii}")
-                    instructions.append(each)
-        preloads = [
-            Preload(place(p), field(p, "register", str), Held.from_dict(p)) for p in field(controller, "preloads", list)
-        ]
-        return cls(
-            ii, numbers(controller, "loops"), field(controller, "launches", int), tuple(instructions), tuple(preloads)
+            for entry in field(core, "entries", list):
+                for slot in field(entry, "instructions", list):
+                    instructions += [_read_instruction(op, core, slot, ii) for op in field(slot, "operations", list)]
+        preloads = tuple(
+            Preload(_read_place(entry), field(entry, "register", str), Held.from_dict(entry))
+            for entry in field(controller, "preloads", list)
         )
+        return cls(ii, numbers(controller, "loops"), field(controller, "launches", int), tuple(instructions), preloads)
+
+
+def _read_place(entry: Any) -> Place:
+    return field(entry, "column", int), field(entry, "row", int)
+
+
+def _read_operands(op: Any, key: str) -> tuple[str, ...]:
+    return tuple(field(entry, "operand", str) for entry in field(op, key, list, []))
+
+
+def _read_instruction(op: Any, core: Any, slot: Any, ii: int) -> Instruction:
+    sources = _read_operands(op, "src_operands")
+    destinations = _read_operands(op, "dst_operands")
+    found = Instruction(_read_place(core), field(op, "time_step", int), Action.from_dict(op), sources, destinations)
+    stated = field(op, "invalid_iterations", int), field(slot, "index_per_ii", int)
+    if ii < 1 or found.time < 0 or divmod(found.time, ii) != stated:
+        raise ConfigurationError(f"{found}: its index and invalid iterations do not fit an II of {ii}")
+    return found

@@ -47,7 +47,8 @@ class _Checker:
         for each in config.instructions:
             for n, (operand, wanted) in enumerate(zip(each.sources, each.action.operand_types)):
                 # A phi reads its second operand only from the second iteration on.
-                time = each.time + config.ii * (each.action.opcode == "PHI_START" and n == 1)
+                is_carried = each.action.opcode == "PHI_START" and n == 1
+                time = each.time + config.ii if is_carried else each.time
                 found = self._type_at(each.place, operand, time, wanted)
                 if found is not wanted:
                     yield f"{each}: {operand} holds {found or 'nothing yet'}, where {wanted} is needed"
@@ -69,9 +70,8 @@ class _Checker:
                 yield f"{self.writers[place, register][0]} overwrites the held register {register}"
             if held.buffer not in self.buffers or len(held.strides) != config.launches:
                 yield f"a held element needs a buffer of the task, not '{held.buffer}', and {config.launches} strides"
-            if not Strided(
-                self.buffers[held.buffer], held.offset, config.loops[: config.launches], held.strides
-            ).is_inside:
+            fetched = Strided(self.buffers[held.buffer], held.offset, config.loops[: config.launches], held.strides)
+            if not fetched.is_inside:
                 yield f"the element held in {register} of tile {place} lies outside {self.buffers[held.buffer]}"
 
     def _has_register(self, place: Place, operand: str) -> bool:
@@ -97,16 +97,20 @@ class _Checker:
                 yield f"there is no buffer '{action.buffer}'; there are {', '.join(self.buffers)}"
             elif self.buffers[action.buffer].dtype is not action.type:
                 yield f"its type is {action.type}, but the buffer is {self.buffers[action.buffer]}"
-        for operand, is_source in [(x, True) for x in each.sources] + [(x, False) for x in each.destinations]:
+        for operand in each.sources:
             if is_port(operand):
-                other = self.array.ports.get((each.place, operand))
-                if ((other, each.place) if is_source else (each.place, other)) not in self.array.links:
-                    yield f"there is no link {'from' if is_source else 'to'} {operand}"
-            elif operand.startswith("$") or not is_source:
-                if not self._has_register(each.place, operand):
-                    yield f"there is no register {operand}"
+                if (self.array.ports.get((each.place, operand)), each.place) not in self.array.links:
+                    yield f"there is no link from {operand}"
+            elif operand.startswith("$") and not self._has_register(each.place, operand):
+                yield f"there is no register {operand}"
             elif is_counter(operand) and int(operand[1:]) >= len(self.config.loops):
                 yield f"there is no counter {operand}"
+        for operand in each.destinations:
+            if is_port(operand):
+                if (each.place, self.array.ports.get((each.place, operand))) not in self.array.links:
+                    yield f"there is no link to {operand}"
+            elif not self._has_register(each.place, operand):
+                yield f"there is no register {operand}"
 
     def _type_at(self, place: Place, operand: str, time: int, wanted: DType) -> DType | None:
         """What an operand holds in this cycle; the same instruction then feeds it in every later iteration."""

@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping
 from itertools import product
 from math import inf, prod
 from operator import mul
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from planish.base.errors import InputError
 from planish.operators.primitives.indexing import OUT_OF_RANGE
-from planish.targets.cgra.hardware.architecture import Architecture
+from planish.targets.cgra.hardware.architecture import Architecture, Place, port
 from planish.targets.cgra.hardware.configuration import Configuration, Instruction
 from planish.targets.cgra.hardware.fields import ConfigurationError
 from planish.targets.cgra.hardware.operands import immediate_value, is_counter, is_port, register_number
@@ -24,6 +24,16 @@ from planish.targets.cgra.hardware.units import arithmetic, unit_function
 
 Memory = Mapping[str, list[Any]]
 Reader = Callable[[int], Any]  # an operand's value, given the iteration
+
+
+class _Decoded(NamedTuple):
+    """An instruction, ready to run."""
+
+    id: int
+    stage: int  # of the pipeline: how many times the schedule repeats before it first runs
+    execute: Reader
+    registers: list[tuple[Place, str]]
+    links: list[tuple[tuple[Place, str], int]]  # the port where its result arrives, and the latency
 
 
 class OutOfRangeError(InputError):
@@ -47,17 +57,18 @@ class _Machine:
         self.stores: dict[tuple[str, int], Any] = {}
         self.launch: tuple[int, ...] = ()
         self.iterations: float = 0
-        self.slots: dict[int, list[Any]] = defaultdict(list)
+        self.slots: dict[int, list[_Decoded]] = defaultdict(list)
         self.checked: set[tuple[int, ...]] = set()
         if not 1 <= config.ii <= architecture.max_ii:
             raise ConfigurationError(f"the array cannot hold {config.ii} instructions for each tile")
         for id, each in enumerate(config.instructions):
-            self.slots[each.time % config.ii].append((id, each.time // config.ii, *self.decode(each)))
+            self.slots[each.time % config.ii].append(self.decode(id, each))
 
     def run(self) -> int:
         config = self.config
         cycles = 0
-        for self.launch in product(*map(range, config.loops[: config.launches])):
+        for launch in product(*map(range, config.loops[: config.launches])):
+            self.launch = launch
             self.registers.clear()
             for each in config.preloads:
                 offset = each.held.offset + sum(map(mul, each.held.strides, self.launch))
@@ -78,8 +89,8 @@ class _Machine:
                 raise TimeoutError
             self.arrived = travelling.pop(cycle, {})
             lap, slot = divmod(cycle, ii)
-            active = [entry for entry in self.slots[slot] if 0 <= lap - entry[1] < self.iterations]
-            self.enforce_sharing(tuple([entry[0] for entry in active]), cycle)
+            active = [entry for entry in self.slots[slot] if 0 <= lap - entry.stage < self.iterations]
+            self.enforce_sharing(tuple([entry.id for entry in active]), cycle)
             written = []
             for id, stage, execute, registers, links in active:
                 try:
@@ -105,14 +116,17 @@ class _Machine:
         return cycle
 
     def enforce_sharing(self, active: tuple[int, ...], cycle: int) -> None:
-        if active not in self.checked:
-            self.checked.add(active)
-            taken: dict[Any, object] = {}
-            for each in (self.config.instructions[id] for id in active):
-                for resource, shared in each.claims():
-                    user = shared or object()
-                    if taken.setdefault((each.place, resource), user) != user:
-                        raise ConfigurationError(f"cycle {cycle}: {resource} of tile {each.place} is used twice")
+        if active in self.checked:
+            return
+        self.checked.add(active)
+        taken: dict[tuple[Place, str], str | None] = {}
+        for id in active:
+            each = self.config.instructions[id]
+            for resource, register in each.claims():
+                key = each.place, resource
+                if key in taken and (register is None or taken[key] != register):
+                    raise ConfigurationError(f"cycle {cycle}: {resource} of tile {each.place} is used twice")
+                taken[key] = register
 
     def element(self, buffer: str, offset: int) -> Any:
         if buffer not in self.memory:
@@ -121,7 +135,7 @@ class _Machine:
             raise OutOfRangeError(f"{OUT_OF_RANGE.format(offset, len(self.memory[buffer]))}, in {buffer}")
         return self.memory[buffer][offset]
 
-    def decode(self, each: Instruction) -> tuple[Reader, list[Any], list[Any]]:
+    def decode(self, id: int, each: Instruction) -> _Decoded:
         tile = self.array.tiles.get(each.place)
         types = each.action.operand_types
         if tile is None or not each.action.units <= tile.units:
@@ -136,13 +150,12 @@ class _Machine:
             if number is not None and number < tile.registers:
                 registers.append((each.place, operand))
             elif other and (each.place, other) in self.array.links:
-                entrance = next(
-                    key for key, behind in self.array.ports.items() if (key[0], behind) == (other, each.place)
-                )
+                entrance = other, port(other, each.place)
                 links.append((entrance, self.array.links[each.place, other]))
             else:
                 raise ConfigurationError(f"{each}: there is no register or link {operand}")
-        return self.behaviour(each, [self.reader(each, *pair) for pair in zip(each.sources, types)]), registers, links
+        readers = [self.reader(each, operand, dtype) for operand, dtype in zip(each.sources, types)]
+        return _Decoded(id, each.time // self.config.ii, self.behaviour(each, readers), registers, links)
 
     def reader(self, each: Instruction, operand: str, dtype: Any) -> Reader:
         key = (each.place, operand)
@@ -150,29 +163,51 @@ class _Machine:
         if operand.startswith("#"):
             value = immediate_value(operand, dtype)
             return lambda i: value
-        if is_counter(operand) and (d := int(operand[1:])) < len(loops):
-            period = prod(loops[d + 1 :])
-            return (lambda i: self.launch[d]) if d < self.config.launches else (lambda i: i // period % loops[d])
-        return (lambda i: self.arrived[key]) if is_port(operand) else (lambda i: self.registers[key])
+        if is_counter(operand) and int(operand[1:]) < len(loops):
+            depth = int(operand[1:])
+            if depth < self.config.launches:
+                return lambda i: self.launch[depth]
+            period = prod(loops[depth + 1 :])
+            return lambda i: i // period % loops[depth]
+        if is_port(operand):
+            return lambda i: self.arrived[key]
+        return lambda i: self.registers[key]
 
     def behaviour(self, each: Instruction, readers: list[Reader]) -> Reader:
+        """What an instruction does in an iteration, and the value that it gives."""
         action = each.action
         period = action.period or 1 << 62
-        if action.opcode == "COUNTER":
-            return lambda i: i % period
-        if action.opcode == "PHI_START":
-            return lambda i: readers[i % period > 0](i)
-        if each.is_move:
-            return readers[0]
+
+        def phi(i: int) -> Any:
+            initial, carried = readers
+            return carried(i) if i % period else initial(i)
 
         def select(i: int) -> Any:
             condition, chosen, other = (read(i) for read in readers)
-            return None if condition is None else chosen if condition else other
+            if condition is None:
+                return None
+            return chosen if condition else other
 
         def finish(i: int) -> None:
             if readers[0](i):
                 self.iterations = min(self.iterations, i + 1)
 
+        special = {"COUNTER": lambda i: i % period, "PHI_START": phi, "SEL": select, "RETURN_VOID": finish}
+        if action.opcode in special:
+            return special[action.opcode]
+        if each.is_move:
+            return readers[0]
+        function = self.memory_access(each) if action.is_load or action.is_store else unit_function(action)
+
+        def compute(i: int) -> Any:
+            operands = [read(i) for read in readers]
+            return None if None in operands else function(*operands)
+
+        return compute
+
+    def memory_access(self, each: Instruction) -> Callable[..., Any]:
+        """A load or a store, as a function of its operands. A store takes effect when the cycle ends."""
+        action = each.action
         add = arithmetic("add", action.type) if action.opcode in ("STORE_ADD", "STORE_FADD") else None
 
         def load(*index: int) -> Any:
@@ -185,10 +220,4 @@ class _Machine:
                 raise ConfigurationError(f"{each}: {action.buffer}[{offset}] is stored twice in one cycle")
             self.stores[action.buffer, offset] = add(old, value) if add else value
 
-        function: Any = load if action.is_load else store if action.is_store else unit_function(action)
-
-        def compute(i: int) -> Any:
-            operands = [read(i) for read in readers]
-            return None if None in operands else function(*operands)
-
-        return {"SEL": select, "RETURN_VOID": finish}.get(action.opcode, compute)
+        return load if action.is_load else store

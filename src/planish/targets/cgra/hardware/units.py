@@ -12,8 +12,9 @@ from planish.operators.primitives.pointwise import convert, evaluate_function
 from planish.targets.cgra.hardware.opcodes import Action
 
 Function = Callable[..., Any]
-_COMPARISONS: dict[str, Function] = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le")}
-_BITWISE: dict[str, Function] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+_EXACT: dict[str, Function] = {
+    name: getattr(operator, f"__{name}__") for name in ("eq", "ne", "lt", "le", "and", "or", "xor")
+}
 
 
 def _rounding(dtype: DType) -> Function:
@@ -29,8 +30,9 @@ def _rounding(dtype: DType) -> Function:
 
 
 def arithmetic(name: str, dtype: DType) -> Function:
-    if name in _COMPARISONS or name in _BITWISE:
-        return (_COMPARISONS | _BITWISE)[name]
+    """A function of the loop IR on one type. The common ones avoid NumPy, which is slow on single numbers."""
+    if name in _EXACT:
+        return _EXACT[name]
     if name in ("add", "sub", "mul"):
         exact = getattr(operator, name)
         rounded = _rounding(dtype)
@@ -47,8 +49,9 @@ def unit_function(action: Action) -> Function:
     if to and action.opcode == "BITCAST":
         return lambda x: np.asarray(x, dtype.numpy).view(to.numpy).item()
     if to:
-        is_plain = to.is_integer and (dtype.is_integer or dtype is BOOL)
-        return _rounding(to) if is_plain else lambda x: convert(np.asarray(x, dtype.numpy), to).item()
+        if to.is_integer and (dtype.is_integer or dtype is BOOL):
+            return _rounding(to)
+        return lambda x: convert(np.asarray(x, dtype.numpy), to).item()
     if action.opcode == "GRANT_PREDICATE":
         return lambda value, predicate: value if predicate else None
     if action.opcode in ("MUL_ADD", "FMUL_FADD"):

@@ -24,13 +24,12 @@ def _check_placement(kernel: PlacedKernel, architecture: Architecture) -> None:
     for n, (place, time) in enumerate(kernel.placement):
         if place not in architecture.tiles:
             raise ConfigurationError(f"{names[n]}: {architecture.name} has no such tile")
-        if slots.setdefault((place, time % kernel.ii), n) != n:
-            raise ConfigurationError(
-                f"{names[n]} needs the unit in the same cycle as {names[slots[place, time % kernel.ii]]}"
-            )
+        first = slots.setdefault((place, time % kernel.ii), n)
+        if first != n:
+            raise ConfigurationError(f"{names[n]} needs the unit in the same cycle as {names[first]}")
     for source, target, distance in Problem.of(kernel.graph).edges:
-        (here, start) = kernel.placement[source]
-        (there, end) = kernel.placement[target]
+        here, start = kernel.placement[source]
+        there, end = kernel.placement[target]
         if end + distance * kernel.ii < start + architecture.delay(here, there):
             raise ConfigurationError(f"the result of {names[source]} cannot reach {names[target]} in time")
 
@@ -47,8 +46,13 @@ def configure(kernel: PlacedKernel, architecture: Architecture) -> Configuration
     registers = {key: f"${stay.register}" for key, stay in zip(held, routes.held)}
 
     def arrival(n: int, point: Point) -> str:
+        """The register or port from which the value of node n comes to a point."""
         feed = routes.nets[n].points[point]
-        return f"${feed.register}" if isinstance(feed, Stay) else port(point[0], (feed or kernel.placement[n])[0])
+        if isinstance(feed, Stay):
+            return f"${feed.register}"
+        here, _ = point
+        sender, _ = feed or kernel.placement[n]
+        return port(here, sender)
 
     def source(n: int, x: Operand) -> str:
         place, time = kernel.placement[n]
@@ -59,7 +63,7 @@ def configure(kernel: PlacedKernel, architecture: Architecture) -> Configuration
     instructions = []
     for n, (node, (place, time)) in enumerate(zip(graph.nodes, kernel.placement)):
         net = routes.nets.get(n, Net())
-        sent: dict[Point | None, list[str]] = defaultdict(list)
+        sent: dict[Point | None, list[str]] = defaultdict(list)  # from each point; None is the node itself
         for stay in net.stays:
             sent[stay.source].append(f"${stay.register}")
         for (there, _), feed in net.points.items():

@@ -6,7 +6,7 @@ Budgets count conflicts, so that a busy machine gives the same result.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import combinations, count
+from itertools import combinations, count, product
 
 import numpy as np
 from pysat.solvers import Cadical195
@@ -42,7 +42,10 @@ def recurrences(gaps: Array) -> Iterator[Windows]:
 
 
 class Formula:
-    """Only the nodes that have windows take part."""
+    """The clauses for one II. Only the nodes that have windows take part.
+
+    `tiles[n][place]` is the literal for "node n runs there", and `not_before(n, t)` for "it runs in cycle t or later".
+    """
 
     def __init__(
         self, problem: Problem, architecture: Architecture, ii: int, windows: Windows, detour: int = 0
@@ -57,11 +60,10 @@ class Formula:
         self.solver.configure(_FIND_SOLUTIONS)
         self.add = self.solver.add_clause
         self.add([_TRUE])
-        self.delays = {
-            (p, q): architecture.delay(p, q) + detour * (p != q and (p, q) not in architecture.links)
-            for p in architecture.tiles
-            for q in architecture.tiles
-        }
+        self.delays: dict[tuple[Place, Place], int] = {}
+        for pair in product(architecture.tiles, repeat=2):
+            is_direct = pair[0] == pair[1] or pair in architecture.links
+            self.delays[pair] = architecture.delay(*pair) + (0 if is_direct else detour)
         self.detour = detour
         self.rings = cache(self._rings)
         self.routed: set[int] = set()
@@ -80,6 +82,7 @@ class Formula:
         return _TRUE if time <= self.windows[n].start else self.onward[n].get(time, -_TRUE)
 
     def at_most_one(self, literals: list[int]) -> None:
+        """In the commander encoding, whose clauses grow only as the literals do."""
         while len(literals) > 5:
             commander = self.fresh()
             self.at_most_one([*literals[:3], -commander])
@@ -99,7 +102,8 @@ class Formula:
             options = []
             for place, there in self.tiles[n].items():
                 for slot, then in slots.items():
-                    claims[place, slot].append(claim := self.fresh())
+                    claim = self.fresh()
+                    claims[place, slot].append(claim)
                     options.append(claim)
                     for clause in ([-there, -then, claim], [-claim, there], [-claim, then]):
                         self.add(clause)
@@ -109,8 +113,10 @@ class Formula:
             self.at_most_one(literals)
 
     def _follows(self, source: int, target: int, gap: int, condition: int) -> None:
+        """If the literal `condition` holds, the target runs at least `gap` cycles after the source."""
         for t in self.windows[source]:
-            if (later := self.not_before(target, t + gap)) != _TRUE:
+            later = self.not_before(target, t + gap)
+            if later != _TRUE:
                 self.add([-condition, -self.not_before(source, t), later])
                 if later == -_TRUE:
                     break
@@ -120,7 +126,9 @@ class Formula:
         delay = self.delays
         levels = sorted({delay[p, q] for p in sources for q in targets})
         rings: list[_Ring] = []
-        for cycles in levels[levels[0] == 1 :]:
+        for cycles in levels:
+            if cycles == 1:
+                continue  # the order of the two nodes already asks for that much
             is_ruled_out = bool(self.detour) and cycles > levels[0] + _FARTHEST
             onward = {p: [q for q in targets if delay[p, q] < cycles] for p in sources}
             back = {q: [p for p in sources if delay[p, q] < cycles] for q in targets}
@@ -130,6 +138,7 @@ class Formula:
         return rings
 
     def _travels(self, edge: Edge) -> None:
+        """The farther apart the ends of an edge are placed, the more cycles must lie between them."""
         sources = self.tiles[edge.source]
         targets = self.tiles[edge.target]
         for cycles, onward, back in self.rings(tuple(sources), tuple(targets)):
@@ -157,7 +166,8 @@ class Formula:
         feeds = {(p, t): [has[p, t - 1]] if t > times.start else [] for p, t in has}
         for (p, q), latency in links.items():
             for t in times[:-latency]:
-                self.add([-(sent := self.fresh()), has[p, t]])
+                sent = self.fresh()
+                self.add([-sent, has[p, t]])
                 feeds[q, t + latency].append(sent)
                 before = self.link_in_use.get((p, q, t % ii), -_TRUE)
                 after = self.fresh()
@@ -186,10 +196,9 @@ class Formula:
 
     def placement(self) -> Placement:
         true = {literal for literal in self.solver.get_model() if literal > 0}
-        return [
-            (
-                next(place for place, x in self.tiles[n].items() if x in true),
-                window.start + len(true.intersection(self.onward[n].values())),
-            )
-            for n, window in self.windows.items()
-        ]
+        found = []
+        for n, window in self.windows.items():
+            place = next(place for place, literal in self.tiles[n].items() if literal in true)
+            time = window.start + len(true.intersection(self.onward[n].values()))
+            found.append((place, time))
+        return found

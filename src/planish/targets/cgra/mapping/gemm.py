@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
-from math import prod
-from typing import Any
+from math import ceil, prod
+from typing import Any, NamedTuple
 
 from planish.ir.imperative.nests import SumOfProducts
 from planish.ir.imperative.routines import Buffer
@@ -28,10 +28,18 @@ class _Grid:
     width: int
     height: int
     feeds: bool
-    hop: int
+    hop: int  # the latency of its slowest link
 
     def tile(self, x: int, y: int) -> Place:
         return self.origin[0] + x, self.origin[1] + y
+
+
+class _Blocks(NamedTuple):
+    """A run of blocks of one size, along the columns or the depth of the weights."""
+
+    start: int
+    number: int
+    size: int
 
 
 def _fits(array: Architecture, grid: _Grid, is_float: bool) -> int | None:
@@ -40,14 +48,18 @@ def _fits(array: Architecture, grid: _Grid, is_float: bool) -> int | None:
     store = {"mem_indexed"} if grid.feeds else {"mem_indexed", "fadd" if is_float else "add"}
     columns = range(1, grid.width + 1)
     rows = range(1, grid.height + 1)
-    needs = {(x, y): multiply for x in columns for y in rows} | {(0, y): {"mem_indexed"} for y in rows}
-    needs |= {(x, 0): store for x in columns} | {(x, grid.height + 1): {"mem_indexed"} for x in columns if grid.feeds}
+    top = grid.height + 1 if grid.feeds else grid.height
+    needs = {(x, y): multiply for x in columns for y in rows}
+    needs |= {(0, y): {"mem_indexed"} for y in rows}
+    needs |= {(x, 0): store for x in columns}
+    if grid.feeds:
+        needs |= {(x, top): {"mem_indexed"} for x in columns}
     for at, units in needs.items():
         tile = array.tiles.get(grid.tile(*at))
         if tile is None or not units <= tile.units or (units is multiply and not tile.registers):
             return None
     links = [((x - 1, y), (x, y)) for x in columns for y in rows]
-    links += [((x, y + 1), (x, y)) for x in columns for y in range(grid.height + grid.feeds)]
+    links += [((x, y + 1), (x, y)) for x in columns for y in range(top)]
     latencies = [array.links.get((grid.tile(*a), grid.tile(*b)), 0) for a, b in links]
     return max(latencies) if all(latencies) else None
 
@@ -63,7 +75,8 @@ class _Gemm:
         columns = sorted(operands.axes(a=False, b=True, c=True), key=lambda d: self.extents[d])
         self.column = columns[-1] if columns else None
         self.batch = operands.axes(a=True, b=True, c=True) + columns[:-1]
-        self.n, self.k = self.extents[self.column] if columns else 1, self.extents[self.depth]  # type: ignore[index]
+        self.n = 1 if self.column is None else self.extents[self.column]
+        self.k = self.extents[self.depth]
 
     def grids(self, array: Architecture) -> list[tuple[int, _Grid]]:
         """With the cycles that each would take. Floats must be summed in order, so only the north may resume a sum."""
@@ -79,28 +92,31 @@ class _Gemm:
                         break
                     is_one_pass = height == self.k and self.operands.overwrites
                     if hop and (feeds or not is_float or height == 1 or is_one_pass):
-                        launch = streamed + hop * (width + height) + -(-width * height // len(array.memory_tiles))
-                        cycles = passes * -(-self.n // width) * -(-self.k // height) * launch
+                        preloading = ceil(width * height / len(array.memory_tiles))
+                        launches = passes * ceil(self.n / width) * ceil(self.k / height)
+                        cycles = launches * (preloading + streamed + hop * (width + height))
                         found.append((cycles, _Grid(origin, width, height, feeds, hop)))
         return found
 
     def kernels(self, grid: _Grid) -> list[PlacedKernel]:
         """Blocks of one size, and with the same start for their sums, share a configuration."""
         first = grid.height if self.operands.overwrites else 0
-        depths = [(0, 1, first, True)] * bool(first) + [(*run, False) for run in _blocks(first, self.k, grid.height)]
-        return [
-            self._kernel(grid, columns, depth[:3], depth[3])
-            for columns in _blocks(0, self.n, grid.width)
-            for depth in depths
-        ]
+        kernels = []
+        for columns in _blocks(0, self.n, grid.width):
+            if first:
+                kernels.append(self._kernel(grid, columns, _Blocks(0, 1, first), overwrites=True))
+            for depths in _blocks(first, self.k, grid.height):
+                kernels.append(self._kernel(grid, columns, depths, overwrites=False))
+        return kernels
 
-    def _kernel(self, grid: _Grid, columns: tuple[int, ...], depths: tuple[int, ...], overwrites: bool) -> PlacedKernel:
+    def _kernel(self, grid: _Grid, columns: _Blocks, depths: _Blocks, *, overwrites: bool) -> PlacedKernel:
         array = TileArray("gemm", template="gemm")
         operands = self.operands
-        (n, across, width) = columns
-        (k, down, height) = depths
+        width = columns.size
+        height = depths.size
         index: dict[int | None, Any] = {d: array.loop(self.extents[d], launch=True) for d in self.batch}
-        n, k = n + width * array.loop(across, launch=True), k + height * array.loop(down, launch=True)  # type: ignore[assignment]
+        n = columns.start + width * array.loop(columns.number, launch=True)
+        k = depths.start + height * array.loop(depths.number, launch=True)
         index |= {d: array.loop(self.extents[d]) for d in self.rows}
         array.inputs = {x.buffer.name: x.buffer for x in (operands.a, operands.b, operands.c)}
 
@@ -116,7 +132,11 @@ class _Gemm:
         inputs = {y: array.load(element(operands.a, 1, y), **at(0, y)) for y in range(height, 0, -1)}
         for x in range(1, width + 1):
             result = element(operands.c, x, 1)
-            total: Any = 0 if overwrites else array.load(result, **at(x, grid.height + 1)) if grid.feeds else None
+            total: Any = None
+            if overwrites:
+                total = 0
+            elif grid.feeds:
+                total = array.load(result, **at(x, grid.height + 1))
             for y, streamed in inputs.items():
                 factors = streamed, array.hold(element(operands.b, x, y))
                 if total is None:
@@ -129,17 +149,18 @@ class _Gemm:
         return array.kernel
 
 
-def _blocks(start: int, stop: int, size: int) -> list[tuple[int, int, int]]:
-    """Where each run of equal blocks starts, how many it has, and their size."""
+def _blocks(start: int, stop: int, size: int) -> list[_Blocks]:
+    """Cuts a range into whole blocks, and a smaller one for the rest."""
     whole, rest = divmod(stop - start, size)
-    return [(start, whole, size)] * bool(whole) + [(stop - rest, 1, rest)] * bool(rest)
+    runs = [_Blocks(start, whole, size), _Blocks(stop - rest, 1, rest)]
+    return [run for run in runs if run.number and run.size]
 
 
 def systolic_gemm(operands: SumOfProducts, architecture: Architecture) -> list[PlacedKernel] | None:
     """None if the array has no room for even one column of the template."""
-    options = [
-        (*pair, gemm) for gemm in map(_Gemm, (operands, operands.swapped())) for pair in gemm.grids(architecture)
-    ]
+    options = []
+    for gemm in (_Gemm(operands), _Gemm(operands.swapped())):
+        options += [(cycles, grid, gemm) for cycles, grid in gemm.grids(architecture)]
     if not options:
         return None
     _, grid, gemm = min(options, key=lambda option: option[0])

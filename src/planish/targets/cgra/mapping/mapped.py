@@ -13,6 +13,7 @@ from planish.ir.imperative.tasks import Task
 from planish.targets.cgra.hardware.architecture import Architecture
 from planish.targets.cgra.hardware.configuration import Configuration
 from planish.targets.cgra.hardware.legality import check_legal
+from planish.targets.cgra.hardware.opcodes import Action
 from planish.targets.cgra.hardware.simulator import Memory, simulate
 from planish.targets.cgra.lowering.predication import FlatLoop, back_edges
 from planish.targets.cgra.lowering.selection import select_ops
@@ -34,6 +35,7 @@ class MappedTask:
     author: str = "compiler"
     """Or `registered` for a user's template, and `accepted` for a proposer's kernel."""
     proved: bool = False
+    """Whether the mapper showed that no lower II exists."""
     buffers: dict[str, Buffer] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -45,16 +47,22 @@ class MappedTask:
             check_legal(configuration, self.architecture, self.buffers)
 
     def run(self, memory: Memory, limit: float = inf) -> int:
+        """Simulates the kernels, and gives their cycles. Raises TimeoutError once those pass `limit`."""
         cycles = 0
         for configuration in self.configurations:
             cycles += simulate(configuration, self.architecture, memory, limit - cycles)
         return cycles
 
-    def touched(self, *, stored: bool) -> list[str]:
-        actions = [each.action for c in self.configurations for each in c.instructions]
-        found = [a.buffer for a in actions if (a.is_store if stored else a.is_load or a.opcode.endswith("ADD"))]
-        found += [] if stored else [p.held.buffer for c in self.configurations for p in c.preloads]
-        return list(dict.fromkeys(filter(None, found)))
+    def _actions(self) -> list[Action]:
+        return [each.action for configuration in self.configurations for each in configuration.instructions]
+
+    def _reads(self) -> list[str]:
+        loaded = [a.buffer for a in self._actions() if a.is_load or a.opcode in ("STORE_ADD", "STORE_FADD")]
+        held = [preload.held.buffer for configuration in self.configurations for preload in configuration.preloads]
+        return list(dict.fromkeys(loaded + held))
+
+    def _writes(self) -> list[str]:
+        return list(dict.fromkeys(action.buffer for action in self._actions() if action.is_store))
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -77,12 +85,13 @@ class MappedTask:
             "optimal": self.proved or ii == max(rec_mii, res_mii),
             "cycles": sum(c.cycles(self.architecture, laps + 1) for c in self.configurations),
             "cycles_exact": not any(c.returns and (varies or self.author != "compiler") for c in self.configurations),
-            "reads": self.touched(stored=False),
-            "writes": self.touched(stored=True),
+            "reads": self._reads(),
+            "writes": self._writes(),
         }
 
 
 def map_loop(task: Task, flat: FlatLoop, architecture: Architecture, conflicts: int = CONFLICTS) -> MappedTask:
+    """Chooses the ops of a predicated loop, and has the mapper place them."""
     graph = select_ops(flat, architecture)
     mapping = map_problem(Problem.of(graph), architecture, conflicts)
     kernel = PlacedKernel(graph, mapping.ii, mapping.places)

@@ -19,6 +19,8 @@ _LATEST_CYCLE = 4096
 
 @dataclass
 class PlacedKernel:
+    """`to_dict` gives the form that proposers answer in, and that accepted kernels are stored in."""
+
     graph: Dataflow
     ii: int
     placement: Placement
@@ -37,7 +39,7 @@ class PlacedKernel:
     def to_dict(self) -> dict[str, Any]:
         def operand(x: Operand) -> Any:
             if isinstance(x, Use):
-                return f"n{x.node}" + f"@{x.distance}" * bool(x.distance)
+                return f"n{x.node}@{x.distance}" if x.distance else f"n{x.node}"
             return x.to_dict() if isinstance(x, Held) else x
 
         operations = [

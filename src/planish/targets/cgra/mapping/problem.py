@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,8 @@ Placement = list[tuple[Place, int]]  # each node's tile, and its cycle in the fi
 
 @dataclass
 class Problem:
+    """A dataflow graph as the mappers see it. Node i needs a tile that has `units[i]`."""
+
     units: list[frozenset[str]]
     edges: list[Edge]
     orders: list[Order]
@@ -47,16 +50,16 @@ class Problem:
                 break
         return gaps
 
+    def _is_too_low(self, ii: int) -> bool:
+        return bool((self.gaps(ii).diagonal() > 0).any())
+
     @cached_property
     def rec_mii(self) -> int:
-        low = 1
-        high = max(len(self.units), 1)
-        if (self.gaps(high).diagonal() > 0).any():
+        """The bound from recurrences: the least II in which each cycle of the graph has time to go round."""
+        candidates = range(1, max(len(self.units), 1) + 1)
+        if self._is_too_low(candidates[-1]):
             raise MappingError("the graph has a cycle within one iteration")
-        while low < high:
-            middle = (low + high) // 2
-            low, high = (middle + 1, high) if (self.gaps(middle).diagonal() > 0).any() else (low, middle)
-        return low
+        return candidates[bisect_left(candidates, True, key=lambda ii: not self._is_too_low(ii))]
 
     def res_mii(self, architecture: Architecture) -> tuple[int, str]:
         """The bound from the busiest set of tiles, and what those are short of."""
@@ -66,12 +69,15 @@ class Problem:
             if not places:
                 raise MappingError(f"no tile of {architecture.name} has the unit {' with '.join(sorted(units))}")
         pools = [a | b for a, b in combinations_with_replacement(dict.fromkeys(able.values()), 2)]
+        if pools:
+            pools.append(frozenset().union(*pools))
         bound = 1
         shortage = "tiles"
-        for pool in dict.fromkeys([*pools, frozenset().union(*pools)] if pools else []):
+        for pool in dict.fromkeys(pools):
             inside = [units for units in demand if able[units] <= pool]
             count = sum(demand[units] for units in inside)
-            if (needed := -(-count // len(pool))) > bound:
+            needed = -(-count // len(pool))
+            if needed > bound:
                 kind = "tiles" if len(inside) == len(demand) else f"{'/'.join(sorted(set().union(*inside)))} tiles"
                 bound = needed
                 shortage = f"{count} ops share {len(pool)} {kind}"

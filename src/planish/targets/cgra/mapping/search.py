@@ -36,6 +36,7 @@ class Mapping:
 
 
 def map_problem(problem: Problem, architecture: Architecture, conflicts: int = CONFLICTS) -> Mapping:
+    """Raises a MappingError that names the short resource. `conflicts` is the solver's budget for each formula."""
     res_mii, shortage = problem.res_mii(architecture)
     bound = max(problem.rec_mii, res_mii)
     limit = architecture.max_ii
@@ -68,6 +69,8 @@ def _is_refuted(problem: Problem, architecture: Architecture, ii: int, conflicts
 
 
 class _Search:
+    """Holds the best mapping so far. Until there is one, `ii` is one above the highest allowed."""
+
     def __init__(self, problem: Problem, ii: int, conflicts: int) -> None:
         self.problem = problem
         self.ii = ii
@@ -78,14 +81,20 @@ class _Search:
 
     def improve(self, array: Architecture) -> None:
         bound = max(self.problem.rec_mii, self.problem.res_mii(array)[0])
-        rising = [ii for ii in range(bound, self.ii) if ii - bound < 6 or (self.ii - 1 - ii) % 4 == 0]
-        any(self._greedy(array, ii) for ii in rising)
+        for ii in range(bound, self.ii):
+            # Far above the bound, every fourth II is enough: the solver then comes down from there.
+            is_worth_trying = ii - bound < 6 or (self.ii - 1 - ii) % 4 == 0
+            if is_worth_trying and self._greedy(array, ii):
+                break
         if not self.conflicts or self.ii <= bound or self._exact(array, bound):
             return
         if self.placement is None:
-            any(self._exact(array, ii) for ii in sorted({min(bound + n, self.ii - 1) for n in (2, 8)} - {bound}))
-        while self.placement and self.ii - 1 > bound and self._exact(array, self.ii - 1):
-            pass
+            for ii in sorted({min(bound + spare, self.ii - 1) for spare in (2, 8)}):
+                if ii != bound and self._exact(array, ii):
+                    break
+        while self.placement and self.ii - 1 > bound:
+            if not self._exact(array, self.ii - 1):
+                break
 
     def _try(self, array: Architecture, ii: int, placement: Placement, strategy: str) -> Routes:
         """Keeps a placement if it can be routed."""
@@ -102,16 +111,24 @@ class _Search:
 
     def _greedy(self, array: Architecture, ii: int) -> bool:
         gaps = self.problem.gaps(ii)
-        placements = (place_greedily(self.problem, array, ii, gaps, seed) for seed in range(_GREEDY_TRIES))
-        return any(p is not None and not self._try(array, ii, p, "heuristic").shortage for p in placements)
+        for seed in range(_GREEDY_TRIES):
+            placement = place_greedily(self.problem, array, ii, gaps, seed)
+            if placement is not None and not self._try(array, ii, placement, "heuristic").shortage:
+                return True
+        return False
 
     def _exact(self, array: Architecture, ii: int) -> bool:
         gaps = self.problem.gaps(ii)
-        shapes = [(2, 2 * ii + 1, 1), (ii + 4, 2 * ii + 4, 1), (ii + 3, 3 * ii + 4, 0)]
+        # For each formula: cycles beyond the shortest schedule, cycles that a value may wait, and cycles for detours.
+        allowances = [(2, 2 * ii + 1, 1), (ii + 4, 2 * ii + 4, 1), (ii + 3, 3 * ii + 4, 0)]
+        conflicts = self.conflicts
+        repairs = _REPAIRS
         # A conflict costs more on a large array, so there a mapping in hand is improved only if that is easy.
-        is_costly = self.placement is not None and len(array.tiles) * len(gaps) > _COSTLY and len(array.tiles) > 16
-        conflicts, repairs = (self.conflicts // 8, 1) if is_costly else (self.conflicts, _REPAIRS)
-        for slack, waiting, detour in shapes[1:2] if is_costly else shapes:
+        if self.placement is not None and len(array.tiles) * len(gaps) > _COSTLY and len(array.tiles) > 16:
+            allowances = allowances[1:2]
+            conflicts //= 8
+            repairs = 1
+        for slack, waiting, detour in allowances:
             formula = Formula(self.problem, array, ii, windows_within(gaps, slack), detour)
             formula.limit_waiting(gaps, waiting)
             for _ in range(1 + repairs):

@@ -13,7 +13,7 @@ from planish.ir.declared import Declared
 from planish.ir.graph import Graph
 from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import dense_strides
-from planish.ir.types import axis
+from planish.ir.types import Axis, axis
 from planish.symbolic import Expr, Size, terms_of
 from planish.targets.cgra.hardware.architecture import Place
 from planish.targets.cgra.hardware.fields import ConfigurationError
@@ -27,6 +27,8 @@ Result = Use
 
 @dataclass(frozen=True)
 class Element:
+    """What indexing an `Array` gives. Its address is `offset`, plus each operand of `terms` times its stride."""
+
     buffer: Buffer
     offset: int
     terms: tuple[tuple[Operand, int], ...]
@@ -45,12 +47,21 @@ class Array:
         pairs = list(zip(index, dense_strides(self.buffer.shape)))
         terms: list[tuple[Operand, int]] = [(i, stride) for i, stride in pairs if isinstance(i, Use)]
         offset = 0
-        for factors, coefficient in terms_of(sum(i * stride for i, stride in pairs if not isinstance(i, Use))):
-            if len(factors) > 1 or not all(hasattr(factor, "extent") for factor in factors):
+        affine = sum(i * stride for i, stride in pairs if not isinstance(i, Use))
+        for factors, coefficient in terms_of(affine):
+            if not factors:
+                offset += coefficient
+            elif len(factors) == 1 and isinstance(factors[0], Axis):
+                terms.append((str(factors[0]), coefficient))
+            else:
                 raise InputError(f"an index of {self.buffer.name} must be linear in the loop counters")
-            terms += [(str(factor), coefficient) for factor in factors]
-            offset += 0 if factors else coefficient
         return Element(self.buffer, offset, tuple(terms))
+
+
+def _as_operand(given: Any) -> Operand:
+    if isinstance(given, Use | Held | str):
+        return given
+    return str(given) if isinstance(given, Expr) else f"#{given}"
 
 
 class TileArray(Frontend):
@@ -89,11 +100,14 @@ class TileArray(Frontend):
         return Array(buffer)
 
     def input(self, name: str, type: str) -> Array:
+        """Declares a buffer that a call feeds. `type` is such as "i32[8]"."""
         return self._declare(name, type, self.inputs)
 
     def output(self, name: str, type: str, *, updated: bool = False) -> Array:
-        """It starts as zeros; with `updated`, as a feed."""
-        return self._declare(name, type, self.outputs, *[self.inputs] * updated)
+        """Declares a buffer that a call returns. It starts as zeros; with `updated`, as a feed."""
+        if updated:
+            return self._declare(name, type, self.outputs, self.inputs)
+        return self._declare(name, type, self.outputs)
 
     def loop(self, extent: int, *, launch: bool = False) -> Size:
         """The counter of a new innermost loop. Each step of a `launch` loop drains and reloads the array."""
@@ -101,7 +115,8 @@ class TileArray(Frontend):
         if extent < 1 or (launch and graph.launches < len(graph.loops)) or graph.nodes:
             raise InputError("loops need a positive extent; launch loops come first, and all loops before any op")
         graph.loops += (extent,)
-        graph.launches += launch
+        if launch:
+            graph.launches += 1
         return axis(f"i{len(graph.loops) - 1}", extent) if extent > 1 else 0
 
     def hold(self, element: Element) -> Held:
@@ -113,20 +128,22 @@ class TileArray(Frontend):
         return Held(element.buffer.name, element.offset, tuple(strides.get(counter, 0) for counter in counters))
 
     def load(self, element: Element, *, tile: Place, time: int | None = None) -> Result:
+        """Reads an element, such as x[i], on a tile that reaches memory."""
         return self._access("LOAD_INDEXED", element, [], tile, time)
 
     def store(self, element: Element, value: Any, *, tile: Place, time: int | None = None, add: bool = False) -> None:
-        """With `add`, the tile adds the value to what is there."""
-        opcode = ("STORE_FADD" if element.buffer.dtype.is_float else "STORE_ADD") if add else "STORE_INDEXED"
+        """Writes an element. With `add`, the tile adds the value to what is there."""
+        opcode = "STORE_INDEXED"
+        if add:
+            opcode = "STORE_FADD" if element.buffer.dtype.is_float else "STORE_ADD"
         self._access(opcode, element, [value], tile, time)
 
     def op(self, opcode: str, *operands: Any, tile: Place, time: int | None = None, **fields: Any) -> Result:
         """Operands are results, held elements, counters or numbers. `fields` are `type`, `to` and `period`."""
-        data = operands[opcode == "SEL" :]
-        dtype = next((found for x in data if (found := self._type_of(x))), None)
-        return self._add(
-            Action.from_dict({"opcode": opcode, "type": str(dtype or "i64"), **fields}), operands, tile, time
-        )
+        data = operands[1:] if opcode == "SEL" else operands  # a condition does not tell the type
+        dtype = next(filter(None, map(self._type_of, data)), "i64")
+        action = Action.from_dict({"opcode": opcode, "type": str(dtype), **fields})
+        return self._add(action, operands, tile, time)
 
     def carry(self, phi: Result, value: Result) -> None:
         """Completes op("PHI_START", initial): from the second iteration on, it gives `value` of the one before."""
@@ -147,18 +164,26 @@ class TileArray(Frontend):
         return self._add(action, [*value, *(x for x, _ in element.terms)], tile, time)
 
     def _add(self, action: Action, given: Sequence[Any], tile: Place, time: int | None) -> Result:
-        operands = [x if isinstance(x, Use | Held | str) else str(x) if isinstance(x, Expr) else f"#{x}" for x in given]
+        operands = [_as_operand(each) for each in given]
+        x, y = tile
+        if time is None:
+            time = self._earliest(operands, (x, y))
+        self.kernel.graph.nodes.append(Node(action, operands))
+        self.kernel.placement.append(((x, y), time))
+        return Use(len(self.kernel.placement) - 1)
+
+    def _earliest(self, operands: Sequence[Operand], tile: Place) -> int:
+        """The first cycle in which the tile is free, and the operands can have reached it over a mesh."""
         placement = self.kernel.placement
         ii = self.kernel.ii
-        (x, y) = tile
-        if time is None:
-            sources = [placement[use.node] for use in operands if isinstance(use, Use)]
-            ready = max((t + max(abs(x - p[0]) + abs(y - p[1]), 1) for p, t in sources), default=0)
-            busy = {t % ii for p, t in placement if p == (x, y)}
-            time = next((t for t in range(ready, ready + ii) if t % ii not in busy), ready)
-        self.kernel.graph.nodes.append(Node(action, operands))
-        placement.append(((x, y), time))
-        return Use(len(placement) - 1)
+        ready = 0
+        for operand in operands:
+            if isinstance(operand, Use):
+                (x, y), time = placement[operand.node]
+                hops = abs(tile[0] - x) + abs(tile[1] - y)
+                ready = max(ready, time + max(hops, 1))
+        busy = {time % ii for place, time in placement if place == tile}
+        return next((time for time in range(ready, ready + ii) if time % ii not in busy), ready)
 
     def to_dict(self) -> dict[str, Any]:
         """As a proposer returns it."""
