@@ -33,6 +33,23 @@ class Decision:
 
 
 @dataclass
+class StoredWeights:
+    """What `quantize=` made of one matrix."""
+
+    names: list[str]
+    """Several, if the matrix is tied."""
+    type: str
+    bytes: int
+    format: str
+    stored_bytes: int
+    error: float = 0.0
+    """The norm of the change, as a share of the norm of the weights."""
+    reason: str | None = None
+    """Why it was left as it was."""
+    operations: Origins = NO_ORIGINS
+
+
+@dataclass
 class Provenance:
     """The record of one compilation."""
 
@@ -47,6 +64,8 @@ class Provenance:
     """Roughly the arithmetic of each operation on its own."""
     texts: dict[str, str] = field(default_factory=dict)
     """The source of each file that operations name, where the front end has it."""
+    stored_weights: list[StoredWeights] | None = None
+    """None unless `quantize=` was given."""
     _interned: dict[Origins, Origins] = field(default_factory=dict)
 
     def add(

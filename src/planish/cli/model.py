@@ -44,6 +44,7 @@ class Model:
     threads: Annotated[int | None, _flag("--threads", "N", "Default: all the cores that may be used.")] = None
     fusion: Annotated[str, _flag("--fusion", "MODE", "none, runs or full (the default).")] = "full"
     precision: Annotated[str, _flag("--precision", "MODE", "strict, default or fast.")] = "default"
+    quantize: Annotated[str | None, _flag("--quantize", "FORMAT", "Store the weights in f16, int8 or int4.")] = None
     cpu: Annotated[str | None, _flag("--cpu", "NAME", "The processor to compile for, such as x86-64-v3.")] = None
     architecture: Annotated[Path | None, _flag("--architecture", "FILE", "A CGRA, described in YAML.")] = None
     cache: Annotated[bool, typer.Option("--cache/--no-cache", help="Use the compile cache.")] = True
@@ -65,7 +66,7 @@ class Model:
         is_script = self.name.lower().endswith(".ps1")
         if not files or not (is_script or self.python_file):
             return self
-        from planish.api import make_request
+        from planish.compilation.arguments import make_request
 
         request = make_request(self.inputs, self.weights, self.outputs or None, self.entry)
         names = feeds = named_feeds(files)
@@ -109,6 +110,7 @@ class Model:
                 threads=self.threads,
                 fusion=self.fusion,
                 precision=self.precision,
+                quantize=self.quantize,
                 cpu=self.cpu,
                 architecture=self.architecture,
                 cache=self.cache,
@@ -122,7 +124,7 @@ class Model:
         return opened.frontend() if isinstance(opened, Contents) else opened, request, options
 
     def opened(self) -> tuple["Contents | Frontend", "Request", "Options"]:
-        from planish.api import make_request, open_source
+        from planish.compilation.arguments import make_request, open_source
 
         if self.is_saved:
             raise InputError(f"{self.name} holds only the finished code: pass the model that it was built from")
@@ -139,7 +141,9 @@ class Model:
         from planish.targets.base import Options
 
         architecture = str(self.architecture) if self.architecture else None
-        return Options(self.target, self.threads, self.fusion, self.precision, self.cpu, architecture)
+        return Options(
+            self.target, self.threads, self.fusion, self.precision, self.cpu, architecture, quantize=self.quantize
+        )
 
 
 def takes_model(command: Callable[..., None]) -> Callable[..., None]:

@@ -15,8 +15,8 @@ from planish.comparing.difference import difference, has_nan
 from planish.comparing.findings import Comparison, Finding
 from planish.comparing.limits import Limit, default_limits, tolerance_for
 from planish.comparing.taps import StoredValues, Tapped, name_results
-from planish.comparing.variants import specialised
 from planish.compilation.pipeline import Probe, compile_model
+from planish.compilation.specialising import specialised
 from planish.frontends.request import Frontend, Request
 from planish.ir.checks import BroadcastOfOneError
 from planish.runtime.signature import Signature
@@ -86,7 +86,7 @@ class _Search:
         self._expect(list(stored))
 
         if tolerance is None:
-            is_fast = self.options.precision == "fast"
+            is_fast = self.options.precision == "fast" or self.options.quantize is not None
             errors = {
                 name: difference(x, self.expected[name]).error for name, x in stored.items() if name in self.expected
             }

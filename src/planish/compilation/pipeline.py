@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from planish.base.errors import InputError
 from planish.base.progress import announce
 from planish.frontends.request import Frontend, Request
 from planish.fusion import lower
@@ -13,6 +14,7 @@ from planish.plan import plan
 from planish.report.collect import collect
 from planish.report.costs import operation_work
 from planish.rewrite import RULES, carry_halves_in_f32, expand_composites, rewrite
+from planish.rewrite.compress import compress_weights
 from planish.runtime.compiled import Compiled
 from planish.runtime.signature import Signature
 from planish.targets import target_named
@@ -33,6 +35,8 @@ def compile_model(
     target = target_named(options.target)
     announce(f"Reading {frontend.name}")
     if built := target.compile_source(frontend, request, options, observe):
+        if options.quantize:
+            raise InputError(f"quantize does not apply to {frontend.name}, which {options.target} compiles as loops")
         return _with_report(built, options)
 
     graph = verified(frontend.build(request))
@@ -40,6 +44,9 @@ def compile_model(
     signature = Signature.of(graph)
     provenance = graph.provenance
     carry_halves_in_f32(graph)
+    if options.quantize:
+        announce("Quantising")
+        compress_weights(graph, options.quantize)
     if built := target.compile_graph(graph, signature):
         return _with_report(built, options)
     provenance.work = operation_work(graph)

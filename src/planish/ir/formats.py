@@ -10,6 +10,7 @@ from planish.ir.scalars import Scalar
 from planish.symbolic import Size
 
 _WORD_BITS = 32
+_PEAK_OFFSETS = (0, -0.5, 0.5, 1)  # from the lowest level
 
 
 @dataclass(frozen=True)
@@ -76,21 +77,38 @@ class BlockScaled(WeightFormat):
         return levels.reshape(*scales.shape[:-1], scales.shape[-1] * self.block)
 
     def encode(self, weights: Array) -> tuple[Array, Array]:
-        """The words and the scales that come near to rows of finite weights."""
-        padded = np.pad(weights.astype(np.float32), [(0, 0), (0, -weights.shape[1] % self.block)])
-        blocks = padded.reshape(len(weights), -1, self.block)
-        levels = np.array(self.levels or range(self.largest_code + 1), np.float32) - self.zero
-        # The weight of the greatest magnitude takes the level of the greatest magnitude, whatever their signs.
-        peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(-1)[..., None], -1)
-        scales = (peaks / levels[np.abs(levels).argmax()]).astype(BF16.numpy).astype(np.float32)
-        wanted = np.divide(blocks, scales, out=np.zeros_like(blocks), where=scales != 0)
-        if self.levels:
-            order = levels.argsort()
-            midpoints = (levels[order][1:] + levels[order][:-1]) / 2
-            codes = order[np.searchsorted(midpoints, wanted)]
-        else:
-            codes = np.clip(np.rint(wanted) + self.zero, 0, self.largest_code)
-        return self.pack(codes.reshape(padded.shape)), scales[..., 0]
+        """The words and the scales that come near to rows of finite weights. The levels must be evenly spaced.
+
+        The scales are f32 that bf16 holds exactly, so a target may store them in 16 bits.
+        """
+        assert not self.levels
+        padded = np.pad(weights.astype(np.float32, copy=False), [(0, 0), (0, -weights.shape[1] % self.block)])
+        blocks = np.ascontiguousarray(padded.reshape(-1, self.block).T)  # one in each column, which NumPy sums faster
+        lowest = blocks.min(0)
+        highest = blocks.max(0)
+        # There is one more level below zero than above. So the peak goes there, if need be by a negative scale.
+        peaks = np.where(highest > -lowest, highest, lowest)
+        steps = self._best_steps(_divided(blocks, peaks)) if self.bits < 8 else np.float32(-1 / (self.zero - 1))
+        scales = (peaks * steps).astype(BF16.numpy).astype(np.float32)
+        codes = (self._nearest_levels(_divided(blocks, scales)) + self.zero).astype(np.uint8)
+        return self.pack(codes.T.reshape(padded.shape)), scales.reshape(len(weights), -1)
+
+    def _nearest_levels(self, wanted: Array) -> Array:
+        """It overwrites `wanted`."""
+        return np.clip(np.rint(wanted, out=wanted), -self.zero, self.largest_code - self.zero, out=wanted)
+
+    def _best_steps(self, blocks: Array) -> Array:
+        """For columns whose peak is 1: tries a few levels for the peak, and fits a step to each by least squares."""
+        best_steps = np.zeros(blocks.shape[1], np.float32)
+        best_gains = np.zeros_like(best_steps)
+        for offset in _PEAK_OFFSETS:
+            levels = self._nearest_levels(blocks * np.float32(offset - self.zero))
+            agreement = np.einsum("ij,ij->j", blocks, levels)
+            steps = _divided(agreement, np.einsum("ij,ij->j", levels, levels))
+            gains = steps * agreement  # by so much the squared error lies below that of all zeros
+            best_steps = np.where(gains > best_gains, steps, best_steps)
+            best_gains = np.maximum(gains, best_gains)
+        return best_steps
 
     def level(self, word: Scalar, position: Size) -> Scalar:
         """The level of the code at this position of a word, in f32, less `zero`."""
@@ -100,6 +118,11 @@ class BlockScaled(WeightFormat):
             return _looked_up(shifted, [scalars.literal(level - self.zero, F32) for level in self.levels])
         code = scalars.apply("and", shifted, scalars.literal(self.largest_code, I32))
         return scalars.cast(scalars.apply("sub", code, scalars.literal(self.zero, I32)), F32)
+
+
+def _divided(x: Array, divisors: Array) -> Array:
+    """Gives 0 where a divisor is 0."""
+    return x / np.where(divisors == 0, np.float32(np.inf), divisors)
 
 
 def _looked_up(code: Scalar, table: list[Scalar]) -> Scalar:

@@ -12,6 +12,7 @@ from planish.report.dataflow import Dataflow
 from planish.report.formulas import formula
 from planish.report.records import Command, LaunchRecord
 from planish.report.report import FORMAT, Report, pack
+from planish.report.weights import weights_entries, weights_section
 
 _LONGEST_LINE = 300
 
@@ -28,7 +29,7 @@ def collect(
     flow = Dataflow(program) if program else None
     positions = {record.launch.id: position for position, record in enumerate(records)}
     traffic = flow.intermediate_traffic if flow else None
-    data = {
+    data: dict[str, Any] = {
         "format": FORMAT,
         "target": target,
         "operations": _operations(provenance, set().union(*origins)),
@@ -52,7 +53,11 @@ def collect(
     costs = _costs(provenance, records, flow, positions)
     kernels = {record.kernel: record.code for record in records if record.code}
     code = {name: pack(text if isinstance(text, str) else text()) for name, text in kernels.items()}
-    return Report(data | dict(sections), costs, code)
+    data.update(sections)
+    if provenance.stored_weights is not None:
+        data["quantize"] = weights_entries(provenance.stored_weights)
+        data["sections"] = [weights_section(provenance.stored_weights), *data["sections"]]
+    return Report(data, costs, code)
 
 
 def _result_name(launch: Launch | Command) -> str:

@@ -69,7 +69,8 @@ def _sections(report: Entry) -> list[str]:
     for section in report["sections"]:
         body = section["text"].splitlines()
         hidden = len(body) - _SECTION_LINES
-        body[_SECTION_LINES:] = [f"... {hidden} more lines are in the HTML and the JSON"] * (hidden > 0)
+        if hidden > 0 and not section.get("is_whole"):
+            body[_SECTION_LINES:] = [f"... {hidden} more lines are in the HTML and the JSON"]
         lines += ["", section["title"], *(f"  {line}" for line in body)]
     return lines
 

@@ -26,6 +26,7 @@ Observer = Callable[[str, Callable[[], str]], None]
 """Hears the name of each stage as it is reached, with a function that gives its text."""
 
 PRECISIONS = ("strict", "default", "fast")
+QUANTIZE_FORMATS = ("f16", "int8", "int4")
 PIPELINE_STAGES = ("import", "graph", "loops", "host")
 SPECIFIC_OPTIONS = ("cpu", "triple", "architecture")
 """The fields of `Options` that are an error for a target that does not list them."""
@@ -43,11 +44,14 @@ class Options:
     architecture: str | None = None
     triple: str | None = None
     """Set only by `planish build`, to compile for another machine."""
+    quantize: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("fusion", FUSION_MODES), ("precision", PRECISIONS)):
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name} cannot be '{value}'{suggestion(str(value), choices)}")
+        if self.quantize not in (None, *QUANTIZE_FORMATS):
+            raise InputError(f"quantize cannot be '{self.quantize}'{suggestion(str(self.quantize), QUANTIZE_FORMATS)}")
         check_threads(self.threads)
 
 

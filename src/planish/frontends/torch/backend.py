@@ -32,7 +32,7 @@ from planish.frontends.torch.sharing import Arrangement, Groups, entangled
 from planish.frontends.torch.storage import check_strides_kept, strided_nodes
 from planish.targets import target_named, targets_that
 
-_OPTIONS = ("target", "threads", "fusion", "precision", "cpu")
+_OPTIONS = ("target", "threads", "fusion", "precision", "quantize", "cpu")
 _MOST_ARRANGEMENTS = 64
 
 

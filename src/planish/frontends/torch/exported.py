@@ -158,7 +158,9 @@ class Exported:
     def _weight(self, name: str | None) -> Value:
         if name not in self._weights:
             raise UnsupportedError(f"'{name}' is not a tensor")
-        return ops.constant(self._weights[name])
+        weight = ops.constant(self._weights[name])
+        weight.name = weight.name or name
+        return weight
 
 
 def _require(condition: Size, what: str, can_retrace: bool) -> None:

@@ -72,6 +72,8 @@ def emit_all(op: Op, *operands: Value) -> list[Value]:
     if isinstance(types, TensorType):
         if op.kind not in (Kind.SOURCE, Kind.HOST) and (folded := fold(op, inputs, types)) is not None:
             graph.provenance.folded.update(graph.origins)
+            if op.name in ("reshape", "transpose") and folded.rank > 1:  # weights keep their name in any view
+                folded.name = folded.name or inputs[0].name
             return [folded]
         types = [types]
     node = graph.table.get((op, *inputs))
@@ -92,7 +94,10 @@ def capture(value: Value, graph: Graph | None = None) -> Value:
         return value
     if value.node and value.node.op.kind is Kind.SOURCE:
         with building(graph):
-            return emit(value.node.op)
+            copy = emit(value.node.op)
+        if copy.rank > 1:
+            copy.name = copy.name or value.name
+        return copy
     if graph.parent is None:
         raise ModelError("a value is used outside the function, branch or loop that made it")
     outer = capture(value, graph.parent)
