@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from planish.base.dtypes import BOOL, I64, U8, U64, Array, DType
+from planish.base.dtypes import BOOL, I64, U8, Array, DType, integer_type
 from planish.ir.kernel import POINTER, Attributes, Block, Conditional, Function, Instruction, Loop, Reg
 from planish.ir.types import Axis, axis
 from planish.symbolic import (
@@ -19,7 +19,6 @@ from planish.symbolic import (
     FloorDiv,
     Max,
     Min,
-    Mod,
     Size,
     Symbol,
     hint,
@@ -27,6 +26,7 @@ from planish.symbolic import (
     proves_nonnegative,
     terms_of,
 )
+from planish.symbolic.polynomial import Binary
 
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "overflows"})
 
@@ -213,20 +213,29 @@ class Builder:
                 assert self.resolve, f"{atom} has no value"
                 self.symbols[atom] = self.resolve(atom)
             return self.symbols[atom]
-        assert isinstance(atom, FloorDiv | Mod | Min | Max)
+        assert isinstance(atom, Binary)
         left = self._polynomial(atom.left, leaf, done)
         right = self._polynomial(atom.right, leaf, done)
+        return self._binary(atom, left, right, atom.right if isinstance(atom.right, int) else None)
+
+    def _binary(self, atom: Binary, left: Reg, right: Reg, divisor: int | None) -> Reg:
+        """A minimum, maximum, floor division or remainder of sizes. `divisor` is `right`, where that is a number."""
         if isinstance(atom, Min | Max):
             return self.op("min" if isinstance(atom, Min) else "max", left, right)
-        if isinstance(atom.right, int) and atom.right & (atom.right - 1) == 0:
-            return left >> (atom.right.bit_length() - 1) if isinstance(atom, FloorDiv) else left & (atom.right - 1)
-        right = right if isinstance(atom.right, int) else self.op("max", right, 1)
-        sign = None if proves_nonnegative(atom.left) else left >> 63  # floor(a / b) = ~(~a / b) for a negative a
-        quotient = self.bitcast(
-            self.bitcast(left if sign is None else left ^ sign, U64) / self.bitcast(right, U64), I64
-        )
-        quotient = quotient if sign is None else quotient ^ sign
+        if divisor and divisor.bit_count() == 1:
+            return left >> (divisor.bit_length() - 1) if isinstance(atom, FloorDiv) else left & (divisor - 1)
+        if not divisor:
+            right = self.op("max", right, 1)  # it may be 0 where the result is not used, and must not trap
+        if proves_nonnegative(atom.left):
+            quotient = self._unsigned_quotient(left, right)
+        else:
+            sign = left >> (left.dtype.bits - 1)
+            quotient = self._unsigned_quotient(left ^ sign, right) ^ sign  # floor(a / b) = ~(~a / b) for a negative a
         return quotient if isinstance(atom, FloorDiv) else left - quotient * right
+
+    def _unsigned_quotient(self, left: Reg, right: Reg) -> Reg:
+        unsigned = integer_type(left.dtype.bits, signed=False)
+        return self.bitcast(self.bitcast(left, unsigned) / self.bitcast(right, unsigned), left.dtype)
 
     def name(self, value: Reg, low: int | None = 0, high: Size | None = None, typical: int = 1) -> Symbol:
         """A symbol that stands for an i64 register, which the caller knows to lie within these bounds."""

@@ -1,23 +1,23 @@
-"""Turns the loop IR's scalar expressions into instructions, for one element or for a vector of them."""
+"""Emits the loop IR's scalar expressions for a processor, one element or one vector of them at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import and_
 from typing import Protocol
 
 from planish.base.dtypes import BOOL, I32, I64, U64
 from planish.codegen.builder import Builder
-from planish.codegen.functions import apply_function, convert
+from planish.codegen.emitter import ScalarEmitter
 from planish.codegen.wrapping import Unwrapping
 from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis
-from planish.symbolic import Atom, FloorDiv, Mod, Opaque, Size, atoms_of, linear_in
+from planish.symbolic import Atom, FloorDiv, Mod, Size, atoms_of, linear_in
 
 
 class Memory(Protocol):
@@ -36,89 +36,72 @@ def lane_axis(lanes: int) -> Axis:
     return axis("lane", lanes)
 
 
-@dataclass
-class Evaluator:
-    """What does not depend on the lane stays a scalar. Lanes outside `mask` touch no memory."""
+class Evaluator(ScalarEmitter[Builder]):
+    """Emits expressions for a vector of `lanes` elements, whose indices count the lanes with `lane_axis`.
 
-    memory: Memory
-    lanes: int = 1
-    mask: Reg | None = None
-    known: dict[Scalar, Reg] = field(default_factory=dict)
-    unwraps: bool = True
+    What does not depend on the lane stays a scalar. Lanes outside `mask` touch no memory.
+    """
 
-    def __post_init__(self) -> None:
-        self.b = self.memory.b
-        self.lane = lane_axis(self.lanes)
-
-    def __call__(self, expression: Scalar) -> Reg:
-        found = self.known.get(expression)
-        if found is None:
-            found = self.known[expression] = self._evaluate(expression)
-        return found
+    def __init__(
+        self, memory: Memory, lanes: int = 1, mask: Reg | None = None, known: dict[Scalar, Reg] | None = None
+    ) -> None:
+        super().__init__(memory.b, known)
+        self.memory = memory
+        self.lanes = lanes
+        self.mask = mask
+        self.lane = lane_axis(lanes)
+        self.unwraps = True
 
     def vector(self, expression: Scalar) -> Reg:
+        """The expression in every lane, even if it is the same in all."""
         return self.b.splat(self(expression), self.lanes)
 
-    def size(self, size: Size) -> Reg:
-        return self.b.size(size, self._leaf)
+    def emit(self, expression: Scalar) -> Reg:
+        unwrapped = self._unwrapped(expression) if isinstance(expression, scalars.Load | scalars.Guard) else None
+        return super().emit(expression) if unwrapped is None else unwrapped
 
-    def _leaf(self, atom: Atom) -> Reg | None:
-        if atom is self.lane:
-            return self.b.lane_numbers(self.lanes)
-        return self(scalars.lookup_of(atom)) if isinstance(atom, Opaque) else None
+    def emit_atom(self, atom: Atom) -> Reg | None:
+        return self.b.lane_numbers(self.lanes) if atom is self.lane else super().emit_atom(atom)
 
-    def _evaluate(self, e: Scalar) -> Reg:
-        b = self.b
-        if isinstance(e, scalars.Literal):
-            return b.constant(e.value.item(), e.dtype)
-        if isinstance(e, scalars.IndexValue):
-            return self.size(e.sizes[0])
-        if isinstance(e, scalars.Load | scalars.Guard) and (unwrapped := self._unwrapped(e)) is not None:
-            return unwrapped
-        if isinstance(e, scalars.Load):
-            return self._load(e)
-        if isinstance(e, scalars.Guard):
-            return self._guard(e)
-        if isinstance(e, scalars.Checked):
-            return self._checked(e)
-        assert isinstance(e, scalars.Apply), f"{e} has no value here"
-        if e.function == "mul" and e.args[0] is e.args[1] and scalars.applies(e.args[0], "sin"):
-            return apply_function(b, "sin_squared", self(e.args[0].args[0]))
-        if e.dtype.is_float and e.function in ("add", "sub") and (fused := self._multiply_add(e)) is not None:
-            return fused
-        operands = [self(argument) for argument in e.args]
-        if e.function == "after":
-            return operands[1]
-        if e.function in ("cast", "bitcast"):
-            return convert(b, operands[0], e.dtype) if e.function == "cast" else b.bitcast(operands[0], e.dtype)
-        return apply_function(b, e.function, *operands)
+    def emit_apply(self, expression: scalars.Apply) -> Reg:
+        """Two patterns have a cheaper form: the square of a sine, and a product in a sum."""
+        first = expression.args[0]
+        last = expression.args[-1]
+        if expression.function == "mul" and first is last and scalars.applies(first, "sin"):
+            return self.emit_function("sin_squared", [self(first.args[0])])
+        # Only a sum with no second product is fused, so that a*b + -a*b is still 0.
+        products = [term for term in expression.args if scalars.applies(term, "mul")]
+        if expression.function == "add" and expression.dtype.is_float and len(products) == 1:
+            x, y = map(self, products[0].args)
+            addend = last if first is products[0] else first
+            return self.b.fma(x, y, self(addend))
+        return super().emit_apply(expression)
 
-    def _unwrapped(self, e: Scalar) -> Reg | None:
+    def _unwrapped(self, expression: Scalar) -> Reg | None:
         """A quick form for the many vectors in which no index wraps around, beside the general one."""
-        atoms = (atom for size in e.sizes for atom in atoms_of(size, nested=True))
+        atoms = (atom for size in expression.sizes for atom in atoms_of(size, nested=True))
         if not self.unwraps or not any(isinstance(a, FloorDiv | Mod) and self.lane in a.symbols for a in atoms):
             return None
         unwrapping = Unwrapping(self.lane)
-        quick = unwrapping.expression(e)
+        quick = unwrapping.expression(expression)
         if not unwrapping.conditions:
             return None
-        return self._either(reduce(and_, map(self._holds, unwrapping.conditions)), quick, e, self.lanes, unwraps=False)
+        return self._either(self._all_hold(unwrapping.conditions), quick, expression, self.lanes, unwraps=False)
 
     def _either(self, condition: Reg, first: Scalar, second: Scalar, lanes: int, *, unwraps: bool) -> Reg:
+        """`first` if the condition, which is the same in every lane, holds. Otherwise `second`."""
         found = self.b.variable(0, first.dtype, lanes)
-        with self.b.when(condition) as statement:
-            found.set(replace(self, known=dict(self.known), unwraps=unwraps)(first))
-        with self.b.otherwise(statement):
-            found.set(replace(self, known=dict(self.known), unwraps=unwraps)(second))
-        return found.get()
 
-    def _multiply_add(self, e: scalars.Apply) -> Reg | None:
-        """Only a sum with no second product is fused, so that a*b - a*b is still 0."""
-        products = [x for x in e.args if scalars.applies(x, "mul")]
-        if e.function != "add" or len(products) != 1:
-            return None
-        x, y = map(self, products[0].args)
-        return self.b.fma(x, y, self(e.args[e.args[0] is products[0]]))
+        def take(side: Scalar) -> None:
+            inner = self.for_branch()
+            inner.unwraps = unwraps
+            found.set(inner(side))
+
+        with self.b.when(condition) as statement:
+            take(first)
+        with self.b.otherwise(statement):
+            take(second)
+        return found.get()
 
     def _place(self, offset: Size) -> tuple[Size | None, Reg]:
         """The stride between lanes and the first lane's offset; or None, and every lane's."""
@@ -127,19 +110,22 @@ class Evaluator:
             return linear[0], self.size(linear[1])
         return None, self.size(offset)
 
-    def _load(self, e: scalars.Load) -> Reg:
-        stride, offset = self._place(e.sizes[0])
-        lanes, mask = (1, None) if stride == 0 else (self.lanes, self.mask)
-        return self.b.load(self.memory.pointer(e.tensor), offset, e.dtype, lanes, mask)
+    def emit_load(self, load: scalars.Load) -> Reg:
+        stride, offset = self._place(load.sizes[0])
+        pointer = self.memory.pointer(load.tensor)
+        if stride == 0:
+            return self.b.load(pointer, offset, load.dtype)
+        return self.b.load(pointer, offset, load.dtype, self.lanes, self.mask)
 
     def store(self, tensor: Tensor, offset: Size, value: Reg) -> None:
+        """Writes each lane of `value` at its `offset`, which counts elements."""
         b = self.b
         unwrapping = Unwrapping(self.lane)
         quick = unwrapping.size(offset)
         value = b.splat(value, self.lanes)
         with ExitStack() as stack:
             if unwrapping.conditions and self._is_contiguous(quick):
-                with b.when(reduce(and_, map(self._holds, unwrapping.conditions))) as statement:
+                with b.when(self._all_hold(unwrapping.conditions)) as statement:
                     b.store(self.memory.pointer(tensor), self._place(quick)[1], value, self.mask)
                 stack.enter_context(b.otherwise(statement))
             b.store(self.memory.pointer(tensor), self._place(offset)[1], value, self.mask)
@@ -158,43 +144,55 @@ class Evaluator:
             return ~lanes_below(b, -rest, self.lanes)
         return lanes_below(b, rest + 1, self.lanes)
 
-    def _guard(self, e: Scalar) -> Reg:
-        condition = reduce(and_, map(self._holds, e.sizes))
-        (inside, outside) = e.args
+    def _all_hold(self, conditions: Iterable[Size]) -> Reg:
+        """Where none of these sizes is negative."""
+        return reduce(and_, map(self._holds, conditions))
+
+    def emit_guard(self, guard: scalars.Guard) -> Reg:
+        condition = self._all_hold(guard.sizes)
+        inside, outside = guard.args
         if condition.lanes > 1:
             return self.b.select(condition, self._masked(inside, condition), self._masked(outside, ~condition))
-        lanes = self.lanes if self.lane in e.symbols else 1
+        lanes = self.lanes if self.lane in guard.symbols else 1
         return self._either(condition, inside, outside, lanes, unwraps=self.unwraps)
 
-    def _masked(self, e: Scalar, condition: Reg) -> Reg:
+    def _masked(self, expression: Scalar, condition: Reg) -> Reg:
         """Skipped where no lane needs it, since its scalar loads could then be out of bounds."""
-        if isinstance(e, scalars.Literal):
-            return self(e)
-        mask = condition if self.mask is None else condition & self.mask
-        found = self.b.variable(0, e.dtype, self.lanes)
-        with self.b.when(self.b.any(mask)):
-            found.set(replace(self, mask=mask, known=dict(self.known))(e))
+        if isinstance(expression, scalars.Literal):
+            return self(expression)
+        inner = self.for_branch()
+        inner.mask = condition if self.mask is None else condition & self.mask
+        found = self.b.variable(0, expression.dtype, self.lanes)
+        with self.b.when(self.b.any(inner.mask)):
+            found.set(inner(expression))
         return found.get()
 
-    def _checked(self, e: scalars.Checked) -> Reg:
+    def emit_checked(self, checked: scalars.Checked) -> Reg:
         b = self.b
-        given = self(e.args[0])
-        extent = self.size(e.sizes[0])
+        given = self(checked.args[0])
+        extent = self.size(checked.sizes[0])
         index = b.select(given < 0, given + extent, given)
         wrong = b.bitcast(index, U64) >= b.bitcast(extent, U64)
-        wrong = wrong if self.mask is None or wrong.lanes == 1 else wrong & self.mask
+        if self.mask is not None and wrong.lanes > 1:
+            wrong = wrong & self.mask
         with b.beside(wrong), b.when(b.any(wrong), rare=True):
-            culprit = b.part(given, 0, 1)
-            if given.lanes > 1:
-                spilled = b.array(I64, given.lanes + 1)
-                b.store(spilled, 0, given)
-                b.store(flags := b.array(wrong.dtype, given.lanes), 0, wrong)
-                with b.forever() as lane:
-                    b.store(spilled, given.lanes, b.load(spilled, lane, I64, changing=True))
-                    b.leave_if(b.load(flags, lane, wrong.dtype, changing=True))
-                culprit = b.load(spilled, given.lanes, I64, changing=True)
-            self.memory.fail(e.check, culprit, e.sizes[0])
+            self.memory.fail(checked.check, _first_where(b, wrong, given), checked.sizes[0])
         return index
+
+
+def _first_where(b: Builder, mask: Reg, indices: Reg) -> Reg:
+    """The index in the first lane of the mask, which must have one."""
+    first = b.part(indices, 0, 1)
+    if indices.lanes == 1:
+        return first
+    spilled = b.array(I64, indices.lanes + 1)  # the last place is for the result
+    b.store(spilled, 0, indices)
+    flags = b.array(mask.dtype, indices.lanes)
+    b.store(flags, 0, mask)
+    with b.forever() as lane:
+        b.store(spilled, indices.lanes, b.load(spilled, lane, I64, changing=True))
+        b.leave_if(b.load(flags, lane, mask.dtype, changing=True))
+    return b.load(spilled, indices.lanes, I64, changing=True)
 
 
 def lanes_below(b: Builder, count: Reg, lanes: int) -> Reg:

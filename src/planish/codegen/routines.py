@@ -4,11 +4,23 @@ from contextlib import ExitStack
 
 from planish.base.dtypes import BOOL, I64, U64, DType
 from planish.codegen import builder
+from planish.codegen.emitter import ScalarEmitter
 from planish.codegen.evaluate import Evaluator, Memory
-from planish.codegen.functions import apply_function, convert
+from planish.codegen.functions import convert
 from planish.codegen.sequential import open_loops
 from planish.ir import scalars
-from planish.ir.imperative.routines import Assign, Body, Buffer, For, Read, Routine, While, Write, expressions_of
+from planish.ir.imperative.routines import (
+    Assign,
+    Body,
+    Buffer,
+    For,
+    Read,
+    Routine,
+    Variable,
+    While,
+    Write,
+    expressions_of,
+)
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
@@ -22,10 +34,10 @@ def emit_routine(k: Memory, stage: Stage, core: Routine) -> None:
         at = open_loops(stack, k.b, stage.axes)
         evaluate = Evaluator(k)
         evaluate.store(stage.target, substitute(stage.index[0], at), evaluate(stage.body.substitute(at)))
-    _Emitter(k, stage, core).emit(core.body)
+    _StatementEmitter(k, stage, core).emit(core.body)
 
 
-class _Emitter:
+class _StatementEmitter:
     def __init__(self, k: Memory, stage: Stage, core: Routine) -> None:
         self.k = k
         self.b = k.b
@@ -42,21 +54,14 @@ class _Emitter:
             self.variables[variable] = self.b.variable(value)
 
     def evaluate(self, *expressions: Scalar) -> list[Reg]:
-        b = self.b
-        found: dict[Scalar, Reg] = {}
-        for part in scalars.walk(*expressions):
-            operands = [found[x] for x in part.args]
-            if isinstance(part, scalars.Literal):
-                found[part] = b.constant(part.value.item(), part.dtype)
-            elif not isinstance(part, scalars.Apply):
-                found[part] = self.variables[part].get()
-            elif part.function in ("cast", "bitcast"):
-                found[part] = (convert if part.function == "cast" else builder.Builder.bitcast)(
-                    b, operands[0], part.dtype
-                )
+        """Their values, from the variables as they are now."""
+        emitter = ScalarEmitter(self.b)
+        for part in scalars.walk(*expressions):  # operands first, since an expression may be too deep to recurse on
+            if isinstance(part, Variable):
+                emitter.known[part] = self.variables[part].get()
             else:
-                found[part] = apply_function(b, part.function, *operands)
-        return [found[expression] for expression in expressions]
+                emitter(part)
+        return [emitter(expression) for expression in expressions]
 
     def emit(self, body: Body) -> None:
         b = self.b

@@ -21,8 +21,9 @@ from planish.ir import loops, scalars
 from planish.ir.loops import Block, Group, Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis
+from planish.operators.primitives.expressions import evaluate_apply
 from planish.operators.primitives.indexing import OUT_OF_RANGE, scatter_flat
-from planish.operators.primitives.pointwise import convert, evaluate_function
+from planish.operators.primitives.pointwise import convert
 from planish.operators.primitives.reductions import accumulate_along, combine_along
 from planish.symbolic import Atom, Opaque, Size, evaluate
 
@@ -133,9 +134,7 @@ class _Points:
                 raise InputError(f"{self.provenance.describe(e.check.origins)}: {OUT_OF_RANGE.format(outside, extent)}")
             return np.where(index < 0, index + extent, index)
         assert isinstance(e, scalars.Apply), f"{e} has no value here"
-        if e.function in ("cast", "bitcast"):
-            return convert(operands[0], e.dtype) if e.function == "cast" else operands[0].view(e.dtype.numpy)
-        return operands[1] if e.function == "after" else evaluate_function(e.function, *operands)
+        return evaluate_apply(e, operands)
 
     def rows(self, e: Scalar, axes: Sequence[Axis]) -> Array:
         """For each point, a row of the expression's values along further axes."""

@@ -26,17 +26,15 @@ class Variables:
         return Variable.make(dtype, f"{self._prefix}{stem}.{next(self._serials)}")
 
 
-def evaluate_part(part: Scalar, operands: list[Array]) -> Array:
-    if isinstance(part, Literal):
-        return np.asarray(part.value)
-    assert isinstance(part, scalars.Apply)
-    if part.function == "cast":
-        return np.asarray(convert(operands[0], part.dtype))
-    return (
-        operands[0].view(part.dtype.numpy)
-        if part.function == "bitcast"
-        else evaluate_function(part.function, *operands)
-    )
+def evaluate_apply(expression: scalars.Apply, operands: list[Array]) -> Array:
+    """What a function gives for these values of its arguments. Every interpreter of scalars asks here."""
+    if expression.function == "after":
+        return operands[1]
+    if expression.function == "cast":
+        return np.asarray(convert(operands[0], expression.dtype))
+    if expression.function == "bitcast":
+        return operands[0].view(expression.dtype.numpy)
+    return evaluate_function(expression.function, *operands)
 
 
 def evaluate(parts: Iterable[Scalar], values: Mapping[Scalar, Array]) -> dict[Scalar, Array]:
@@ -44,8 +42,12 @@ def evaluate(parts: Iterable[Scalar], values: Mapping[Scalar, Array]) -> dict[Sc
     found: dict[Scalar, Array] = {}
     with np.errstate(all="ignore"):
         for part in parts:
-            is_variable = isinstance(part, Variable)
-            found[part] = values[part] if is_variable else evaluate_part(part, [found[x] for x in part.args])
+            if isinstance(part, scalars.Apply):
+                found[part] = evaluate_apply(part, [found[x] for x in part.args])
+            elif isinstance(part, Literal):
+                found[part] = np.asarray(part.value)
+            else:
+                found[part] = values[part]
     return found
 
 

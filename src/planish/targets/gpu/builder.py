@@ -26,9 +26,6 @@ from planish.ir.kernel import POINTER, Attributes, Loop, Reg
 from planish.ir.types import Axis, axis
 from planish.symbolic import (
     Atom,
-    FloorDiv,
-    Max,
-    Min,
     Opaque,
     Size,
     Symbol,
@@ -108,31 +105,21 @@ class GpuBuilder(Builder):
             if isinstance(part, Symbol):
                 return self.symbols[part]
             if isinstance(part, Binary):
-                return self._binary(part, visit(part.left), visit(part.right))
-            factors = [
-                sorted([visit(c), *map(visit, monomial)], key=_outermost_first) for monomial, c in terms_of(part)
-            ]
-            return reduce(operator.add, sorted((reduce(operator.mul, term) for term in factors), key=_outermost_first))
+                left = visit(part.left)
+                right = visit(part.right)
+                return self._binary(part, left, right, right.constant)
+            factors = [[visit(coefficient), *map(visit, monomial)] for monomial, coefficient in terms_of(part)]
+            terms = [reduce(operator.mul, sorted(each, key=_outermost_first)) for each in factors]
+            return reduce(operator.add, sorted(terms, key=_outermost_first))
 
         return visit(size)
 
-    def _binary(self, atom: Binary, left: Reg, right: Reg) -> Reg:
-        if isinstance(atom, Min | Max):
-            return self.op("min" if isinstance(atom, Min) else "max", left, right)
-        if right.constant and right.constant & (right.constant - 1) == 0:
-            return (
-                left >> (right.constant.bit_length() - 1) if isinstance(atom, FloorDiv) else left & (right.constant - 1)
-            )
-        right = right if right.constant else self.op("max", right, 1)
-        sign = None if proves_nonnegative(atom.left) else left >> 31  # floor(a / b) = ~(~a / b) for a negative a
-        unsigned = self.bitcast(left if sign is None else left ^ sign, U32) / self.bitcast(right, U32)
-        quotient = self.bitcast(unsigned, I32) if sign is None else self.bitcast(unsigned, I32) ^ sign
-        return quotient if isinstance(atom, FloorDiv) else left - quotient * right
-
     def below(self, size: Size, extent: Size) -> Size:
         """A size that the caller knows to lie in [0, extent), as one symbol."""
-        if extent == 1 or isinstance(size, int):
-            return 0 if extent == 1 else size
+        if extent == 1:
+            return 0
+        if isinstance(size, int):
+            return size
         return self.name(self.size(size), 0, extent - 1 if extent != 0 else None)
 
     # Control

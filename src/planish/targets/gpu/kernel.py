@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import and_
 
 from planish.base.dtypes import F64, I32, I64, U64, DType
 from planish.base.errors import UnsupportedError
-from planish.codegen.functions import convert
+from planish.codegen.emitter import ScalarEmitter
 from planish.ir import scalars
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.loops import Stage, Tensor
 from planish.ir.scalars import RangeCheck, Scalar
 from planish.ir.types import Axis, TensorType, unflatten
-from planish.symbolic import Opaque, Size, Symbol, ceil_div, substitute
+from planish.symbolic import Size, Symbol, ceil_div, substitute
 from planish.targets.gpu.builder import GpuBuilder
 from planish.targets.gpu.commands import Control
 from planish.targets.gpu.device import Device
@@ -51,7 +53,8 @@ class KernelBuilder:
         self.groups = groups
         self.b = b = GpuBuilder(kind)
         self.thread = b.name(b.at_top("thread", I32), 0, threads - 1) if threads > 1 else 0
-        self.group = b.name(b.at_top("workgroup", I32), 0, groups - 1 if groups != 0 else None) if groups != 1 else 0
+        last_group = groups - 1 if groups != 0 else None
+        self.group = b.name(b.at_top("workgroup", I32), 0, last_group) if groups != 1 else 0
         self.in_order = False
         self._operands: dict[Tensor, Reg] = {}
         self._shared: dict[Tensor, Reg] = {}
@@ -61,10 +64,18 @@ class KernelBuilder:
     def finish(self) -> Kernel:
         b = self.b
         assert b.shared_bytes <= self.device.shared_bytes
-        operands = list(self._operands)
-        arguments = list(b.arguments)
-        geometry = self.kind, self.threads, self.groups
-        return Kernel(b.function, *geometry, operands, self._writes, arguments, self._checks, b.steps, self.in_order)
+        return Kernel(
+            function=b.function,
+            kind=self.kind,
+            threads=self.threads,
+            groups=self.groups,
+            operands=list(self._operands),
+            writes=self._writes,
+            arguments=list(b.arguments),
+            checks=self._checks,
+            steps=b.steps,
+            in_order=self.in_order,
+        )
 
     def pointer(self, tensor: Tensor, *, write: bool = False) -> Reg:
         if tensor in self._shared:
@@ -97,6 +108,7 @@ class KernelBuilder:
         return {a: self.b.below(i, a.extent) for a, i in zip(axes, index)}
 
     def evaluate(self, expression: Scalar, at: Point, known: dict[Scalar, Reg] | None = None) -> Reg:
+        """The expression where its axes have these values. `known` has the parts that the caller computed."""
         return Evaluator(self, known or {})(expression.substitute(at))
 
     def finish_element(self, stage: Stage, at: Point, result: Reg | None = None) -> None:
@@ -108,7 +120,8 @@ class KernelBuilder:
         """Records the first bad index of a run. The thread goes on, since others may wait for it at a barrier."""
         b = self.b
         control = self.pointer(CONTROL, write=True)
-        self._checks += [check] * (check not in self._checks)
+        if check not in self._checks:
+            self._checks.append(check)
         with b.when(b.atomic("swap", control, Control.FAILED.value, 1).equals(0)):
             command = b.at_top("argument", I32, number=0)
             number = b.constant(self._checks.index(check))
@@ -116,69 +129,55 @@ class KernelBuilder:
                 b.store(control, Control.COMMAND + place, word)
 
 
-@dataclass
-class Evaluator:
-    k: KernelBuilder
-    known: dict[Scalar, Reg]
+class Evaluator(ScalarEmitter[GpuBuilder]):
+    """Emits expressions for one thread."""
 
-    def __call__(self, e: Scalar) -> Reg:
-        if e not in self.known:
-            if e.dtype is F64 and not self.k.device.has_f64:
-                raise UnsupportedError(f"{self.k.device.name} has no 64-bit floats; use f32, or the cpu target")
-            self.known[e] = self._evaluate(e)
-        return self.known[e]
+    def __init__(self, k: KernelBuilder, known: dict[Scalar, Reg] | None = None) -> None:
+        super().__init__(k.b, known)
+        self.k = k
 
-    def size(self, size: Size) -> Reg:
-        return self.k.b.size(size, lambda atom: self(scalars.lookup_of(atom)) if isinstance(atom, Opaque) else None)
+    def emit(self, expression: Scalar) -> Reg:
+        if expression.dtype is F64 and not self.k.device.has_f64:
+            raise UnsupportedError(f"{self.k.device.name} has no 64-bit floats; use f32, or the cpu target")
+        return super().emit(expression)
 
-    def _evaluate(self, e: Scalar) -> Reg:
-        k = self.k
-        b = self.k.b
-        if isinstance(e, scalars.Literal):
-            return b.constant(e.value.item(), e.dtype)
-        if isinstance(e, scalars.IndexValue):
-            return b.wide_argument(e.sizes[0]) if b.is_host(e.sizes[0]) else b.cast(self.size(e.sizes[0]), I64)
-        if isinstance(e, scalars.Load):
-            return k.load(e.tensor, self.size(e.sizes[0]))
-        if isinstance(e, scalars.Guard):
-            return self._guard(e)
-        if isinstance(e, scalars.Checked):
-            return self._checked(e)
-        assert isinstance(e, scalars.Apply), f"{e} has no value here"
-        operands = [self(argument) for argument in e.args]
-        if e.function == "after":
-            return operands[1]
-        if e.function in ("cast", "bitcast"):
-            return convert(b, operands[0], e.dtype) if e.function == "cast" else b.bitcast(operands[0], e.dtype)
-        return k.device.apply(b, e.function, *operands)
+    def emit_function(self, name: str, operands: list[Reg]) -> Reg:
+        return self.k.device.apply(self.b, name, *operands)
 
-    def _guard(self, e: Scalar) -> Reg:
-        b = self.k.b
-        condition, *others = (self.size(size) >= 0 for size in e.sizes)
-        for other in others:
-            condition = condition & other
-        inside, outside = e.args
-        found = b.variable(self(outside) if isinstance(outside, scalars.Literal) else 0, e.dtype)
+    def emit_index(self, size: Size) -> Reg:
+        return self.b.wide_argument(size) if self.b.is_host(size) else self.b.cast(self.size(size), I64)
+
+    def emit_load(self, load: scalars.Load) -> Reg:
+        return self.k.load(load.tensor, self.size(load.sizes[0]))
+
+    def emit_guard(self, guard: scalars.Guard) -> Reg:
+        b = self.b
+        conditions = [self.size(size) >= 0 for size in guard.sizes]
+        condition = reduce(and_, conditions)
+        inside, outside = guard.args
+        is_constant_outside = isinstance(outside, scalars.Literal)
+        found = b.variable(self(outside) if is_constant_outside else 0, guard.dtype)
         with b.when(condition) as statement:
-            found.set(replace(self, known=dict(self.known))(inside))
-        if not isinstance(outside, scalars.Literal):
+            found.set(self.for_branch()(inside))
+        if not is_constant_outside:
             with b.otherwise(statement):
-                found.set(replace(self, known=dict(self.known))(outside))
+                found.set(self.for_branch()(outside))
         return found.get()
 
-    def _checked(self, e: scalars.Checked) -> Reg:
+    def emit_checked(self, checked: scalars.Checked) -> Reg:
         """An i32, which is 0 in place of a bad index."""
-        b = self.k.b
-        extent = self.size(e.sizes[0])
-        source = e.args[0]
+        b = self.b
+        extent = self.size(checked.sizes[0])
+        source = checked.args[0]
         is_narrow = scalars.applies(source, "cast") and source.args[0].dtype is I32
         given = self(source.args[0] if is_narrow else source)
         narrow = b.cast(given, I32)
         index = b.select(narrow < 0, narrow + extent, narrow)
         wrong = (index < 0) | (index >= extent)
-        wrong = wrong if is_narrow else wrong | b.bitcast(b.cast(narrow, I64), U64).differs(b.bitcast(given, U64))
+        if not is_narrow:
+            wrong = wrong | b.bitcast(b.cast(narrow, I64), U64).differs(b.bitcast(given, U64))
         with b.when(wrong, rare=True):
-            self.k.fail(e.check, b.cast(given, I64), extent)
+            self.k.fail(checked.check, b.cast(given, I64), extent)
         return b.select(wrong, 0, index)
 
 

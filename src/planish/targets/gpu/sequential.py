@@ -155,7 +155,7 @@ def schedule_scatter(plan: Plan, stage: Stage) -> None:
 def _update(k: KernelBuilder, core: loops.Scatter, position: Size) -> tuple[Reg, Point]:
     """The offset that an update goes to, and its own place."""
     at = k.locate(position, core.axes)
-    return Evaluator(k, {}).size(substitute(core.place.sizes[0], at)), at
+    return Evaluator(k).size(substitute(core.place.sizes[0], at)), at
 
 
 def _scatter_last(plan: Plan, target: Tensor, core: loops.Scatter) -> None:
