@@ -1,16 +1,14 @@
 """Activations and the layers of neural networks."""
 
-import math
 from typing import Any
 
 from planish import operators as ops
-from planish.base.dtypes import BOOL
 from planish.base.errors import ModelError
 from planish.frontends.trace.arithmetic import elementwise, logaddexp
 from planish.frontends.trace.promotion import array, axes, lift, promote, sizes
-from planish.frontends.trace.shapes import swapaxes
 from planish.frontends.trace.tracer import Tracer, traced
 from planish.ir.graph import Value
+from planish.operators.library.attention import apply_mask, causal_mask, scores_of
 from planish.symbolic import Size, ceil_div, maximum
 
 relu = elementwise("relu", lambda x: ops.maximum(x, 0))
@@ -94,10 +92,8 @@ def attention(query: Any, key: Any, value: Any, mask: Any = None, *, scale: Any 
     A boolean mask is true where a query may look; any other is added to the scores.
     """
     q, k, v = promote(query, key, value, inexact=True)
-    scores = ops.matmul(q, swapaxes(k, -1, -2).value)
-    scores *= ops.cast(lift(Tracer(q).shape[-1] ** -0.5 if scale is None else scale).value, q.dtype)
-    if given := _optional(mask):
-        scores = ops.where(given, scores, -math.inf) if given.dtype is BOOL else scores + ops.cast(given, q.dtype)
+    scores = scores_of(q, k, None if scale is None else ops.cast(lift(scale).value, q.dtype))
+    scores = apply_mask(scores, _optional(mask))
     if causal:
-        scores = ops.where(ops.positions(scores, -1) <= ops.positions(scores, -2), scores, -math.inf)
+        scores = apply_mask(scores, causal_mask(scores))
     return ops.matmul(ops.softmax(scores), v)

@@ -14,7 +14,7 @@ from planish.operators.primitives.composites import softmax
 from planish.operators.primitives.contractions import matmul
 from planish.operators.primitives.indexing import scatter
 from planish.operators.primitives.pointwise import as_value, cast, elementwise, where, widen
-from planish.operators.primitives.reductions import positions
+from planish.operators.primitives.reductions import count_of, positions, reduce
 from planish.operators.primitives.views import (
     broadcast_to,
     concat,
@@ -96,8 +96,8 @@ def visible_keys(
 
 def causal_mask(scores: Value, first: Size = 0) -> Value:
     """True where a key is not ahead of the query. The first query stands at the key numbered `first`."""
-    queries, keys = scores.shape[-2:]
-    visible = visible_keys(query_positions(queries, first), keys, ahead=0)
+    at = query_positions(count_of(scores, -2), first)
+    visible = visible_keys(at, count_of(scores, -1), ahead=0)
     assert visible is not None
     return visible
 
@@ -114,6 +114,16 @@ def apply_mask(scores: Value, mask: Value | None) -> Value:
     if mask.dtype is BOOL:
         return where(mask, scores, -math.inf)
     return scores + cast(mask, scores.dtype)
+
+
+def zero_where_blind(x: Value, mask: Value) -> Value:
+    """Zeros in the rows of those queries from which the mask hides every key. The softmax leaves NaN there."""
+    return where(reduce("max", as_boolean(mask), -1, keepdims=True), x, 0)
+
+
+def as_boolean(mask: Value) -> Value:
+    """A mask that is added to the scores hides a key with -inf."""
+    return mask if mask.dtype is BOOL else elementwise("ne", mask, -math.inf)
 
 
 def softmax_with_sink(scores: Value, sink: Value) -> Value:

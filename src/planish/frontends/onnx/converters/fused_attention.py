@@ -1,24 +1,16 @@
 """onnxruntime's attention ops. Where its documents are silent, they follow its kernels for the CPU."""
 
-import math
-
 from planish import operators as ops
 from planish.base.dtypes import F32
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
+from planish.operators.library import attention
 from planish.operators.library.quantised import dequantise, integer_matmul
 from planish.symbolic import Size
 
 _LOWEST = -3.4028234663852886e38  # of f32
-
-
-def _heads(x: Value, count: int) -> Value:
-    """[batch, tokens, heads * size] as [batch, heads, tokens, size]."""
-    if x.rank != 3 or count < 1:
-        raise ModelError(f"cannot divide {x.type} among {count} heads")
-    return ops.transpose(ops.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
 
 
 def _visible(mask: Value, batch: Size, keys: Size) -> Value:
@@ -37,34 +29,34 @@ def _visible(mask: Value, batch: Size, keys: Size) -> Value:
 def _not_ahead(scores: Value, past: Size) -> Value:
     """The first query stands at the first key after the past. The last sees every key, even if there are more."""
     queries, keys = scores.shape[2:]
-    query = ops.positions(scores, 2)
-    seen = ops.positions(scores, 3) <= query + past
-    return seen if past + queries == keys else seen | ops.equal(query, ops.sizes(queries - 1))
+    visible = attention.causal_mask(scores, past)
+    if past + queries == keys:
+        return visible
+    return visible | ops.equal(attention.query_positions(queries), ops.sizes(queries - 1))
 
 
 def _attend(
     node: OnnxNode, query: Value, key: Value, value: Value, past: Size, mask: Value | None, bias: Value | None
 ) -> Value:
     """The operands are [batch, heads, tokens, size]. The first `past` keys and values come from a cache."""
-    batch, heads, queries, size = query.shape
+    batch, heads, _, size = query.shape
     keys = key.shape[2]
     key = ops.match_shape(key, (batch, heads, keys, size), "the keys")
     value = ops.match_shape(value, (batch, heads, keys, value.shape[3]), "the values")
-    scale = node["scale"] or 1 / math.sqrt(ops.static_size(size, "the size of a head"))
-    scores = ops.matmul(ops.widen(query), ops.transpose(ops.widen(key), (0, 1, 3, 2))) * scale
-    if bias:
-        scores += ops.widen(bias)
+    scores = attention.scores_of(ops.widen(query), ops.widen(key), node["scale"] or None)
+    scores = attention.apply_mask(scores, bias)
     filler = node["mask_filter_value"]
-    penalty = mask and ops.where(_visible(mask, batch, keys), 0.0, ops.as_value(filler, F32))
-    is_causal = node.flag("unidirectional")
-    if is_causal and (bias or (mask and filler <= _LOWEST)):
+    penalty = None if mask is None else ops.where(_visible(mask, batch, keys), 0.0, ops.as_value(filler, F32))
+    if not node.flag("unidirectional"):
+        scores = attention.apply_mask(scores, penalty)
+    elif bias is not None or (mask is not None and filler <= _LOWEST):
         # A key that lies ahead costs the lowest float and not -inf. That shows in a row whose other keys cost as much.
         scores += ops.where(_not_ahead(scores, past), penalty or 0.0, ops.as_value(_LOWEST, F32))
     else:
-        scores = scores + penalty if penalty else scores
-        scores = ops.where(_not_ahead(scores, past), scores, -math.inf) if is_causal else scores
-    mixed = ops.transpose(ops.matmul(ops.softmax(scores), ops.widen(value)), (0, 2, 1, 3))
-    return ops.cast(ops.reshape(mixed, (batch, queries, heads * value.shape[3])), query.dtype)
+        scores = attention.apply_mask(scores, penalty)
+        scores = attention.apply_mask(scores, _not_ahead(scores, past))
+    mixed = ops.matmul(ops.softmax(scores), ops.widen(value))
+    return ops.cast(attention.join_heads(mixed), query.dtype)
 
 
 def _self_attend(
@@ -72,7 +64,7 @@ def _self_attend(
 ) -> list[Value]:
     node.refuse("do_rotary", "past_present_share_buffer")
     widths = node.get("qkv_hidden_sizes") or [projected.shape[-1] // 3] * 3
-    query, key, value = (_heads(part, node["num_heads"]) for part in ops.split(projected, -1, widths))
+    query, key, value = (attention.split_heads(part, node["num_heads"]) for part in ops.split(projected, -1, widths))
     if past:
         old_key, old_value = (ops.squeeze(part, 0) for part in ops.split(past, 0, (1, 1)))
         key = ops.concat([old_key, key], 2)
@@ -84,7 +76,7 @@ def _self_attend(
 
 
 @converter("Attention", domain=MICROSOFT)
-def attention(
+def self_attention(
     node: OnnxNode,
     x: Value,
     weights: Value,
@@ -140,7 +132,7 @@ def multi_head_attention(
     if bias:  # keys and values of rank 4 come from a cache, and have had their bias
         widths = [query.shape[-1], query.shape[-1], bias.size - 2 * query.shape[-1]]
         parts = [x + own if x.rank == 3 else x for x, own in zip(parts, ops.split(bias, 0, widths))]
-    query, key, value = (x if x.rank == 4 else _heads(x, node["num_heads"]) for x in parts)
+    query, key, value = (x if x.rank == 4 else attention.split_heads(x, node["num_heads"]) for x in parts)
     if past_key and past_value:
         key = ops.concat([past_key, key], 2)
         value = ops.concat([past_value, value], 2)

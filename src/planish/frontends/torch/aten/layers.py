@@ -1,6 +1,5 @@
 """Matrix products, attention and normalisation."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from planish.base.dtypes import BOOL
 from planish.base.errors import UnsupportedError
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
-from planish.operators.library import random
+from planish.operators.library import attention, random
 from planish.symbolic import Size
 
 
@@ -30,16 +29,8 @@ def linear(call: Call, x: Value, weight: Value, bias: Value | None) -> Value:
     return y + call.wide(bias) if bias else y
 
 
-def _shared_heads(x: Value, heads: Size) -> Value:
-    if x.shape[-3] in (heads, 1):
-        return x
-    axis = x.rank - 3
-    group = heads // x.shape[-3]
-    return ops.reindex(x, ops.replaced(x.shape, axis, heads), lambda *at: ops.replaced(at, axis, at[axis] // group))
-
-
 @converter("scaled_dot_product_attention")
-def attention(
+def scaled_attention(
     call: Call,
     query: Value,
     key: Value,
@@ -54,42 +45,37 @@ def attention(
     """A query that may see no key gives zeros."""
     query, key, value = map(call.wide, (query, key, value))
     if enable_gqa:
-        key, value = (_shared_heads(x, query.shape[-3]) for x in (key, value))
-    scale = ops.elementwise("rsqrt", call.wide(query.shape[-1])) if scale is None else call.wide(scale)
-    scores = ops.matmul(query, ops.move_axis(key, -1, -2)) * scale
-    if is_causal:
-        scores = ops.where(ops.positions(scores, -1) <= ops.positions(scores, -2), scores, -math.inf)
-    if mask:
-        scores = ops.where(mask, scores, -math.inf) if mask.dtype is BOOL else scores + call.wide(mask)
-    weights = ops.softmax(scores)
+        key = attention.repeat_heads(key, query.shape[-3])
+        value = attention.repeat_heads(value, query.shape[-3])
+    scores = attention.scores_of(query, key, None if scale is None else call.wide(scale))
+    causal = attention.causal_mask(scores) if is_causal else None
+    scores = attention.apply_mask(scores, causal)
+    weights = ops.softmax(attention.apply_mask(scores, mask))
     if dropout:
         weights = ops.where(random.uniform(weights.shape, weights.dtype) >= dropout, weights / (1 - dropout), 0)
-    found = ops.matmul(weights, value)
-    if not mask:
-        return found
-    visible = mask if mask.dtype is BOOL else ops.elementwise("ne", mask, -math.inf)
-    if is_causal:
-        visible &= ops.positions(scores, -1) <= ops.positions(scores, -2)
-    return ops.where(ops.reduce("max", visible, -1, keepdims=True), found, 0)
+    mixed = ops.matmul(weights, value)
+    if mask is None:
+        return mixed
+    return attention.zero_where_blind(mixed, attention.both(causal, attention.as_boolean(mask)))
 
 
 @converter("_scaled_dot_product_flash_attention_for_cpu")
 def flash_attention(
     call: Call, query: Value, key: Value, value: Value, dropout: float, is_causal: bool, *, attn_mask: Any, scale: Any
 ) -> list[Value | None]:
-    return [attention(call, query, key, value, attn_mask, dropout, is_causal, scale=scale, enable_gqa=True), None]
+    mixed = scaled_attention(call, query, key, value, attn_mask, dropout, is_causal, scale=scale, enable_gqa=True)
+    return [mixed, None]
 
 
 def _heads_attend(call: Call, parts: list[Value], heads: int, mask: Any, mask_type: int | None) -> list[Value]:
     """The mixed values and the weights. Masks of type 1 are by sample and key; what is not 0 in one is hidden."""
-    split = (ops.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)) for x in parts)
-    query, key, value = (ops.transpose(x, (0, 2, 1, 3)) for x in split)
-    scores = ops.matmul(query, ops.move_axis(key, -1, -2)) * ops.elementwise("rsqrt", call.wide(query.shape[-1]))
-    if mask:
+    query, key, value = (attention.split_heads(x, heads) for x in parts)
+    scores = attention.scores_of(query, key)
+    if mask is not None:
         hidden = ops.cast(ops.unsqueeze(mask, (1, 2)) if mask_type == 1 else mask, BOOL)
-        scores = ops.where(hidden, -math.inf, scores)
+        scores = attention.apply_mask(scores, ~hidden)
     weights = ops.softmax(scores)
-    return [ops.reshape(ops.transpose(ops.matmul(weights, value), (0, 2, 1, 3)), parts[0].shape), weights]
+    return [attention.join_heads(ops.matmul(weights, value)), weights]
 
 
 @converter("_native_multi_head_attention")
