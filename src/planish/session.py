@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any
 
@@ -156,18 +156,18 @@ class InferenceSession:
         inputs = self.program.inputs
         fed = frozenset(feeds.keys() & overridable.keys())
         clashing = _clashing_names(inputs, feeds)
-        if (fed or clashing) and (fed, clashing) not in self._lenient:
-            if isinstance(recipe := self.program._recipe, SavedCode):
-                return None
+        request = self.program._variants.request
+        if not (fed or clashing) or isinstance(request, SavedCode):
+            return None
+        if (fed, clashing) not in self._lenient:
+            stated = dict(inputs) | {name: _declared(*overridable[name]) for name in sorted(fed)}
             types = {
                 name: Declared(type.dtype, tuple(None if size in clashing else size for size in type.shape))
-                for name, type in (dict(inputs) | {name: _declared(*overridable[name]) for name in sorted(fed)}).items()
+                for name, type in stated.items()
                 if type.shape is not None
             }
-            weights = {name: weight for name, weight in recipe.request.weights.items() if name not in fed}
-            recipe = replace(recipe, request=replace(recipe.request, weights=weights))
-            self._lenient[fed, clashing] = Program(recipe.specialised({}, types))
-        return self._lenient.get((fed, clashing))
+            self._lenient[fed, clashing] = Program(request.without_weights(fed).specialised({}, types))
+        return self._lenient[fed, clashing]
 
     def get_inputs(self) -> list[NodeArg]:
         return [_argument(name, type) for name, type in self.program.inputs.items()]
@@ -186,10 +186,10 @@ class InferenceSession:
         return ModelMetadata(**{each.name: known[each.name] for each in fields(ModelMetadata) if each.name in known})
 
     def get_providers(self) -> list[str]:
-        recipe = self.program._recipe
-        if isinstance(recipe, SavedCode):
+        request = self.program._variants.request
+        if isinstance(request, SavedCode):
             return [_CPU]
-        return [_PROVIDERS.get(recipe.options.target, _CPU)]
+        return [_PROVIDERS.get(request.options.target, _CPU)]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return {provider: {} for provider in self.get_providers()}

@@ -9,7 +9,7 @@ import pytest
 from support.text_onnx import assert_is_layer, layer, layer_feeds, saved, summed_over_fed_axes
 
 import planish
-from planish.runtime import cache
+from planish.compilation import cache
 
 WRITER = """
 import os, resource, signal, sys, planish

@@ -18,7 +18,7 @@ from support.text_onnx import (
 
 import planish
 from planish.base import files
-from planish.compilation import recipe
+from planish.compilation import request as compile_request
 from planish.runtime.package import VERSION, Package
 
 SAMPLES = Path(__file__).parent / "formats"
@@ -90,7 +90,7 @@ def test_a_copy_of_a_small_model_survives_a_wrong_guess(copied):
 
 
 def test_a_copy_of_a_large_model_says_how_to_avoid_a_wrong_guess(copied, monkeypatch):
-    monkeypatch.setattr(recipe, "_SMALL_MODEL", 0)
+    monkeypatch.setattr(compile_request, "_SMALL_MODEL", 0)
     program = planish.compile(two_lengths())
     with pytest.raises(planish.PlanishError, match="run such a call before you save"):
         copied(program)([1.0], [1.0, 2.0])

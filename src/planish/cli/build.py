@@ -108,9 +108,9 @@ def _check_flags(flags: "ExportFlags", format: "OutputFormat | None") -> None:
 
 
 def _cross_compiled(model: Model, triple: str) -> "Program":
-    from planish.compilation.recipe import Recipe
+    from planish.compilation.request import CompileRequest
     from planish.program import Program
 
     opened, request, options = model.opened()
     with showing_progress():
-        return Program(Recipe.of(opened, request, replace(options, triple=triple), model.cache))
+        return Program(CompileRequest.of(opened, request, replace(options, triple=triple), model.cache))

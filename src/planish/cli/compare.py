@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """Find the first source operation whose value differs. The exit status is 1 if there is one."""
     from planish.comparing import compare
-    from planish.comparing.variants import declared_inputs
+    from planish.compilation.specialising import declared_inputs
 
     frontend, request, options = model.parts()
     feeds = feeds_for(declared_inputs(frontend, request), files)

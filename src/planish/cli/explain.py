@@ -97,8 +97,8 @@ class _Reached(BaseException):
 
 
 def _stage_text(model: Model, stage: str, files: list[str] | None) -> str:
-    from planish.comparing.variants import specialised
     from planish.compilation.pipeline import compile_model
+    from planish.compilation.specialising import specialised
     from planish.targets import target_named
 
     frontend, request, options = model.parts()

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from planish.base.errors import InputError, ModelError, UnsupportedError
-from planish.base.memory import read_file
+from planish.base.memory import allocate_zeros, read_file
 from planish.frontends import hub
 from planish.ir.checks import BroadcastOfOneError
 from planish.runtime.compiled import Compiled
@@ -18,12 +20,12 @@ from planish.runtime.package import Package, described_well
 from planish.runtime.system import check_threads
 
 if TYPE_CHECKING:
-    from planish.compilation.recipe import Recipe
+    from planish.compilation.request import CompileRequest
 
 
 @dataclass(frozen=True)
 class SavedCode:
-    """Stands in for the `Recipe` of a program whose code came from a file."""
+    """Stands in for the `CompileRequest` of a program whose code came from a file."""
 
     contents: Package
     name: str
@@ -38,12 +40,12 @@ class SavedCode:
             raise UnsupportedError(f"{self.name}: {error}") from None
         return compiled
 
-    def generalised(self, error: BroadcastOfOneError) -> Recipe:
+    def generalised(self, error: BroadcastOfOneError) -> CompileRequest:
         if "source" not in self.contents.description:
             raise InputError(
                 f"{error}; {self.name} holds no code for a size of 1 there: run such a call before you save the program"
             ) from None
-        return _recipe(self.contents, self.threads)
+        return _compile_request(self.contents, self.threads)
 
     def files(self) -> list[Path]:
         """None that it needs: it may be saved over the file that it came from."""
@@ -53,21 +55,23 @@ class SavedCode:
         return self.contents
 
 
-def open_package(package: Package, name: str, threads: int | None) -> SavedCode | Recipe:
+def open_package(package: Package, name: str, threads: int | None) -> SavedCode | CompileRequest:
+    """Its code if it has any, and otherwise the request to compile it from."""
     check_threads(threads)
     if "program" in package.description:
         return SavedCode(package, name, threads)
     with described_well(name):
-        return _recipe(package, threads)
+        return _compile_request(package, threads)
 
 
-def _recipe(package: Package, threads: int | None) -> Recipe:
-    from planish.compilation.recipe import Recipe
+def _compile_request(package: Package, threads: int | None) -> CompileRequest:
+    from planish.compilation.request import CompileRequest
+    from planish.compilation.stored_request import restore_request
 
-    return Recipe.from_package(package, threads)
+    return CompileRequest(*restore_request(package, threads))
 
 
-def open_file(path: str | os.PathLike[str], threads: int | None) -> SavedCode | Recipe:
+def open_file(path: str | os.PathLike[str], threads: int | None) -> SavedCode | CompileRequest:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"a saved program is named by its path, not by a {type(path).__name__}")
     name = os.fspath(path)
@@ -76,3 +80,9 @@ def open_file(path: str | os.PathLike[str], threads: int | None) -> SavedCode | 
     except OSError as error:
         raise ModelError(f"{name}: cannot be read: {error.strerror}") from None
     return open_package(Package.parse(data, name), name, threads)
+
+
+def open_bytes(data: bytes, threads: int | None) -> SavedCode | CompileRequest:
+    aligned = allocate_zeros(len(data))
+    aligned[:] = np.frombuffer(data, np.uint8)
+    return open_package(Package.parse(aligned, "the program"), "the program", threads)

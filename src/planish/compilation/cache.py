@@ -34,9 +34,9 @@ def folder() -> Path:
     return user_cache_path("planish")
 
 
-def key_for(question: Package) -> str:
-    """`question` holds the model and all that was asked of the compiler."""
-    return digest([question.digest().encode(), _compiler(), this_machine().encode()])
+def key_for(request: Package) -> str:
+    """The cache key: a digest of the compile request, of the compiler itself, and of this processor."""
+    return digest([request.digest().encode(), _compiler(), this_machine().encode()])
 
 
 @cache
@@ -60,6 +60,7 @@ def fetch(key: str) -> Package | None:
 
 
 def keep(key: str, package: Package) -> None:
+    """Adds an entry if it can. A cache that cannot be written is no error."""
     home = folder()
     limit = _limit()
     if sum(map(len, package.blobs)) >= limit:
@@ -87,7 +88,8 @@ def _trim(home: Path, limit: float) -> None:
     for entry in os.scandir(home):
         if _OURS.fullmatch(entry.name):
             with contextlib.suppress(OSError):
-                entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+                status = entry.stat()
+                entries.append((status.st_mtime, status.st_size, entry.path))
     total = 0
     for count, (used, size, path) in enumerate(sorted(entries, reverse=True)):
         total += size

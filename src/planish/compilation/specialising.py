@@ -1,4 +1,4 @@
-"""Settles which compilation of a model serves one set of feeds."""
+"""Settles the request for one set of feeds beforehand, for the commands that look inside a compilation."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,6 +11,7 @@ from planish.runtime.signature import Signature
 
 
 def declared_inputs(frontend: Frontend, request: Request) -> Mapping[str, Declared]:
+    """The inputs of the graph, or those that the model states if it cannot be built yet."""
     try:
         return Signature.of(frontend.build(request)).inputs
     except NeedsValuesError:
