@@ -8,7 +8,7 @@ import planish
 from planish import operators as ops
 from planish.base.dtypes import DTYPES, F32, I8, U8
 from planish.operators.library.pooling import Pool
-from planish.operators.library.quantised import dequantise, dequantise_blocks, quantise
+from planish.operators.primitives.quantisation import dequantise, dequantise_blocks, quantise
 
 
 def restored(q, scale, zero=0):

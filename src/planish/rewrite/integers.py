@@ -12,8 +12,9 @@ import numpy as np
 from planish import operators as ops
 from planish.base.dtypes import F32, I32, Array, DType
 from planish.ir.graph import Graph, Value
-from planish.operators.library.quantised import Dequantise, Quantise, dequantise, integer_conv, integer_matmul
+from planish.operators.library.quantised import integer_conv, integer_matmul
 from planish.operators.primitives.contractions import Contract, Conv
+from planish.operators.primitives.quantisation import Dequantise, Quantise, dequantise
 from planish.operators.primitives.sources import Constant
 from planish.operators.primitives.views import Reshape
 from planish.rewrite.engine import Declined, Outcome, Rule, rewrite

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from planish import operators as ops
 from planish.ir.graph import Graph, Kind, Node, Value
 from planish.ir.types import typical
-from planish.operators.library.quantised import Dequantise, Quantise
 from planish.operators.primitives.composites import Attention, Gelu, Mean, Normalise, Softmax
 from planish.operators.primitives.contractions import Contract
 from planish.operators.primitives.pointwise import Cast, Elementwise
+from planish.operators.primitives.quantisation import Dequantise, Quantise
 from planish.operators.primitives.reductions import Reduce
 from planish.operators.primitives.scaled import ScaledProduct
 from planish.operators.primitives.views import Reshape, Slice, Transpose

@@ -9,9 +9,9 @@ from planish import operators as ops
 from planish.base.dtypes import F32, Array
 from planish.ir.formats import BlockScaled
 from planish.ir.graph import Value
-from planish.operators.library.quantised import Dequantise, dequantise
 from planish.operators.primitives.contractions import Contract
 from planish.operators.primitives.indexing import Gather
+from planish.operators.primitives.quantisation import Dequantise, dequantise
 from planish.operators.primitives.reductions import Reduce
 from planish.operators.primitives.scaled import QuantisedMatrix
 from planish.operators.primitives.views import Broadcast, Pad, Reindex, Reshape, Slice, Transpose

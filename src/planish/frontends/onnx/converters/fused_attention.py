@@ -7,7 +7,8 @@ from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
 from planish.operators.library import attention
-from planish.operators.library.quantised import dequantise, integer_matmul
+from planish.operators.library.quantised import integer_matmul
+from planish.operators.primitives.quantisation import dequantise
 from planish.symbolic import Size
 
 _LOWEST = -3.4028234663852886e38  # of f32

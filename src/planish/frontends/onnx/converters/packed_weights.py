@@ -11,7 +11,7 @@ from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.formats import BlockScaled
 from planish.ir.graph import Value
-from planish.operators.library.quantised import dequantise_blocks, named
+from planish.operators.primitives.quantisation import dequantise_blocks, named
 from planish.operators.primitives.scaled import QuantisedMatrix
 from planish.symbolic import Size, ceil_div, product
 

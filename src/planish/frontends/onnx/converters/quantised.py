@@ -12,16 +12,8 @@ from planish.frontends.onnx.narrow_types import NARROW_INTEGERS
 from planish.frontends.onnx.reading import carried_type, element_type
 from planish.frontends.onnx.registry import CONVERTERS, OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators.library.quantised import (
-    dequantise,
-    dequantise_blocks,
-    integer_conv,
-    integer_matmul,
-    quantise,
-    quantise_dynamically,
-    saturate,
-    spread_over,
-)
+from planish.operators.library.quantised import integer_conv, integer_matmul, quantise_dynamically
+from planish.operators.primitives.quantisation import dequantise, dequantise_blocks, quantise, saturate, spread_over
 
 
 def _parameters(node: OnnxNode, x: Value, scale: Value, zero: Value | None) -> tuple[Value, Value | None]:

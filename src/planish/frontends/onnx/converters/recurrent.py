@@ -2,35 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from planish import operators as ops
 from planish.base.errors import ModelError
 from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
-from planish.operators.library.quantised import dequantise
-from planish.operators.library.recurrent import Layer, gru, lstm, rnn, sigmoid, tanh
+from planish.operators.library import activations as functions
+from planish.operators.library.recurrent import Layer, gru, lstm, rnn
+from planish.operators.primitives.quantisation import dequantise
 
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 _DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
 # Each with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
-    "sigmoid": (sigmoid, ()),
-    "tanh": (tanh, ()),
-    "relu": (partial(ops.maximum, b=0), ()),
-    "affine": (lambda x, a, b: x * a + b, (1, 0)),
-    "leakyrelu": (lambda x, a: ops.where(x < 0, x * a, x), (0.01,)),
-    "thresholdedrelu": (lambda x, a: ops.where(x > a, x, 0), (1,)),
-    "scaledtanh": (lambda x, a, b: tanh(x * b) * a, (1, 1)),
-    "hardsigmoid": (lambda x, a, b: ops.minimum(ops.maximum(x * a + b, 0), 1), (0.2, 0.5)),
-    "elu": (lambda x, a: ops.where(x < 0, ops.elementwise("expm1", x) * a, x), (1,)),
-    "softsign": (lambda x: x / (ops.elementwise("abs", x) + 1), ()),
-    "softplus": (
-        lambda x: ops.maximum(x, 0) + ops.elementwise("log1p", ops.elementwise("exp", -ops.elementwise("abs", x))),
-        (),
-    ),
+    "sigmoid": (functions.sigmoid, ()),
+    "tanh": (functions.tanh, ()),
+    "relu": (functions.relu, ()),
+    "affine": (lambda x, alpha, beta: x * alpha + beta, (1, 0)),
+    "leakyrelu": (functions.leaky_relu, (0.01,)),
+    "thresholdedrelu": (functions.thresholded_relu, (1,)),
+    "scaledtanh": (lambda x, alpha, beta: functions.tanh(x * beta) * alpha, (1, 1)),
+    "hardsigmoid": (functions.hard_sigmoid, (0.2, 0.5)),
+    "elu": (functions.elu, (1,)),
+    "softsign": (functions.softsign, ()),
+    "softplus": (functions.softplus, ()),
 }
 
 
