@@ -12,7 +12,6 @@ import numpy as np
 
 from planish import api
 from planish.base.errors import InputError, suggestion
-from planish.base.processes import Lock
 from planish.frontends.convention import Call, Convention, describe
 from planish.frontends.trace.control import cond, while_loop
 from planish.frontends.trace.function import Fixed, TracedFunction, leaves_of, named_arguments, signature_of, with_types
@@ -20,6 +19,7 @@ from planish.frontends.trace.promotion import is_python_number
 from planish.frontends.trace.recording import is_tracing, scope
 from planish.ir.declared import Declared
 from planish.program import Program
+from planish.system.forks import Lock
 
 __all__ = ["Jitted", "cond", "jit", "scope", "while_loop"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from planish.base.dtypes import Array
-from planish.base.memory import release
+from planish.system.memory import release
 
 _CHUNK = 16 << 20
 

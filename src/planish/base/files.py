@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from planish.base.errors import InputError
+from planish.system import HOST
 
 PARTIAL = ".partial"
 
@@ -54,21 +55,9 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             if old:
-                _copy_permissions(old, stream.fileno())
+                HOST.copy_permissions(old, stream.fileno())
             if durable:
                 os.fsync(stream.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _copy_permissions(old: os.stat_result, descriptor: int) -> None:
-    """As far as this user and this file system allow."""
-    for user, group in ((-1, old.st_gid), (old.st_uid, -1)):
-        with contextlib.suppress(OSError):
-            os.fchown(descriptor, user, group)
-    mode = stat.S_IMODE(old.st_mode)
-    if os.fstat(descriptor).st_gid != old.st_gid:  # another group gets only what everybody had
-        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
-    with contextlib.suppress(OSError):
-        os.fchmod(descriptor, mode)

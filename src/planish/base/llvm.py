@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi, newpassmanagers
 
-from planish.base.processes import make_forks_wait_for
+from planish.system.forks import make_forks_wait_for
 
 LLVM_LOCK: AbstractContextManager[None] = ffi.lib._lock
 """llvmlite takes this for each call. Hold it to keep several calls together."""

@@ -10,7 +10,7 @@ import numpy as np
 from planish.base.digests import digest
 from planish.base.dtypes import Array
 from planish.base.errors import ModelError
-from planish.base.memory import detach, is_cut_short, map_file
+from planish.system.memory import detach, is_cut_short, map_file
 
 COPIED_BYTES = 16 << 20
 """How much of a model's files, and how much of its `weights`, a program copies. It holds no second copy of more."""

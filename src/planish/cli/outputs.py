@@ -14,7 +14,7 @@ import typer
 from planish.base.digests import digest
 from planish.base.errors import InputError
 from planish.base.files import is_same_file, replacing, write_atomically
-from planish.base.memory import map_file
+from planish.system.memory import map_file
 
 Force = Annotated[bool, typer.Option("--force", help="Replace files that Planish did not write.")]
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from planish.base.digests import digest
 from planish.base.errors import InputError, ModelError
 from planish.base.files import PARTIAL
-from planish.base.memory import read_file
 from planish.runtime.cpu.linker import this_machine
 from planish.runtime.package import Package
+from planish.system.memory import read_file
 
 _DEFAULT_MEGABYTES = 4096
 _MOST_ENTRIES = 1000  # each write lists the folder

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from planish.base.errors import InputError, ModelError, UnsupportedError
-from planish.base.memory import allocate_zeros, read_file
 from planish.frontends import hub
 from planish.ir.checks import BroadcastOfOneError
 from planish.runtime.compiled import Compiled
 from planish.runtime.cpu.linker import check_can_run
+from planish.runtime.cpu.resources import check_threads
 from planish.runtime.cpu.stored import artifact_of, restore
 from planish.runtime.package import Package, described_well
-from planish.runtime.system import check_threads
+from planish.system.memory import allocate_zeros, read_file
 
 if TYPE_CHECKING:
     from planish.compilation.request import CompileRequest

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
-from planish.base.processes import Lock
 from planish.compilation.saving import SavedCode
 from planish.ir.checks import BroadcastOfOneError
 from planish.ir.declared import Declared
 from planish.runtime.compiled import Compiled
 from planish.runtime.package import Package
 from planish.runtime.signature import Signature
+from planish.system.forks import Lock
 
 if TYPE_CHECKING:
     from planish.compilation.request import CompileRequest

@@ -16,8 +16,8 @@ from planish.base.digests import digest
 from planish.base.dtypes import Array
 from planish.base.errors import ModelError
 from planish.base.files import write_atomically
-from planish.base.memory import HUGE_PAGE
 from planish.runtime.cpu.abi import ALIGNMENT
+from planish.system.posix import HUGE_PAGE
 
 MAGIC = b"\x89PLANISH"
 VERSION = 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from planish.base.errors import InputError, suggestion
 from planish.fusion.partition import FUSION_MODES
-from planish.runtime.system import check_threads
+from planish.runtime.cpu.resources import check_threads
 
 if TYPE_CHECKING:
     from planish.base.origins import Provenance

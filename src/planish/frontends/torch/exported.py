@@ -18,7 +18,6 @@ from torch.utils import _pytree
 from planish import operators as ops
 from planish.base import llvm  # noqa: F401  (its lock comes first, since torch.compile takes it under its own)
 from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError, suggestion
-from planish.base.processes import make_forks_wait_for
 from planish.frontends.convention import LAYOUTS, Convention, Tree, describe, describe_result
 from planish.frontends.request import Frontend, Request
 from planish.frontends.torch.arithmetic import evaluate
@@ -31,6 +30,7 @@ from planish.frontends.torch.tensors import Weights, element_type, identity
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
 from planish.symbolic import Size
+from planish.system.forks import make_forks_wait_for
 
 _UNBOUNDED = 1 << 62
 

@@ -11,7 +11,6 @@ A saved program carries its own driver, so `Op` and `Record` may change. What Py
 from enum import IntEnum
 
 ENTRY = "planish_run"  # status = planish_run(frame, table, first instruction)
-FREE = "free"
 ALIGNMENT = 64
 POOL_BYTES = 1 << 17
 MAX_THREADS = 1024

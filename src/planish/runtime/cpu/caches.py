@@ -11,11 +11,11 @@ import numpy as np
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError
-from planish.base.memory import allocate_zeros
 from planish.runtime.cpu.abi import ALIGNMENT
 from planish.runtime.cpu.artifact import CacheCells, HostTable
+from planish.runtime.cpu.resources import total_memory
 from planish.runtime.signature import Signature
-from planish.runtime.system import total_memory
+from planish.system.memory import allocate_zeros
 
 _LEAST_SPARE_ROWS = 64
 

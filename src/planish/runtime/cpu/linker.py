@@ -11,19 +11,21 @@ import llvmlite.binding as llvm
 
 from planish.base.errors import UnsupportedError
 from planish.base.llvm import LLVM_LOCK
-from planish.base.memory import can_make_executable, keep_forever
 from planish.runtime.cpu.abi import ENTRY
 from planish.runtime.cpu.artifact import Artifact
-from planish.runtime.system import cache_sizes, new_pool
+from planish.runtime.cpu.resources import new_pool
+from planish.system import HOST, System, system_of
+from planish.system.memory import keep_forever
 
 HOST_ROUTINES = (ENTRY, "planish_grow", "planish_share_out", "planish_worker")
+_ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
 
 class Library:
     """Objects, linked into this process until this is dropped. It maps the names asked for to their addresses."""
 
     def __init__(self, objects: Iterable[bytes], names: Iterable[str]) -> None:
-        if not can_make_executable():  # LLVM would end the process
+        if not HOST.can_run_generated_code():  # LLVM would end the process
             raise UnsupportedError(
                 "this system does not let a process run code that it has generated, as under systemd's "
                 "MemoryDenyWriteExecute or SELinux without execmem: allow that, or use planish build --format c"
@@ -67,15 +69,17 @@ keep_forever(_drivers)  # the pool's workers run their code
 def this_machine() -> str:
     """All that code for this processor depends on."""
     features = llvm.get_host_cpu_features().flatten()
-    return repr((llvm.get_process_triple(), llvm.get_host_cpu_name(), features, cache_sizes()))
+    caches = (HOST.cache_bytes(1), HOST.cache_bytes(2))
+    return repr((llvm.get_process_triple(), llvm.get_host_cpu_name(), features, caches))
 
 
-def _platform(triple: str) -> tuple[str, str | None]:
-    triple = triple.replace("arm64", "aarch64").replace("macos", "darwin")
-    return triple.split("-")[0], next((name for name in ("linux", "darwin", "windows") if name in triple), None)
+def _platform(triple: str) -> tuple[str, System | None]:
+    """The instruction set and the system, however the triple spells them."""
+    return triple.partition("-")[0].replace("arm64", "aarch64"), system_of(triple)
 
 
 def check_can_run(artifact: Artifact) -> None:
+    """Refuses code for another system, or with instructions that this processor lacks."""
     here = llvm.get_process_triple()
     present = llvm.get_host_cpu_features()
     if _platform(artifact.triple) != _platform(here):
@@ -95,5 +99,5 @@ def link(artifact: Artifact) -> tuple[Driver, Library]:
     with LLVM_LOCK:
         if host not in _drivers:
             library = Library(host, [ENTRY])
-            _drivers[host] = Driver(library, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)(library[ENTRY]), new_pool())
+            _drivers[host] = Driver(library, _ENTRY_TYPE(library[ENTRY]), new_pool())
     return _drivers[host], Library([*artifact.objects, *others], artifact.host.kernels)

@@ -9,17 +9,17 @@ import numpy as np
 
 from planish.base.dtypes import DTYPES, Array
 from planish.base.errors import InputError
-from planish.base.memory import free
-from planish.base.processes import Lock
 from planish.ir.checks import refusal
 from planish.runtime.cpu.abi import MAX_THREADS, Cell, Status
 from planish.runtime.cpu.artifact import Artifact, HostTable, Output
 from planish.runtime.cpu.caches import DonatedCache, Store
 from planish.runtime.cpu.linker import Driver, Library, link
 from planish.runtime.cpu.outputs import LARGE, Recycler
+from planish.runtime.cpu.resources import available_cores, total_memory
 from planish.runtime.executable import Executable, Measurement, seed_value
 from planish.runtime.signature import Signature
-from planish.runtime.system import available_cores, total_memory
+from planish.system.forks import Lock
+from planish.system.memory import free
 
 _DATA_POINTER = object.__basicsize__  # NumPy's ABI: an array's data pointer comes right after the object header
 

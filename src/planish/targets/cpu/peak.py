@@ -8,8 +8,8 @@ from functools import cache, partial
 
 import numpy as np
 
+from planish.base.background import Background
 from planish.base.dtypes import F32
-from planish.base.processes import Background
 from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function
 from planish.report.profile import Peak

@@ -8,7 +8,7 @@ from typing import Any
 
 from planish.base.errors import PlanishError
 from planish.base.extras import import_optional
-from planish.base.processes import Lock
+from planish.system.forks import Lock
 
 STREAM = 0
 ORDINAL = 0

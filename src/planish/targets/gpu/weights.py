@@ -5,8 +5,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.base.memory import allocate_zeros, release
 from planish.operators.primitives.sources import Constant
+from planish.system.memory import allocate_zeros, release
 
 _ALIGNMENT = 256
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from planish.base.errors import PlanishError
 from planish.base.extras import import_optional
-from planish.base.processes import Lock
+from planish.system.forks import Lock
 
 ADAPTER_VARIABLE = "PLANISH_WEBGPU_ADAPTER"
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "CPU")

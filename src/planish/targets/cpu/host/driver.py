@@ -4,18 +4,20 @@ from collections.abc import Callable
 from functools import partial
 
 from planish.base.dtypes import I32, I64, U8
-from planish.base.memory import HUGE_PAGE
 from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.runtime.cpu.abi import ALIGNMENT, ENTRY, SCRATCH_SLOT, Cell, Op, Record, Status
+from planish.system.posix import HUGE_PAGE
 from planish.targets.cpu.host.pool import share_out
 from planish.targets.cpu.machine.processor import Processor
+from planish.targets.cpu.machine.triples import c_library
 
 _PAUSE_NANOSECONDS = 100_000_000
-_MADV_HUGEPAGE = 14
 
 
 class _Frame:
+    """An array of i64 cells. Indexing it emits a load or a store."""
+
     def __init__(self, b: Builder, address: Reg) -> None:
         self.b = b
         self.address = address
@@ -33,8 +35,9 @@ class _Frame:
 def _grow(cpu: Processor) -> Function:
     """function(frame, slot, bytes, keep) gives a slot more memory, and gives 0 if there is none."""
     b = Builder("planish_grow", [POINTER, I64, I64, I64], I64)
+    libc = c_library(cpu.triple)
     frame = _Frame(b, b.parameters[0])
-    (slot, needed, keep) = b.parameters[1:]
+    slot, needed, keep = b.parameters[1:]
     old = frame.pointer(slot)
     held = frame[slot + 1]
     available = frame[Cell.MEMORY_LEFT] + held
@@ -47,24 +50,22 @@ def _grow(cpu: Processor) -> Function:
     size = b.op("max", needed, b.op("min", held + (held >> 1), available))
     is_huge = size >= HUGE_PAGE
     with b.when(keep.equals(0)):
-        b.call("free", old)
+        b.call(libc.free, old)
         frame[slot] = 0
         frame[slot + 1] = 0
         frame[Cell.MEMORY_LEFT] = available
     place = b.array(POINTER, 1)
-    with b.when(
-        b.call("posix_memalign", place, b.select(is_huge, HUGE_PAGE, b.constant(ALIGNMENT)), size, returns=I32).differs(
-            0
-        )
-    ):
+    alignment = b.select(is_huge, HUGE_PAGE, b.constant(ALIGNMENT))
+    error = b.call(libc.allocate_aligned, place, alignment, size, returns=I32)
+    with b.when(error.differs(0)):
         b.finish(0)
     new = b.load(place, 0, POINTER, changing=True)
-    if "linux" in cpu.triple:
+    if libc.huge_page_advice is not None:
         with b.when(is_huge):
-            b.call("madvise", new, size & -HUGE_PAGE, b.constant(_MADV_HUGEPAGE, I32), returns=I32)
+            b.call(libc.advise, new, size & -HUGE_PAGE, b.constant(libc.huge_page_advice, I32), returns=I32)
     with b.when(keep.differs(0)):
-        b.call("memcpy", new, old, held, returns=POINTER)
-        b.call("free", old)
+        b.call(libc.copy, new, old, held, returns=POINTER)
+        b.call(libc.free, old)
     address = b.cast(new, I64)
     left = available - size
     frame[slot] = address
@@ -75,13 +76,16 @@ def _grow(cpu: Processor) -> Function:
 
 
 def driver(cpu: Processor) -> Function:
+    """function(frame, table, first instruction) gives a `Status`."""
     return _Driver(cpu).b.function
 
 
 class _Driver:
     def __init__(self, cpu: Processor) -> None:
-        b = self.b = Builder(ENTRY, [POINTER, POINTER, I64], I64)
+        b = Builder(ENTRY, [POINTER, POINTER, I64], I64)
+        self.b = b
         self.cpu = cpu
+        self.libc = c_library(cpu.triple)
         self.frame = _Frame(b, b.parameters[0])
         self.table = b.parameters[1]
         self.next = b.variable(b.parameters[2])
@@ -96,6 +100,7 @@ class _Driver:
         return self.b.cast(self.b.load(self.table, position, I32), I64)
 
     def dispatch(self, op: Reg, choices: list[Op], operands: list[Reg]) -> None:
+        """A binary search for the instruction's code."""
         if len(choices) == 1:
             return self.execute(choices[0], *operands)
         half = len(choices) // 2
@@ -110,9 +115,10 @@ class _Driver:
             self.b.finish(int(status))
 
     def now(self) -> Reg:
+        """In nanoseconds."""
         b = self.b
-        time = self.b.array(I64, 2)
-        b.call("clock_gettime", b.constant(1 if "linux" in self.cpu.triple else 6, I32), time, returns=I32)  # monotonic
+        time = b.array(I64, 2)
+        b.call(self.libc.read_clock, b.constant(self.libc.monotonic_clock, I32), time, returns=I32)
         return b.load(time, 0, I64, changing=True) * 10**9 + b.load(time, 1, I64, changing=True)
 
     def execute(self, op: Op, x: Reg, y: Reg, z: Reg) -> None:
@@ -129,7 +135,7 @@ class _Driver:
         elif op in (Op.LOAD, Op.LOAD_FLAG):
             frame[x] = b.cast(b.load(frame.pointer(y), 0, I64 if op is Op.LOAD else U8, changing=True), I64)
         elif op is Op.COPY:
-            b.call("memcpy", frame.pointer(x), frame.pointer(y), frame[z], returns=POINTER)
+            b.call(self.libc.copy, frame.pointer(x), frame.pointer(y), frame[z], returns=POINTER)
         elif op is Op.CHECK:
             self.stop_if(frame[x] < 0, Status.REFUSED)
         elif op is Op.JUMP_UNLESS:
@@ -154,6 +160,7 @@ class _Driver:
         return b.op(name, left, right)
 
     def reserve(self, slot: Reg, size: Reg, *, keep: bool = False) -> Reg:
+        """The address of a slot, grown to this size if need be."""
         b = self.b
         frame = self.frame
         with b.when((size > frame[slot + 1]) | frame[Cell.ALLOCATOR].differs(0), rare=True):
@@ -182,7 +189,10 @@ class _Driver:
         def record_time() -> None:
             times = _Frame(b, frame.pointer(Cell.TIMES))
             first = self.word(record + int(Record.NUMBER)) * 2
-            times[first], times[first + 1] = times[first] + self.now() - started.get(), times[first + 1] + 1
+            nanoseconds = times[first] + self.now() - started.get()
+            calls = times[first + 1] + 1
+            times[first] = nanoseconds
+            times[first + 1] = calls
 
         self.if_timed(record_time)
         self.stop_if(frame[Cell.FAILED_CHECK].differs(0), Status.BAD_INDEX)

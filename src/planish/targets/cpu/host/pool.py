@@ -12,6 +12,7 @@ from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.runtime.cpu.abi import Cell
 from planish.targets.cpu.machine.processor import Processor
+from planish.targets.cpu.machine.triples import c_library
 
 _SPINS = 1 << 14  # about half a millisecond: longer than the gaps between launches, and short for an idle core
 _LINE = 16  # cells: what different threads write stays two cache lines apart
@@ -39,6 +40,7 @@ class _Pool:
         self.b = b
         self.address = address
         self.cpu = cpu
+        self.libc = c_library(cpu.triple)
 
     def cell(self, at: int | Reg) -> Reg:
         return self.b.address(self.address, at if isinstance(at, Reg) else int(at), I64)
@@ -52,14 +54,16 @@ class _Pool:
             "atomic", self.cell(at), *operands, operation=op, result=None if op == "store" else (I64, 1)
         )
 
-    def pthread(self, name: str, *arguments: Reg) -> Reg:
-        return self.b.call(f"pthread_{name}", *arguments, returns=I32)
+    def call(self, function: str, *arguments: Reg) -> Reg:
+        """Calls one of the system's functions for threads, which gives 0 or an error."""
+        return self.b.call(function, *arguments, returns=I32)
 
     def relax(self) -> None:
         intrinsic, arguments = self.cpu.family.spin_hint
         self.b.call(intrinsic, *(self.b.constant(argument, I32) for argument in arguments))
 
     def work(self, thread: Reg) -> None:
+        """Runs tasks of the open job until none is left: this thread's own range first, and then the others'."""
         b = self.b
         kernel, frame, arguments, _, workers, scratch, scratch_bytes = map(self.get, _JOB)
         own = b.cast(scratch + thread * scratch_bytes, POINTER)
@@ -75,6 +79,7 @@ class _Pool:
 
 
 def _worker(cpu: Processor) -> Function:
+    """A thread's life: it spins for a job, and sleeps if none comes."""
     b = Builder("planish_worker", [POINTER], POINTER)
     pool = _Pool(b, b.parameters[0], cpu)
     thread = pool.atomic("add", _At.NUMBERED, 1) + 1
@@ -93,27 +98,27 @@ def _worker(cpu: Processor) -> Function:
             pool.relax()
             idle.set(idle.get() + 1)
             with b.when(idle.get() > _SPINS):
-                pool.pthread("mutex_lock", pool.cell(_At.MUTEX))
+                pool.call(pool.libc.lock, pool.cell(_At.MUTEX))
                 pool.atomic("add", _At.SLEEPING, 1)
                 with b.when(pool.atomic("load", _At.STATE).equals(state)):
-                    pool.pthread("cond_wait", pool.cell(_At.WAKE), pool.cell(_At.MUTEX))
+                    pool.call(pool.libc.wait, pool.cell(_At.WAKE), pool.cell(_At.MUTEX))
                 pool.atomic("add", _At.SLEEPING, -1)
-                pool.pthread("mutex_unlock", pool.cell(_At.MUTEX))
+                pool.call(pool.libc.unlock, pool.cell(_At.MUTEX))
                 idle.set(0)
     return b.function
 
 
 def _start_workers(pool: _Pool, wanted: Reg) -> None:
     b = pool.b
-    null = pool.b.constant(0, POINTER)
+    null = b.constant(0, POINTER)
     with b.when(pool.get(_At.STARTED).equals(0)):
-        pool.pthread("mutex_init", pool.cell(_At.MUTEX), null)
-        pool.pthread("cond_init", pool.cell(_At.WAKE), null)
+        pool.call(pool.libc.init_mutex, pool.cell(_At.MUTEX), null)
+        pool.call(pool.libc.init_condition, pool.cell(_At.WAKE), null)
     entry = b.pure("function", POINTER, 1, callee=b.routine("planish_worker", partial(_worker, pool.cpu)))
     with b.forever():
         b.leave_if(pool.get(_At.STARTED) >= wanted)
         # If no thread can be had, those that exist take over its range.
-        b.leave_if(pool.pthread("create", b.array(U8, 16), null, entry, pool.address).differs(0))
+        b.leave_if(pool.call(pool.libc.start_thread, b.array(U8, 16), null, entry, pool.address).differs(0))
         b.store(pool.cell(_At.STARTED), 0, pool.get(_At.STARTED) + 1)
 
 
@@ -135,16 +140,16 @@ def share_out(cpu: Processor) -> Function:
             b.store(pool.cell(_At.RANGES + end), thread * _RANGE, tasks * (thread + end) / workers)
     pool.atomic("add", _At.STATE, 1)
     with b.when(pool.atomic("load", _At.SLEEPING) > 0, rare=True):
-        pool.pthread("mutex_lock", pool.cell(_At.MUTEX))
-        pool.pthread("cond_broadcast", pool.cell(_At.WAKE))
-        pool.pthread("mutex_unlock", pool.cell(_At.MUTEX))
+        pool.call(pool.libc.lock, pool.cell(_At.MUTEX))
+        pool.call(pool.libc.wake_all, pool.cell(_At.WAKE))
+        pool.call(pool.libc.unlock, pool.cell(_At.MUTEX))
     pool.work(b.constant(0))
     pool.atomic("add", _At.STATE, 1)
     with b.forever() as spins:
         b.leave_if(pool.atomic("load", _At.JOINED).equals(0))
         pool.relax()
         with b.when(spins > _SPINS, rare=True):
-            b.call("sched_yield", returns=I32)
+            pool.call(pool.libc.yield_thread)
     pool.atomic("store", _At.OWNED, 0)
     b.finish(1)
     return b.function

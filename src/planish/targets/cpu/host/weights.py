@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.base.memory import allocate_zeros, release
 from planish.ir.loops import Tensor
 from planish.ir.types import TensorType
 from planish.operators.primitives.sources import Constant, numbers
 from planish.runtime.cpu.abi import ALIGNMENT
 from planish.symbolic import ceil_div
+from planish.system.memory import allocate_zeros, release
 from planish.targets.cpu.kernel import Packed
 
 _BYTES_AT_ONCE = 2 << 20

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
 
-from planish.base.processes import Background, Job, in_forked_children
+from planish.base.background import Background, Job
 from planish.base.progress import announce
 from planish.ir.kernel import Function
 from planish.report.records import llvm_functions
+from planish.system.forks import in_forked_children
 from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.processor import Processor
 

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from planish.base.dtypes import I32, DType
 from planish.base.errors import InputError, UnsupportedError
+from planish.system import HOST
 from planish.targets.cpu.machine.instructions import AARCH64, DOT_PRODUCTS, X86_64, DotProduct, Family, multiply_add
 
 _V3 = "avx avx2 fma f16c bmi bmi2"
@@ -133,7 +133,9 @@ def this_processor() -> Processor:
     features = frozenset(name for name in _USED_FEATURES if flags.get(name))
     if _family_of(triple) is not AARCH64 and not {"avx2", "fma", "f16c"} <= features:
         raise UnsupportedError("the cpu target needs an x86-64 processor with AVX2 and FMA, or an AArch64 one")
-    return describe(triple, llvm.get_host_cpu_name(), features, flags.flatten(), (_cache_size(1), _cache_size(2)))
+    return describe(
+        triple, llvm.get_host_cpu_name(), features, flags.flatten(), (HOST.cache_bytes(1), HOST.cache_bytes(2))
+    )
 
 
 def processor_named(name: str | None, triple: str | None = None) -> Processor:
@@ -153,14 +155,3 @@ def processor_named(name: str | None, triple: str | None = None) -> Processor:
     if _family_of(triple) is not family:
         raise InputError(f"{name} is an {family.name} processor, which does not fit the triple {triple}")
     return describe(triple, name, features, ",".join(f"+{feature}" for feature in sorted(features)))
-
-
-def _cache_size(level: int) -> int:
-    for folder in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*")):
-        try:
-            found, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
-        except OSError:
-            continue
-        if found == str(level) and kind != "Instruction" and re.fullmatch(r"[1-9]\d*K", size):
-            return int(size[:-1]) << 10
-    return 0

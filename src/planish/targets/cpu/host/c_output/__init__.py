@@ -14,17 +14,16 @@ from planish.runtime.cpu.abi import ENTRY, MAX_THREADS, POOL_BYTES, Cell, Status
 from planish.runtime.cpu.artifact import Artifact, HostTable
 from planish.runtime.cpu.linker import HOST_ROUTINES
 from planish.runtime.signature import Signature
-from planish.targets.cpu.host.c_output import elf
 from planish.targets.cpu.host.c_output.arena import Arena, plan_arena
 from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.processor import describe
-from planish.targets.cpu.machine.triples import check_triple
+from planish.targets.cpu.machine.triples import c_library, object_joiner
 
 _MAX_RANK = 16
 _WITHOUT_SYSTEM = """
 define i64 @planish_grow(ptr %frame, i64 %slot, i64 %bytes, i64 %keep) nounwind { ret i64 0 }
 define i64 @planish_share_out(ptr %pool) nounwind { ret i64 0 }
-define i32 @clock_gettime(i32 %clock, ptr %time) nounwind {
+define i32 @READ_CLOCK(i32 %clock, ptr %time) nounwind {
   store [2 x i64] zeroinitializer, ptr %time
   ret i32 0
 }
@@ -35,7 +34,6 @@ def write_c(artifact: Artifact, signature: Signature, folder: Path, name: str, *
     """With `static`, the program works in its caller's arena, on the calling thread. Gives the files written."""
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name.lower() == "planish":
         raise InputError(f"the name '{name}' starts C identifiers: use letters, digits and _, and not 'planish'")
-    check_triple(artifact.triple, needs_elf=True)
     arena = _fixed_arena(artifact.host, signature) if static else None
     stamp = digest([artifact.weights]).encode()  # ends the weights, so that those of another build are refused
     values = _values(artifact, signature, name, stamp, arena)
@@ -65,13 +63,14 @@ def _fixed_arena(host: HostTable, signature: Signature) -> Arena:
 
 def _object(artifact: Artifact, name: str, *, static: bool) -> bytes:
     """The kernels and routines, with the tables that Python would otherwise hold."""
+    join = object_joiner(artifact.triple)
     host = artifact.host
     cells = [f"i64 {value}" for value in host.frame.tolist()]
     for kernel, cell in host.kernels.items():
         cells[cell] = f"i64 ptrtoint (ptr @{kernel} to i64)"
     lines = [f'target triple = "{artifact.triple}"', *(f"declare void @{kernel}()" for kernel in host.kernels)]
     if static:
-        lines.append(_WITHOUT_SYSTEM)
+        lines.append(_WITHOUT_SYSTEM.replace("READ_CLOCK", c_library(artifact.triple).read_clock))
     else:
         cells[Cell.POOL] = "i64 ptrtoint (ptr @planish_pool to i64)"
         lines.append(f"@planish_pool = internal global [{POOL_BYTES} x i8] zeroinitializer, align 128")
@@ -82,7 +81,7 @@ def _object(artifact: Artifact, name: str, *, static: bool) -> bytes:
     left_out = set(HOST_ROUTINES) - {ENTRY} if static else ()
     routines = [code for routine, code in artifact.routines.items() if routine not in left_out]
     exported = {f"planish_{part}": f"{name}_{part}_" for part in ("table", "frame", "faults")}
-    return elf.join([*artifact.objects, *routines, tables], exported | {ENTRY: f"{name}_driver_"})
+    return join([*artifact.objects, *routines, tables], exported | {ENTRY: f"{name}_driver_"})
 
 
 def _constant(name: str, data: bytes) -> str:

@@ -8,6 +8,12 @@ _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
 _RELOCATION = struct.Struct("<QIIq")  # the place, the type, the symbol and the addend
+
+# Positions of fields in the header.
+_TABLE_OFFSET = 6
+_SECTION_COUNT = 12
+_NAMES_SECTION = 13
+
 _PROGBITS = 1
 _SYMTAB = 2
 _STRTAB = 3
@@ -60,12 +66,15 @@ def join(objects: Iterable[bytes], exported: Mapping[str, str]) -> bytes:
         for symbol in _read_symbols(own):
             placed = replace(symbol, section=moved.get(symbol.section, 0))
             if symbol.info >= _GLOBAL:
-                symbols.append(first := shared.setdefault(symbol.name, placed))
-                if placed.section:
+                first = shared.setdefault(symbol.name, placed)
+                symbols.append(first)
+                if placed.section:  # a definition takes the place of the references to it
                     vars(first).update(vars(placed))
+            elif placed.section:
+                symbols.append(placed)
+                local.append(placed)
             else:
-                symbols.append(placed if placed.section else None)
-                local += [placed] * bool(placed.section)
+                symbols.append(None)
         for section in own:
             if section.type == _RELA and section.info in moved:
                 sections.append(replace(section, link=_SYMBOLS_AT, info=moved[section.info]))
@@ -94,9 +103,9 @@ def _name(table: bytes, start: int) -> bytes:
 
 def _read_sections(code: bytes) -> list[_Section]:
     header = _HEADER.unpack_from(code)
-    start = header[6]
-    count = header[12]
-    names_at = header[13]
+    start = header[_TABLE_OFFSET]
+    count = header[_SECTION_COUNT]
+    names_at = header[_NAMES_SECTION]
     rows = list(_SECTION.iter_unpack(code[start : start + count * _SECTION.size]))
     names = code[rows[names_at][4] :]
     return [
@@ -129,8 +138,8 @@ def _write(model: bytes, sections: list[_Section], symbols: list[_Symbol], local
         file += s.data if s.type != _NOBITS else b""
     file += bytes(-len(file) % 8)
     header = list(_HEADER.unpack_from(model))
-    header[6] = len(file)
-    header[12] = len(sections)
-    header[13] = _NAMES_AT
+    header[_TABLE_OFFSET] = len(file)
+    header[_SECTION_COUNT] = len(sections)
+    header[_NAMES_SECTION] = _NAMES_AT
     _HEADER.pack_into(file, 0, *header)
     return bytes(file) + b"".join(rows)

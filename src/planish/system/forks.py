@@ -1,4 +1,4 @@
-"""Threads and forks.
+"""Keeps locks and imports sound across a fork.
 
 A forked child has only the thread that forked. Whatever another thread held at that moment stays held in the child,
 unless the fork waits for it, or the child takes it back.
@@ -13,11 +13,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
-from queue import SimpleQueue
 from types import FrameType
-from typing import Any, Generic, TypeVar
-
-_Result = TypeVar("_Result")
+from typing import Any
 
 _IMPORT_SECONDS = 60  # an import that takes longer is probably waiting for the thread that forks
 _POLL_SECONDS = 0.002
@@ -52,62 +49,6 @@ def make_forks_wait_for(lock: AbstractContextManager[Any]) -> None:
 def in_forked_children(action: Callable[[], None]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
-
-
-class Background:
-    """Does jobs in order on a thread of its own, or at once if no thread can be had.
-
-    A ThreadPoolExecutor would refuse them all once the main thread has ended.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
-        self._is_closed = False
-        self._thread: threading.Thread | None = threading.Thread(target=self._work, name=name)
-        try:
-            self._thread.start()
-        except RuntimeError:
-            self._thread = None
-
-    def submit(self, work: Callable[[], _Result]) -> "Job[_Result]":
-        job = Job(work)
-        if self._thread:
-            self._jobs.put(job)
-        else:
-            job.run()
-        return job
-
-    def close(self) -> None:
-        """Waits for the job in hand, and drops those that have not begun."""
-        self._is_closed = True
-        self._jobs.put(None)
-        if self._thread:
-            self._thread.join()
-
-    def _work(self) -> None:
-        while (job := self._jobs.get()) and not self._is_closed:
-            job.run()
-
-
-class Job(Generic[_Result]):
-    def __init__(self, work: Callable[[], _Result]) -> None:
-        self._work = work
-        self._done = threading.Event()
-        self._error: BaseException | None = None
-
-    def run(self) -> None:
-        try:
-            self._result = self._work()
-        except BaseException as error:
-            self._error = error
-        del self._work
-        self._done.set()
-
-    def result(self) -> _Result:
-        self._done.wait()
-        if self._error:
-            raise self._error
-        return self._result
 
 
 def _unheld(lock: Any) -> Any:

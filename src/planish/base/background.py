@@ -1,0 +1,66 @@
+"""Work on another thread."""
+
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+_Result = TypeVar("_Result")
+
+
+class Background:
+    """Does jobs in order on a thread of its own, or at once if no thread can be had.
+
+    A ThreadPoolExecutor would refuse them all once the main thread has ended.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
+        self._is_closed = False
+        self._thread: threading.Thread | None = threading.Thread(target=self._work, name=name)
+        try:
+            self._thread.start()
+        except RuntimeError:
+            self._thread = None
+
+    def submit(self, work: Callable[[], _Result]) -> "Job[_Result]":
+        job = Job(work)
+        if self._thread:
+            self._jobs.put(job)
+        else:
+            job.run()
+        return job
+
+    def close(self) -> None:
+        """Waits for the job in hand, and drops those that have not begun."""
+        self._is_closed = True
+        self._jobs.put(None)
+        if self._thread:
+            self._thread.join()
+
+    def _work(self) -> None:
+        while (job := self._jobs.get()) and not self._is_closed:
+            job.run()
+
+
+class Job(Generic[_Result]):
+    """Some work, and then its result or its error."""
+
+    def __init__(self, work: Callable[[], _Result]) -> None:
+        self._work = work
+        self._done = threading.Event()
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self._result = self._work()
+        except BaseException as error:
+            self._error = error
+        del self._work
+        self._done.set()
+
+    def result(self) -> _Result:
+        self._done.wait()
+        if self._error:
+            raise self._error
+        return self._result
