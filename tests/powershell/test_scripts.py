@@ -112,6 +112,13 @@ def test_as_people_save_it(tmp_path, mark, encoding, newline):
     program = planish.compile(path, inputs={"x": X}, target="reference")
     np.testing.assert_allclose(program(X), X.sum(2, keepdims=True), atol=1e-6)
     assert program.report.to_dict()["operations"][0]["source"] == {"file": str(path), "line": 3}
+    assert program.report.to_dict()["operations"][0]["text"] == "$y = ReduceSum\u00a0$x `"
+
+
+def test_bytes_that_are_not_text(tmp_path):
+    (tmp_path / "a.ps1").write_bytes(b"Abs $x # \x81\x8d")
+    with pytest.raises(planish.PlanishError, match=r"a\.ps1: this is not text in UTF-8"):
+        planish.compile(tmp_path / "a.ps1", inputs={"x": X})
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def _lines(file: str, provenance: Provenance) -> list[str]:
     if file in provenance.texts:
         return provenance.texts[file].split("\n")
     linecache.checkcache(file)
-    return linecache.getlines(file) if file.endswith((".py", ".ps1", ".mlir")) else []
+    return linecache.getlines(file) if file.endswith(".py") else []
 
 
 def _tree(provenance: Provenance) -> dict[str, Any]:

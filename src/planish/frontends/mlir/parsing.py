@@ -1,6 +1,5 @@
 """Parses MLIR with xDSL, and remembers where each operation and name stood."""
 
-import codecs
 import re
 from bisect import bisect_left
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from xdsl.utils.exceptions import ParseError
 
 from planish.base.dtypes import BOOL, DTYPES, I64, DType
 from planish.base.errors import InputError, ModelError, PlanishError, UnsupportedError, suggestion
+from planish.base.text import decode_text
 from planish.frontends.mlir.syntax import SYNTAX
 from planish.ir.declared import Declared
 from planish.ir.types import MAX_RANK
@@ -156,8 +156,7 @@ def _decode(data: bytes | str, name: str) -> str:
     if isinstance(data, bytes):
         if data.startswith(b"ML\xefR"):
             raise UnsupportedError(f"{name} is MLIR bytecode: print it as text with mlir-opt")
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        data = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
+        data = decode_text(data, name)
     return data.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
 
 

@@ -60,6 +60,7 @@ class PowerShellModel(Frontend):
                 f"as in inputs={{'{missing[0]}': 'f32[1,T]'}} or --type '{missing[0]}=f32[1,T]', or make it a weight"
             )
         with ops.building(request.new_graph(self.name)) as graph:
+            graph.provenance.texts[self.name] = self.script.text
             inputs = replace(request, weights=weights, types=types).add_inputs(declared)
             values: dict[Tensor, Value] = {Input(name): value for name, value in inputs.items()}
             for call in dag.calls:

@@ -1,6 +1,5 @@
 """The text of a script, its syntax tree, and errors that point into it."""
 
-import codecs
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -8,13 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from planish.base.errors import ModelError, PlanishError
+from planish.base.text import decode_text
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SHOWN_COLUMNS = 60  # on either side of a caret
 
 
@@ -38,7 +32,7 @@ class Syntax:
 class Script:
     def __init__(self, data: bytes | str, name: str) -> None:
         self.name = name
-        text = data if isinstance(data, str) else _decode(bytes(data), name)
+        text = data if isinstance(data, str) else decode_text(bytes(data), name)
         self.text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
         self._starts = [0, *(match.end() for match in re.finditer("\n", self.text))]
 
@@ -54,15 +48,3 @@ class Script:
         shown = "".join(c if c.isprintable() else " " for c in line[first : column + _SHOWN_COLUMNS])
         caret = " " * (column - first) + "^" * (min(word.end(), _SHOWN_COLUMNS) if word else 1)
         return kind(f"{self.name}:{number}:{column + 1}: {message}\n  {shown.rstrip()}\n  {caret} {hint}".rstrip())
-
-
-def _decode(data: bytes, name: str) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    if encoding is None and data.count(0) > len(data) // 4:
-        encoding = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise ModelError(f"{name}: starts as {encoding.upper()} text, but is cut short or damaged") from None
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import yaml
 
 from planish.base.errors import InputError, suggestion
+from planish.base.text import decode_text
 from planish.targets.cgra.hardware.architecture import (
     MEMORY_UNITS,
     TOPOLOGIES,
@@ -136,7 +137,8 @@ class _Fields:
 
 def _parse(name: str) -> _Fields:
     try:
-        root = yaml.compose(Path(name).read_bytes().replace(b"\xc2\xa0", b" "), yaml.SafeLoader)
+        text = decode_text(Path(name).read_bytes(), name, InputError)
+        root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
@@ -145,7 +147,7 @@ def _parse(name: str) -> _Fields:
     except RecursionError:
         raise InputError(f"{name}: lists and mappings are nested too deeply") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:  # the last two for escapes and huge numbers
-        raise InputError(f"{name}: not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
+        raise InputError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
     if root is None:
         raise InputError(f"{name}: the file is empty")
     return _Fields(name, root, {}).mapping(root, "an architecture file", _SECTIONS)
