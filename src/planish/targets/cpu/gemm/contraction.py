@@ -20,10 +20,11 @@ from planish.targets.cpu.gemm.microkernel import Microkernel
 from planish.targets.cpu.gemm.operands import LeftOperand, pack_panels, packed_panels
 from planish.targets.cpu.gemm.packing import pack
 from planish.targets.cpu.gemm.prefetch_list import list_prefetches
-from planish.targets.cpu.gemm.strategy import choose_algorithm, choose_dot, has_constant_right
+from planish.targets.cpu.gemm.strategy import choose_dot, has_constant_right
 from planish.targets.cpu.gemm.task import contraction_of, emit_epilogues, epilogue_in_task, flatten_rows
 from planish.targets.cpu.gemm.tiling import Dimension, Tiling
 from planish.targets.cpu.gemm.winograd import Grid
+from planish.targets.cpu.gemm.winograd_choice import choose_algorithm
 from planish.targets.cpu.gemm.winograd_guard import Guard
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed, derived
 from planish.targets.cpu.loops.nests import emit_stage

@@ -16,34 +16,35 @@ _FARTHEST = 8  # steps by which a contraction may move up, since its result then
 def fuse_horizontally(block: Block, provenance: Provenance) -> None:
     """The joined group stages the shared operand once, and is one launch."""
     steps: list[Group | loops.HostStep] = []
-    written: dict[Tensor, int] = {}
-    latest: dict[Hashable, tuple[int, Group]] = {}
+    written: dict[Tensor, int] = {}  # the position in `steps` of each tensor's writer
+    latest: dict[Hashable, tuple[int, Group]] = {}  # for each key, the group that others may join, and its position
     for step in block.steps:
         position = len(steps)
         if not isinstance(step, Group):
             latest.clear()
             for body in loops.bodies_of(step):
                 fuse_horizontally(body, provenance)
-        elif (key := _family(step)) is not None:
-            at, first = latest.get(key, (-1, step))
+            steps.append(step)
+            continue
+        key = _fusion_key(step)
+        if key in latest:
+            at, first = latest[key]
             is_ready = all(written.get(tensor, -1) < at for tensor in step.reads())
             if is_ready and position - at <= _FARTHEST and len(first.stages) < _MOST_FUSED:
                 first.stages += step.stages
                 first.shared += step.shared
-                provenance.decide(
-                    first.origins, "one contraction", "they multiply the same operand by different weights"
-                )
-                position = at
-            else:
-                latest[key] = position, step
-        if isinstance(step, Group):
-            written.update(dict.fromkeys(step.writes(), position))
-        if position == len(steps):
-            steps.append(step)
+                reason = "they multiply the same operand by different weights"
+                provenance.decide(first.origins, "one contraction", reason)
+                written.update(dict.fromkeys(step.writes(), at))
+                continue
+        if key is not None:
+            latest[key] = position, step
+        written.update(dict.fromkeys(step.writes(), position))
+        steps.append(step)
     block.steps = steps
 
 
-def _family(group: Group) -> Hashable | None:
+def _fusion_key(group: Group) -> Hashable | None:
     """Equal for the contractions that differ only in their weights."""
     core = group.stages[0].core
     if isinstance(core, ScaledContraction) and has_packed_weights(core):

@@ -25,6 +25,7 @@ _MOST_UNROLLED_TAPS = 32
 
 
 def schedule_narrow(k: KernelBuilder, stage: Stage) -> Kernel:
+    """Plain vector loops for a contraction that `reason_not_to_tile` turns away."""
     core = stage.core
     assert isinstance(core, Contraction)
     taps = core.taps
@@ -32,12 +33,15 @@ def schedule_narrow(k: KernelBuilder, stage: Stage) -> Kernel:
     if has_constant_right(core) and axes:
         # The longest axis is the one that vectors will run along.
         last = max(axes, key=lambda a: (a not in taps, typical(a.extent)))
-        (length,) = numbers([round_up(last.extent, k.cpu.lanes(F32)) if last in core.batch else last.extent])
-        core = replace(core, right=reorder(as_load(core.right), (*(a for a in axes if a is not last), last), length))
+        padded = round_up(last.extent, k.cpu.lanes(F32)) if last in core.batch else last.extent
+        (length,) = numbers([padded])
+        order = (*(a for a in axes if a is not last), last)
+        core = replace(core, right=reorder(as_load(core.right), order, length))
         stage = replace(stage, core=core)
     if core.windows:
         return _NarrowConvolution(k, stage).schedule()
-    return replace(schedule_group(k, Group([replace(stage, core=core.as_reduction())], [stage.axes])), kind="matmul")
+    reduction = replace(stage, core=core.as_reduction())
+    return replace(schedule_group(k, Group([reduction], [stage.axes])), kind="matmul")
 
 
 class _NarrowConvolution:
@@ -48,7 +52,8 @@ class _NarrowConvolution:
         self.stage = flatten_stage(stage)
         self.lanes = k.cpu.lanes(F32)
         assert isinstance(self.stage.core, Contraction)
-        core = self.core = self.stage.core
+        self.core = self.stage.core
+        core = self.core
         last = core.windows[-1]
         self.is_depthwise = (
             bool(core.batch)
@@ -60,10 +65,12 @@ class _NarrowConvolution:
             and typical(last.taps) <= _MOST_UNROLLED_TAPS
         )
         units = [1] * len(core.rows)
-        units[-1:] = [_ROWS_AT_ONCE] * self.is_depthwise or units[-1:]
+        if self.is_depthwise:
+            units[-1] = _ROWS_AT_ONCE
         channels = min(typical(volume(core.batch)), _CHANNELS_AT_ONCE)
-        each = maximum(volume(core.depth) * product(w.stride for w in core.windows), volume(core.columns), 1) * channels
-        tiles = box([row.extent for row in core.rows], units, k.cpu.l2_bytes // 32 // each)
+        inputs = volume(core.depth) * product(w.stride for w in core.windows)
+        elements_per_row = maximum(inputs, volume(core.columns), 1) * channels
+        tiles = box([row.extent for row in core.rows], units, k.cpu.l2_bytes // 32 // elements_per_row)
         outer = core.rows + core.batch
         ones = [1] * len(core.batch)
         spans = k.spans([a.extent for a in outer], tiles + ones, units + [_CHANNELS_AT_ONCE] * len(ones))
@@ -74,8 +81,12 @@ class _NarrowConvolution:
         """The length of a buffer along an axis. The depthwise loops run on to whole blocks and vectors."""
         if a not in self.spans:
             return a.extent
-        unit = self.lanes if a in self.core.batch else _ROWS_AT_ONCE if a is self.core.rows[-1] else 1
-        return round_up(self.spans[a].tile, unit if self.is_depthwise else 1)
+        tile = self.spans[a].tile
+        if self.is_depthwise and a in self.core.batch:
+            return round_up(tile, self.lanes)
+        if self.is_depthwise and a is self.core.rows[-1]:
+            return round_up(tile, _ROWS_AT_ONCE)
+        return tile
 
     def _start(self, a: Size) -> Size:
         return self.spans[a].start if isinstance(a, Axis) and a in self.spans else 0
@@ -99,6 +110,7 @@ class _NarrowConvolution:
         return k.finish("convolution", volume(outer) * (volume(core.inner_axes) + 12) // self.lanes)
 
     def _stage_left(self) -> Scalar:
+        """Copies what the box reads of the input to scratch memory, channels last, and gives a load from there."""
         core = self.core
         windows = {w.position: w for w in self.core.windows}
         axes = [a for a in core.left_axes if a not in core.batch + core.depth] + [*core.batch, *core.depth]
@@ -108,11 +120,11 @@ class _NarrowConvolution:
         for a in axes:
             window = windows.get(a)
             row = window.row if window else a
-            count, room = (
-                (self.spans[row].count if row in self.spans else row.extent, self._room(row))
-                if isinstance(row, Axis)
-                else (1, 1)
-            )
+            count: Size = 1
+            room: Size = 1
+            if isinstance(row, Axis):
+                count = self.spans[row].count if row in self.spans else row.extent
+                room = self._room(row)
             starts.append(self._start(row) * (window.stride if window else 1))
             places.append(axis(f"s{len(places)}", window.footprint(count) if window else count))
             shape.append(derived(window.footprint(room) if window else room))
@@ -129,9 +141,9 @@ class _NarrowConvolution:
         channel = core.batch[0]
         window = core.windows[-1]
         with ExitStack() as stack:
-            at: dict[Symbol, Size] = {
-                a: self._start(a) + stack.enter_context(b.loop(self.spans[a].count)) for a in core.rows[:-1]
-            }
+            at: dict[Symbol, Size] = {}
+            for a in core.rows[:-1]:
+                at[a] = self._start(a) + stack.enter_context(b.loop(self.spans[a].count))
             for a, unit in ((row, _ROWS_AT_ONCE), (channel, lanes)):
                 at[a] = self._start(a) + stack.enter_context(b.loop(ceil_div(self.spans[a].count, unit))) * unit
             at[channel] += lane_axis(lanes)
@@ -142,9 +154,8 @@ class _NarrowConvolution:
                 evaluate = Evaluator(self.k, lanes)
                 for tap in range(*numbers([window.taps])):
                     for block, total in zip(blocks, totals):
-                        x, w = (
-                            evaluate(factor.substitute(block | others | {core.taps[-1]: tap})) for factor in term.args
-                        )
+                        position = block | others | {core.taps[-1]: tap}
+                        x, w = (evaluate(factor.substitute(position)) for factor in term.args)
                         total.set(b.fma(x, w, total.get()))
             for block, total in zip(blocks, totals):
                 Evaluator(self.k, lanes).store(sums, substitute(place, block), total.get())

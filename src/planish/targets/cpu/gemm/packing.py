@@ -21,14 +21,14 @@ _ELEMENTS_AT_ONCE = 1 << 18  # temporaries stay in the cache, however large the 
 
 
 def pack(core: Contraction, tile: Microkernel, filterings: tuple[Filtering, ...]) -> Packed:
+    """The constant right operand in panels. The weights are read only when the program is filled."""
     load = scalars.as_load(core.right)
     dot = tile.dot
     width = tile.columns
     used = [i for i in load.sizes if i != 0]
     order = tuple(used.index(a) for a in (*core.batch, *core.columns, *core.taps, *core.depth))
-    batch, columns, depth, *taps = numbers(
-        [volume(core.batch), volume(core.columns), volume(core.depth), *(w.taps for w in core.windows)]
-    )
+    batch, columns, depth = numbers([volume(core.batch), volume(core.columns), volume(core.depth)])
+    taps = numbers(window.taps for window in core.windows)
     chunks = numbers(map(chunks_of, core.windows, filterings))
     slices = prod(f.points for f in filterings) * prod(chunks)
     shape = numbers((batch, ceil_div(columns, width), slices, ceil_div(depth, dot.terms), width, dot.terms))
@@ -42,7 +42,8 @@ def pack(core: Contraction, tile: Microkernel, filterings: tuple[Filtering, ...]
                 part = tile.weights.pack(weights[number, first * width : (first + at_once) * width])
                 part = _transformed(part, filterings, chunks).reshape(len(part), slices, depth)
                 missing = len(panels) * width - len(part), 0, -depth % dot.terms
-                part = np.pad(part, [(0, n) for n in missing]) if any(missing) else part
+                if any(missing):
+                    part = np.pad(part, [(0, n) for n in missing])
                 panels[...] = part.reshape(len(panels), width, slices, shape[3], dot.terms).transpose(0, 2, 3, 1, 4)
 
     arrangement = order, tuple(taps), shape, tile.weights, filterings
@@ -68,7 +69,7 @@ def reorder(load: scalars.Load, axes: tuple[Axis, ...], innermost: int) -> Scala
 
 
 def _transformed(weights: Array, filterings: tuple[Filtering, ...], chunks: tuple[int, ...]) -> Array:
-    """[column, *taps, depth] as [column, *points, *chunks, depth]."""
+    """Winograd's weight transform: [column, *taps, depth] becomes [column, *points, *chunks, depth]."""
     if all(filtering.points == 1 for filtering in filterings):
         return weights
     rank = len(filterings)

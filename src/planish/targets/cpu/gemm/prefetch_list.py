@@ -12,7 +12,7 @@ from planish.ir.kernel import Reg
 from planish.ir.loops import Stage, Tensor
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis
-from planish.symbolic import Size, ceil_div, linear_in, recombine, substitute, symbols_of
+from planish.symbolic import Size, Symbol, ceil_div, linear_in, recombine, substitute, symbols_of
 from planish.targets.cpu.gemm.operands import spread_over
 from planish.targets.cpu.gemm.tiling import Tiling
 from planish.targets.cpu.kernel import KernelBuilder, derived
@@ -22,6 +22,11 @@ Access = tuple[Tensor, Size]
 
 _LINES_TOGETHER = 8
 _SHARE_OF_CACHE = 4  # the list may fill a quarter of L2
+
+
+def _is_contiguous(offset: Size, along: Axis) -> bool:
+    linear = linear_in(offset, along)
+    return linear is not None and linear[0] == 1
 
 
 class _PrefetchList:
@@ -40,13 +45,16 @@ class _PrefetchList:
             dtype = tensor.type.dtype
             offset = recombine(offset)
             used = [a for a in axes if a in symbols_of(offset)]
-            along = next((a for a in used if (linear := linear_in(offset, a)) and linear[0] == 1), None)
+            along = next((a for a in used if _is_contiguous(offset, a)), None)
             if along is None or len(used) < 2 or not may_be_far(tensor.type):
                 continue
             lines = b.define(ceil_div(along.extent * dtype.bytes, CACHE_LINE))
             with ExitStack() as stack:
-                at = {a: 0 if a is along else stack.enter_context(b.loop(a.extent)) for a in used}
-                self._add_row(b.address(self.k.pointer(tensor), substitute(offset, dict(at.items())), dtype), lines)
+                at: dict[Symbol, Size] = {along: 0}
+                for a in used:
+                    if a is not along:
+                        at[a] = stack.enter_context(b.loop(a.extent))
+                self._add_row(b.address(self.k.pointer(tensor), substitute(offset, at), dtype), lines)
 
     def _add_row(self, start: Reg, lines: Size) -> None:
         b = self.k.b
@@ -68,24 +76,27 @@ def _reads(*expressions: Scalar) -> list[Access]:
     return [(load.tensor, load.sizes[0]) for load in scalars.loads_in(*expressions) if not load.lookups]
 
 
-def list_prefetches(t: Tiling, epilogues: Sequence[Stage]) -> Reg | None:
+def list_prefetches(tiling: Tiling, epilogues: Sequence[Stage]) -> Reg | None:
     """What this task's epilogue touches; and in a box's last task, the left operand of the box that follows."""
-    reads = [tensor for tensor, _ in _reads(t.core.left, *(stage.body for stage in epilogues))]
+    reads = [tensor for tensor, _ in _reads(tiling.core.left, *(stage.body for stage in epilogues))]
     if not any(may_be_far(tensor.type) for tensor in (*reads, *(stage.target for stage in epilogues))):
         return None
-    k = t.k
-    b = t.k.b
-    prefetch_list = _PrefetchList(t.k)
+    k = tiling.k
+    b = tiling.k.b
+    prefetch_list = _PrefetchList(tiling.k)
     for number, stage in enumerate(epilogues):
-        with b.when(t.product_number.equals(number)):
+        with b.when(tiling.product_number.equals(number)):
             prefetch_list.add([*_reads(stage.body), (stage.target, stage.index[0])], stage.axes)
     following = b.define(k.task + 1)
-    with b.when(b.size(following % derived(t.tasks_per_box)).equals(0) & (b.size(following) < derived(k.tasks))):
-        at, spans = t.box_of(following)
-        depth = axis("k", t.depth)
+    starts_box = b.size(following % derived(tiling.tasks_per_box)).equals(0)
+    exists = b.size(following) < derived(k.tasks)
+    with b.when(starts_box & exists):
+        at, spans = tiling.box_of(following)
+        depth = axis("k", tiling.depth)
         places = []
-        for number, (d, span) in enumerate(zip(t.dimensions, spans)):
+        for number, (d, span) in enumerate(zip(tiling.dimensions, spans)):
             places.append(axis(f"p{number}", b.define(d.staged(span.count), 1)))
             at[d.window.position] = span.start * d.window.stride + places[-1]
-        prefetch_list.add(_reads(t.core.left.substitute(at | spread_over(t.core.depth, depth))), [*places, depth])
+        left = tiling.core.left.substitute(at | spread_over(tiling.core.depth, depth))
+        prefetch_list.add(_reads(left), [*places, depth])
     return prefetch_list.close()

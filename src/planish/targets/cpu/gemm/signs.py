@@ -9,6 +9,8 @@ from planish.targets.cpu.machine.processor import Processor, values_of
 
 
 def sign_rule(cpu: Processor) -> Rule:
+    """The rewrite rule for this processor."""
+
     def cost(left: DType, right: DType) -> float:
         return cpu.integer_dot(values_of(left), values_of(right)).cost
 
@@ -22,8 +24,11 @@ def sign_rule(cpu: Processor) -> Rule:
         other = I8 if x.dtype is U8 else U8
         if cost(other, w.dtype) >= cost(x.dtype, w.dtype):
             return None
-        sums = ops.reduce("add", ops.cast(w, I32), range(2, w.rank) if conv else -2, keepdims=True)
-        sums = ops.reshape(sums, w.shape[:2] + (1,) * (y.rank - 3)) if conv else sums
+        if conv:
+            sums = ops.reduce("add", ops.cast(w, I32), range(2, w.rank), keepdims=True)
+            sums = ops.reshape(sums, w.shape[:2] + (1,) * (y.rank - 3))
+        else:
+            sums = ops.reduce("add", ops.cast(w, I32), -2, keepdims=True)
         shifted = ops.bitcast(ops.bitcast(x, U8) ^ 128, other)
         return ops.emit(op, shifted, w) + sums * (128 if other is I8 else -128)
 

@@ -1,23 +1,16 @@
-"""Chooses how a contraction is computed."""
+"""Chooses how a contraction is computed: by register tiles or not, and with which instruction."""
 
 from dataclasses import dataclass
-from itertools import product as combinations
-from math import ceil, prod
 
 from planish.base.dtypes import BF16, F32, I32, DType
-from planish.codegen.winograd import MAX_POINTS, Filtering
+from planish.codegen.winograd import Filtering
 from planish.ir import scalars
 from planish.ir.formats import WeightFormat
 from planish.ir.loops import Contraction, Window
-from planish.ir.types import Axis, typical, volume
+from planish.ir.types import Axis, volume
 from planish.symbolic import Size, interval
 from planish.targets.cpu.machine.instructions import DotProduct, multiply_add
 from planish.targets.cpu.machine.processor import Processor, values_of
-
-_STREAMED_BYTES_PER_CYCLE = 4  # from memory, by one core: about 12 GB/s on Zen 3 and Ice Lake
-_TRANSFORM_CYCLES = 2.5  # for each vector that a Winograd transform reads or writes
-_MOST_EXTRA_BYTES = 8 << 20  # that transforming one layer's weights may add to a program
-_TYPICAL_ROWS = 1024  # along a window whose length is not known
 
 
 def has_constant_right(core: Contraction) -> bool:
@@ -39,9 +32,11 @@ def reason_not_to_tile(core: Contraction) -> str | None:
     rows = volume(core.rows)
     depth = volume(core.inner_axes)
     if isinstance(columns, int) and columns < 4:
-        return f"{columns} column{'s' * (columns != 1)} would leave a register tile almost empty"
+        noun = "column" if columns == 1 else "columns"
+        return f"{columns} {noun} would leave a register tile almost empty"
     if isinstance(depth, int) and depth < 4:
-        return f"each sum has only {depth} term{'s' * (depth != 1)}"
+        noun = "term" if depth == 1 else "terms"
+        return f"each sum has only {depth} {noun}"
     if isinstance(rows, int) and rows < 3 and not has_constant_right(core):
         return "packing the right operand would cost more than the product"
     return None
@@ -58,7 +53,8 @@ def choose_dot(
     dot = multiply_add(core.accumulator)
     if core.accumulator is not F32 or not algorithm.is_direct:
         return dot, WeightFormat(core.accumulator)
-    if precision == "fast" and (in_bf16 := [each for each in cpu.dot_products if each.left is BF16]):
+    in_bf16 = [each for each in cpu.dot_products if each.left is BF16]
+    if precision == "fast" and in_bf16:
         return in_bf16[0], WeightFormat(BF16)
     narrowest = {_narrowest_float(each) for each in cores}
     return dot, WeightFormat(narrowest.pop() if len(narrowest) == 1 else F32)
@@ -71,7 +67,9 @@ def _narrowest_float(core: Contraction) -> DType:
     if core.right.dtype.is_half:
         return core.right.dtype
     may_stream = not core.windows and interval(volume(core.rows))[0] <= 2
-    return (may_stream and scalars.as_load(core.right).tensor.traits.exact_half) or F32
+    if not may_stream:
+        return F32
+    return scalars.as_load(core.right).tensor.traits.exact_half or F32
 
 
 def _values_of_right(core: Contraction) -> range:
@@ -87,6 +85,8 @@ def chunks_of(window: Window, filtering: Filtering) -> Size:
 
 @dataclass(frozen=True)
 class Algorithm:
+    """How a convolution is computed along each of its windows, and why."""
+
     filterings: tuple[Filtering, ...]
     reason: str
 
@@ -96,59 +96,3 @@ class Algorithm:
 
     def __str__(self) -> str:
         return "direct" if self.is_direct else "Winograd " + " x ".join(map(str, self.filterings))
-
-
-def choose_algorithm(cores: list[Contraction], cpu: Processor, precision: str) -> Algorithm:
-    """One algorithm for contractions that differ only in their weights."""
-    core = cores[0]
-    direct = (Filtering(),) * len(core.windows)
-    if precision == "strict":
-        return Algorithm(direct, "precision is strict")
-    if core.accumulator is not F32 or not has_constant_right(core) or len(core.windows) > 2:
-        return Algorithm(direct, "Winograd needs constant f32 weights, and one or two spatial axes")
-    if any(scalars.as_load(each.right).tensor.traits.is_exact_filter for each in cores):
-        return Algorithm(direct, "these weights count, shift or mask, which Winograd would not do exactly")
-    most = _weights(core, direct) + _MOST_EXTRA_BYTES // F32.bytes
-    options = (option for option in combinations(*map(_filterings, core.windows)) if _weights(core, option) <= most)
-    cycles = {option: _cycles(core, option, cpu) for option in options}
-    best = min(cycles, key=cycles.__getitem__)
-    if cycles[best] > 0.9 * cycles[direct]:
-        return Algorithm(direct, "no Winograd form is estimated to be faster")
-    return Algorithm(best, f"estimated to take {cycles[best] / cycles[direct]:.0%} of the direct form's time")
-
-
-def _filterings(window: Window) -> list[Filtering]:
-    taps = window.taps
-    if window.stride != 1 or not isinstance(window.row, Axis) or not isinstance(taps, int):
-        return [Filtering()]
-    whole = [Filtering(outputs, taps) for outputs in (2, 4) if outputs + taps - 1 <= MAX_POINTS]
-    return [Filtering(), *whole, *[Filtering(4, 4)] * (taps > 4)]
-
-
-def _weights(core: Contraction, filterings: tuple[Filtering, ...]) -> int:
-    slices = prod(f.points * typical(chunks_of(window, f)) for window, f in zip(core.windows, filterings))
-    return slices * typical(volume(core.depth + core.columns))
-
-
-def _cycles(core: Contraction, filterings: tuple[Filtering, ...], cpu: Processor) -> float:
-    lanes = cpu.lanes(F32)
-    depth = typical(volume(core.depth))
-    columns = typical(volume(core.columns))
-    windowed = {window.row for window in core.windows}
-    tiles = typical(volume(row for row in core.rows if row not in windowed))
-    for window, filtering in zip(core.windows, filterings):
-        extent = window.row.extent if isinstance(window.row, Axis) else 1
-        rows = (
-            extent if isinstance(extent, int) else _TYPICAL_ROWS if len(filterings) == 1 else max(typical(extent), 16)
-        )
-        phases = window.dilation if filtering.points > 1 else 1
-        tiles *= ceil(rows / (filtering.outputs * phases)) * phases
-    points = prod(filtering.points for filtering in filterings)
-    weights = _weights(core, filterings)
-    multiplying = tiles * (weights / lanes / 2 + points * columns / lanes * 4)
-    streaming = 4 * weights / _STREAMED_BYTES_PER_CYCLE
-    transformed = sum(filtering.points > 1 for filtering in filterings)
-    transforming = (
-        tiles * points * (ceil(depth / lanes) + ceil(columns / lanes)) * _TRANSFORM_CYCLES * (transformed + 1) / 2
-    )
-    return max(multiplying, streaming) + 0.2 * streaming + (transforming if transformed else 0)

@@ -1,9 +1,9 @@
 """Winograd's transforms of a task's box: from positions to one plane for each point, and back."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import product as combinations
 
 from planish.base.dtypes import DType
 from planish.codegen import winograd
@@ -63,16 +63,19 @@ class _Tile:
     def transform(
         self, grid: Grid, locate: Callable[[Grid, Place], tuple[Reg, Size]], apply: Callable[..., list[Reg]]
     ) -> dict[Place, Reg]:
+        """Loads the tile from where `locate` says, and applies a one-dimensional transform along each axis in turn."""
         b = self.tiling.k.b
         points = self._points()
         lanes = self.tiling.tile.lanes
-        places = combinations(*map(range, points))
+        places = itertools.product(*map(range, points))
         values = {place: b.load(*locate(grid, place), grid.tensor.type.dtype, lanes) for place in places}
         for n, d in enumerate(self.tiling.dimensions):
             if d.is_transformed:
                 lines = values
                 values = {}
-                for before, after in ((place[:n], place[n + 1 :]) for place in lines if place[n] == 0):
+                for start in (place for place in lines if place[n] == 0):
+                    before = start[:n]
+                    after = start[n + 1 :]
                     line = apply(b, d.filtering, [lines[*before, i, *after] for i in range(points[n])])
                     values |= {(*before, i, *after): value for i, value in enumerate(line)}
         return values
@@ -102,12 +105,14 @@ def _each_vector(tiling: Tiling, size: Callable[[Dimension, Size], Size], channe
 
 
 def spread(tiling: Tiling, positions: Grid, planes: Grid) -> None:
+    """The input transform."""
     with _each_vector(tiling, Dimension.operands, tiling.depth) as tile:
         for place, value in tile.transform(positions, tile.at_position, winograd.spread).items():
             tiling.k.b.store(*tile.at_point(planes, place), value)
 
 
 def finish(tiling: Tiling, planes: Grid, positions: Grid) -> None:
+    """The output transform."""
     with _each_vector(tiling, Dimension.products, tiling.chunk.count) as tile:
         for place, value in tile.transform(planes, tile.at_point, winograd.finish).items():
             tiling.k.b.store(*tile.at_position(positions, place), value)

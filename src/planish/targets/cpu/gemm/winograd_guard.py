@@ -5,10 +5,10 @@ NaN. An output is *exposed* if that would show: its own window is much quieter t
 The guard finds these outputs, which are rare, and sums them again directly.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
-from itertools import product as combinations
 from math import prod
 
 import numpy as np
@@ -32,12 +32,12 @@ _OVERFLOWING = (127 + 100) << _FRACTION_BITS  # from 2^100 on, a transform might
 class Guard:
     """For one task. `staged` holds the box's inputs, and `results` its outputs once they are transformed back."""
 
-    def __init__(self, t: Tiling, staged: Grid, results: Grid) -> None:
-        self.t = t
-        self.b = t.k.b
+    def __init__(self, tiling: Tiling, staged: Grid, results: Grid) -> None:
+        self.tiling = tiling
+        self.b = tiling.k.b
         self.staged = staged
         self.results = results
-        k = t.k
+        k = tiling.k
         outputs = product(results.shape)
         self.magnitudes = k.pointer(k.scratch(I32, product(staged.shape)))
         # How many outputs are exposed; where the window of each begins in `staged`; and its place in `results`.
@@ -46,11 +46,15 @@ class Guard:
         self.places = k.pointer(k.scratch(I64, outputs))
 
     def find_exposed(self) -> None:
+        """Lists the exposed outputs. In most boxes the extremes already show that there are none."""
         b = self.b
-        dimensions = self.t.dimensions
+        dimensions = self.tiling.dimensions
         b.store(self.count, 0, b.constant(0))
         quietest, loudest = self._measure_box()
-        with b.when(_is_exposed(quietest, loudest), rare=True), each_tile(self.t, Dimension.products) as (_, first):
+        with (
+            b.when(_is_exposed(quietest, loudest), rare=True),
+            each_tile(self.tiling, Dimension.products) as (_, first),
+        ):
             reach = [numbers([d.chunks])[0] * d.filtering.taps + d.filtering.outputs - 1 for d in dimensions]
             peak = self._peak(first, reach)
             with self._each_output(first) as output:
@@ -60,19 +64,19 @@ class Guard:
 
     def _measure_box(self) -> tuple[Reg, Reg]:
         """Stores each position's largest magnitude over the channels, and gives the least and the greatest of those."""
-        t = self.t
+        tiling = self.tiling
         b = self.b
-        lanes = self.t.tile.lanes
+        lanes = self.tiling.tile.lanes
         extremes = b.array(I32, 2)
         b.store(extremes, 0, b.constant(I32.highest, I32))
         b.store(extremes, 1, b.constant(0, I32))
-        *outer, length = t.counts(Dimension.staged)
+        *outer, length = tiling.counts(Dimension.staged)
         measure = b.routine(f"planish_magnitudes_{lanes}", partial(_build_measure, lanes))
         with ExitStack() as stack:
             row = [*(stack.enter_context(b.loop(count)) for count in outer), 0]
-            inputs = b.address(t.k.pointer(self.staged.tensor), self.staged.offset(row), F32)
+            inputs = b.address(tiling.k.pointer(self.staged.tensor), self.staged.offset(row), F32)
             magnitudes = b.address(self.magnitudes, flatten(row, self.staged.shape), I32)
-            b.call(measure, inputs, length, self.staged.pitch, ceil_div(t.depth, lanes), magnitudes, extremes)
+            b.call(measure, inputs, length, self.staged.pitch, ceil_div(tiling.depth, lanes), magnitudes, extremes)
         return b.load(extremes, 0, I32, changing=True), b.load(extremes, 1, I32, changing=True)
 
     def _peak(self, output: Sequence[Size], taps: Sequence[int]) -> Reg:
@@ -86,7 +90,7 @@ class Guard:
         return peak.get()
 
     def _position(self, output: Sequence[Size], tap: Sequence[Size]) -> list[Size]:
-        windows = (d.window for d in self.t.dimensions)
+        windows = (d.window for d in self.tiling.dimensions)
         return [row * window.stride + i * window.dilation for window, row, i in zip(windows, output, tap)]
 
     @contextmanager
@@ -95,16 +99,19 @@ class Guard:
         b = self.b
         output = []
         with ExitStack() as stack:
-            for d, span, start in zip(self.t.dimensions, self.t.spans, first):
+            for d, span, start in zip(self.tiling.dimensions, self.tiling.spans, first):
                 dilation = d.window.dilation
-                count = clamp(ceil_div(span.count - start, dilation), 0, d.filtering.outputs) if d.is_transformed else 1
+                count: Size = 1
+                if d.is_transformed:
+                    count = clamp(ceil_div(span.count - start, dilation), 0, d.filtering.outputs)
                 output.append(start + stack.enter_context(b.loop(b.define(count))) * dilation)
             yield output
 
     def _note(self, output: Sequence[Size]) -> None:
         b = self.b
         count = b.load(self.count, 0, I64, changing=True)
-        b.store(self.windows, count, b.size(self.staged.offset(self._position(output, [0] * len(output)))))
+        first_tap = self._position(output, [0] * len(output))
+        b.store(self.windows, count, b.size(self.staged.offset(first_tap)))
         b.store(self.places, count, b.size(self.results.offset(output)))
         b.store(self.count, 0, count + 1)
 
@@ -112,23 +119,23 @@ class Guard:
         self, tile: Microkernel, panels: Reg, panel_elements: Size, spare: Reg, prefetch_list: Reg | None
     ) -> None:
         """Replaces them in `results`. `panels` are this task's weights, and `spare` has room for a panel of results."""
-        t = self.t
+        tiling = self.tiling
         b = self.b
-        width = self.t.tile.columns
-        taps = numbers(d.window.taps for d in t.dimensions)
-        weights = t.k.pointer(t.k.scratch(F32, t.depth * width))
+        width = self.tiling.tile.columns
+        taps = numbers(d.window.taps for d in tiling.dimensions)
+        weights = tiling.k.pointer(tiling.k.scratch(F32, tiling.depth * width))
         count = b.load(self.count, 0, I64, changing=True)
-        with b.when(count > 0, rare=True), b.loop(b.define(ceil_div(t.chunk.count, width))) as panel:
+        with b.when(count > 0, rare=True), b.loop(b.define(ceil_div(tiling.chunk.count, width))) as panel:
             rows = b.name(count, 1)
             with b.loop(prod(taps)) as tap:
                 self._recover_weights(b.address(panels, panel * panel_elements, F32), tap, weights)
                 shift = self.staged.offset(self._position([0] * len(taps), unflatten(tap, taps)))
                 tile.call(
                     b,
-                    left=b.address(t.k.pointer(self.staged.tensor), shift, F32),
+                    left=b.address(tiling.k.pointer(self.staged.tensor), shift, F32),
                     rows=(self.windows, rows),
                     taps=(b.table(np.zeros(1, np.int64)), 1),
-                    steps=t.depth,
+                    steps=tiling.depth,
                     right=weights,
                     out=spare,
                     out_stride=width,
@@ -137,21 +144,23 @@ class Guard:
                 )
             with b.loop(rows) as row:
                 place = b.name(b.load(self.places, row, I64, changing=True)) + panel * width
-                b.store(t.k.pointer(self.results.tensor), place, b.load(spare, row * width, F32, width, changing=True))
+                b.store(
+                    tiling.k.pointer(self.results.tensor), place, b.load(spare, row * width, F32, width, changing=True)
+                )
 
     def _recover_weights(self, panel: Reg, tap: Size, out: Reg) -> None:
         """One tap's weights from the transformed ones, so that a program need not hold both."""
-        t = self.t
+        tiling = self.tiling
         b = self.b
-        width = self.t.tile.columns
-        slices, factors = _recovery(t.dimensions)
+        width = self.tiling.tile.columns
+        slices, factors = _recovery(tiling.dimensions)
         terms = slices.shape[1]
-        with b.loop(t.depth) as step:
+        with b.loop(tiling.depth) as step:
             total = b.variable(0, F32, width)
             with b.loop(terms) as term:
                 number = b.name(b.load(b.table(slices), tap * terms + term, I64))
                 factor = b.load(b.table(factors), tap * terms + term, F32)
-                total.set(b.fma(b.load(panel, (number * t.depth + step) * width, F32, width), factor, total.get()))
+                total.set(b.fma(b.load(panel, (number * tiling.depth + step) * width, F32, width), factor, total.get()))
             b.store(out, step * width, total.get())
 
 
@@ -165,9 +174,9 @@ def _recovery(dimensions: Sequence[Dimension]) -> tuple[np.ndarray, np.ndarray]:
     shape = [*(f.points for f in filterings), *numbers(d.chunks for d in dimensions)]
     slices = []
     factors = []
-    for tap in combinations(*(range(*numbers([d.window.taps])) for d in dimensions)):
+    for tap in itertools.product(*(range(*numbers([d.window.taps])) for d in dimensions)):
         chunk = [i // f.taps for i, f in zip(tap, filterings)]
-        points = combinations(*(f.telling_points for f in filterings))
+        points = itertools.product(*(f.telling_points for f in filterings))
         slices.append([flatten([*point, *chunk], shape) for point in points])
         factors.append(reduce(np.kron, (f.unweigh[i % f.taps] for i, f in zip(tap, filterings))))
     return np.array(slices, np.int64), np.array(factors, np.float32)
@@ -177,7 +186,8 @@ def _build_measure(lanes: int) -> Function:
     """See `Guard._measure_box`. This does one row of positions, and updates the two extremes."""
     b = Builder(f"planish_magnitudes_{lanes}", [POINTER, I64, I64, I64, POINTER, POINTER])
     inputs, length, pitch, vectors, magnitudes, extremes = b.parameters
-    quietest, loudest = (b.variable(b.load(extremes, i, I32, changing=True)) for i in range(2))
+    quietest = b.variable(b.load(extremes, 0, I32, changing=True))
+    loudest = b.variable(b.load(extremes, 1, I32, changing=True))
     with b.loop(b.name(length, 1)) as position:
         largest = b.variable(0, I32, lanes)
         with b.loop(b.name(vectors, 1)) as vector:

@@ -14,8 +14,9 @@ from planish.targets.cpu.prefetching import Stream, may_be_far
 _TASK_ELEMENTS = 4096  # of one stage: a box stays in L1, and a task still dwarfs its overhead
 
 
-def _inner_axes(stage: Stage) -> tuple[Axis, ...]:
-    return stage.core.inner_axes if stage.core else ()
+def _all_axes(stage: Stage) -> tuple[Axis, ...]:
+    """The stage's own axes, and then those that it reduces over."""
+    return stage.axes + stage.core.inner_axes if stage.core else stage.axes
 
 
 def _without_kept(stage: Stage) -> Stage:
@@ -30,6 +31,7 @@ def _without_kept(stage: Stage) -> Stage:
 
 
 def schedule_group(k: KernelBuilder, group: Group) -> Kernel:
+    """One kernel for the whole group. Tensors that only the group reads stay in a task's scratch memory."""
     stages = [_without_kept(stage) for stage in group.stages]
     shared = group.shared
     is_flat = len(stages) == 1 and isinstance(stages[0].core, loops.Reduction | None)
@@ -39,7 +41,7 @@ def schedule_group(k: KernelBuilder, group: Group) -> Kernel:
     flat = stages if is_flat else [flatten_stage(stage) for stage in stages]
     order, units = _order_and_units(k, flat, shared)
     shared = [tuple(own[slot] for slot in order) for own in shared]
-    rows = [volume(a for a in stage.axes + _inner_axes(stage) if a not in own) for stage, own in zip(stages, shared)]
+    rows = [volume(a for a in _all_axes(stage) if a not in own) for stage, own in zip(stages, shared)]
     extents = [a.extent for a in shared[0]]
     spans = k.spans(extents, box(extents, units, _TASK_ELEMENTS // maximum(*rows, 1)), units)
     windows = {s.target: _local_window(k, s, own, spans) for s, own in zip(stages, shared) if s.target in group.local}
@@ -51,15 +53,19 @@ def schedule_group(k: KernelBuilder, group: Group) -> Kernel:
         return flatten([index[d] - starts[d] for d in tensor.dimensions], [shape[d] for d in tensor.dimensions])
 
     passes = [number for number, length in enumerate(rows) if length != 1]
+    made = {stage.target for stage in stages}
     for number, (stage, own) in enumerate(zip(stages, shared)):
         inner, mapping = within(own, spans)
-        # The first pass over a box waits for memory, which then stands idle.
-        fetches = k.cpu.has_slow_caches and len(passes) > 1 and number == passes[-1]
-        k.streams = _next_rows(k, flat[number], own, spans, {s.target for s in stages}) if fetches else []
-        stage = stage if is_flat else flatten_stage(stage, offset)
-        emit_stage(k, substituted(stage, inner + tuple(a for a in stage.axes if a not in own), mapping))
+        k.streams = []
+        # Only the first pass over a box waits for memory, so the last pass prefetches the next box.
+        if k.cpu.has_slow_caches and len(passes) > 1 and number == passes[-1]:
+            k.streams = _next_rows(k, flat[number], own, spans, made)
+        if not is_flat:
+            stage = flatten_stage(stage, offset)
+        unshared = tuple(a for a in stage.axes if a not in own)
+        emit_stage(k, substituted(stage, inner + unshared, mapping))
     lanes = k.cpu.vector_bytes // 4
-    work = sum(volume(s.axes + _inner_axes(s)) * (cost_of(*s.expressions()) + 2) for s in stages) // lanes
+    work = sum(volume(_all_axes(s)) * (cost_of(*s.expressions()) + 2) for s in stages) // lanes
     cores = [type(stage.core).__name__.lower() for stage in stages if stage.core]
     return k.finish(cores[0] if cores else "pointwise", work)
 
@@ -69,7 +75,7 @@ def _next_rows(
 ) -> list[Stream]:
     """The next task's part of each large tensor that the stage reads from end to end."""
     b = k.b
-    row = [a for a in stage.axes + _inner_axes(stage) if a not in own]
+    row = [a for a in _all_axes(stage) if a not in own]
     in_order = flatten([*own, *row], [a.extent for a in (*own, *row)])
     first = flatten([span.start for span in spans], [a.extent for a in own])
     following = (first + product(span.count for span in spans)) * volume(row)
@@ -82,7 +88,8 @@ def _next_rows(
 def box(extents: list[Size], units: list[int], budget: Size) -> list[Size]:
     """Tiles, counted in `units`, that hold about `budget` elements. The innermost axes are filled first."""
     tiles: list[Size] = []
-    left = budget // product(max(min(unit, n), 1) if isinstance(n, int) else unit for unit, n in zip(units, extents))
+    smallest = [max(min(unit, n), 1) if isinstance(n, int) else unit for unit, n in zip(units, extents)]
+    left = budget // product(smallest)
     for extent, unit in zip(reversed(extents), reversed(units)):
         tiles.insert(0, derived(maximum(derived(left), 1)))
         left = derived(left) // derived(maximum(ceil_div(extent, unit), 1))
@@ -95,18 +102,18 @@ def _order_and_units(
     """The shared loops, outermost first. One along which some tensor is contiguous is cut at whole vectors."""
     lanes = k.cpu.vector_bytes // 4
     slots = range(len(shared[0]))
+    if len(stages) > 1:  # a stage of one value for each row says nothing about how rows lie
+        largest = max(range(len(stages)), key=lambda n: len(_all_axes(stages[n])))
+        if len(_all_axes(stages[largest])) > len(slots):
+            return _order_and_units(k, [stages[largest]], [shared[largest]])
     strides: list[list[float]] = [[] for _ in slots]
     for stage, own in zip(stages, shared):
-        everything = stage.axes + _inner_axes(stage)
         for offset in (*stage.index, *(load.sizes[0] for load in stage.loads())):
-            steps = {a: typical_stride(offset, a) for a in everything}
-            if all(steps.values()) or (offset is stage.index[0] and not stage.core and len(stages) == 1):
+            steps = {a: typical_stride(offset, a) for a in _all_axes(stage)}
+            is_only_store = offset is stage.index[0] and not stage.core and len(stages) == 1
+            if all(steps.values()) or is_only_store:  # a broadcast says nothing either
                 for slot in slots:
                     strides[slot].append(steps[own[slot]])
-    if len(stages) > 1:  # a stage of one value for each row says nothing about how rows lie
-        largest = max(range(len(stages)), key=lambda n: len(stages[n].axes + _inner_axes(stages[n])))
-        if len(stages[largest].axes + _inner_axes(stages[largest])) > len(slots):
-            return _order_and_units(k, [stages[largest]], [shared[largest]])
     order = sorted(slots, key=lambda slot: -strides[slot][0] if strides[slot] else 0)
     return order, [4 * lanes if 1 in strides[slot] else 1 for slot in order]
 
@@ -116,9 +123,11 @@ def _local_window(
 ) -> tuple[list[Size], list[Size]]:
     """Gives a tile-local tensor scratch memory. Along a dimension that is a shared loop, it holds only the box."""
     cut = dict(zip(own, spans))
-    starts = [cut[i].start if isinstance(i, Axis) and i in cut else 0 for i in stage.index]
-    shape = [
-        cut[i].tile if isinstance(i, Axis) and i in cut else n for i, n in zip(stage.index, stage.target.type.shape)
-    ]
+    starts: list[Size] = []
+    shape: list[Size] = []
+    for i, extent in zip(stage.index, stage.target.type.shape):
+        span = cut.get(i) if isinstance(i, Axis) else None
+        starts.append(span.start if span else 0)
+        shape.append(span.tile if span else extent)
     k.scratch(stage.target.type.dtype, product(shape), stage.target)
     return starts, [derived(extent) for extent in shape]

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from planish.codegen.axes import simplify, substituted
 from planish.codegen.builder import Builder
@@ -60,57 +61,77 @@ def _emit_updates(k: KernelBuilder, stage: Stage, core: loops.Scatter) -> None:
     updates = Stage(stage.target, core.axes, core.place.sizes, core.update)
     with k.b.unless_empty(*(a.extent for a in core.axes)), ExitStack() as stack:
         at = open_loops(stack, k.b, tuple(outer))
-        vector_loop(k, along, lanes, lanes, at, lambda at, evaluate: store_element(updates, at, evaluate))
+        vector_loop(k, along, lanes, lanes, at, partial(store_element, updates))
 
 
 def _split_at_guards(b: Builder, stage: Stage, pieces: int) -> list[Stage]:
     """Cuts the loops where a padding or a concatenation changes its source, so that no piece has to test."""
     body = stage.body
-    for condition in body.sizes if isinstance(body, scalars.Guard) and not body.lookups and pieces > 1 else ():
+    if not isinstance(body, scalars.Guard) or body.lookups or pieces <= 1:
+        return [stage]
+    for condition in body.sizes:
         moving = [a for a in stage.axes if a in symbols_of(condition)]
         linear = linear_in(condition, moving[0]) if len(moving) == 1 else None
-        if linear and isinstance(linear[0], int):
-            a = moving[0]
-            slope = linear[0]
-            rest = linear[1]
-            cut = b.define(clamp(ceil_div(-rest, slope) if slope > 0 else rest // -slope + 1, 0, a.extent))
-            parts = [(0, cut), (cut, b.define(a.extent - cut))]
-            holds = scalars.guard([c for c in body.sizes if c is not condition], *body.args)
-            found = []
-            for (start, count), side in zip(parts, (body.args[1], holds) if slope > 0 else (holds, body.args[1])):
-                if count != 0:
-                    part = axis(a.name, count)
-                    axes = tuple(part if other is a else other for other in stage.axes)
-                    piece = substituted(replace(stage, body=side), axes, {a: start + part})
-                    found += _split_at_guards(
-                        b, piece, pieces - 1 if side is holds and len(body.sizes) > 1 else pieces // 2
-                    )
-            return found
+        if linear is None or not isinstance(linear[0], int):
+            continue
+        whole = moving[0]
+        slope = linear[0]
+        rest = linear[1]
+        # The condition is slope * i + rest >= 0.
+        crossing = ceil_div(-rest, slope) if slope > 0 else rest // -slope + 1
+        cut = b.define(clamp(crossing, 0, whole.extent))
+        parts = [(0, cut), (cut, b.define(whole.extent - cut))]
+        holds = scalars.guard([c for c in body.sizes if c is not condition], *body.args)
+        fails = body.args[1]
+        sides = (fails, holds) if slope > 0 else (holds, fails)
+        found = []
+        for (start, count), side in zip(parts, sides):
+            if count != 0:
+                part = axis(whole.name, count)
+                axes = tuple(part if other is whole else other for other in stage.axes)
+                piece = substituted(replace(stage, body=side), axes, {whole: start + part})
+                has_more_conditions = side is holds and len(body.sizes) > 1
+                found += _split_at_guards(b, piece, pieces - 1 if has_more_conditions else pieces // 2)
+        return found
     return [stage]
+
+
+def _cheapest_inner_axes(stage: Stage, lanes: int, instructions: int) -> tuple[Axis, ...]:
+    """No axis for scalar code; one for vectors along it; or two, to transpose what is contiguous along the second."""
+    offsets = [*stage.index, *(load.sizes[0] for load in scalars.loads_in(stage.body))]
+    movable = [*stage.index, *(load.sizes[0] for load in unconditional_loads(stage.body))]
+    costs: dict[tuple[Axis, ...], float] = {(): instructions}
+    for along in stage.axes:
+        gathered = scattered(offsets, along, lanes)
+        costs[along,] = cost_along(along, lanes, instructions, GATHER_COST * len(gathered))
+        for across in stage.axes:
+            if across is along:
+                continue
+            transposed = [o for o in gathered if o in movable and lane_stride(o, across, lanes) == 1]
+            if transposed:
+                padding = max(1, lanes / min(typical(along.extent), typical(across.extent)))
+                accesses = GATHER_COST * (len(gathered) - len(transposed)) + cost_along(across, lanes, 0, 0)
+                accesses += _TRANSPOSE_COST * len(transposed) * padding
+                costs[along, across] = cost_along(along, lanes, instructions, accesses)
+    return min(costs, key=costs.__getitem__)
+
+
+def _unroll_factor(instructions: int) -> int:
+    if instructions < 64:
+        return 4
+    return 2 if instructions < 128 else 1
 
 
 def _emit_pointwise(k: KernelBuilder, stage: Stage) -> None:
     lanes = vector_lanes(k, stage)
     instructions = cost_of(stage.body) + 1
-    offsets = [*stage.index, *(load.sizes[0] for load in scalars.loads_in(stage.body))]
-    movable = [*stage.index, *(load.sizes[0] for load in unconditional_loads(stage.body))]
-    options: dict[tuple[Axis, ...], float] = {(): instructions}
-    for a in stage.axes:
-        awkward = scattered(offsets, a, lanes)
-        options[a,] = cost_along(a, lanes, instructions, GATHER_COST * len(awkward))
-        for other in stage.axes if awkward else ():
-            turned = [o for o in awkward if o in movable and other is not a and lane_stride(o, other, lanes) == 1]
-            if turned:
-                accesses = GATHER_COST * (len(awkward) - len(turned)) + cost_along(other, lanes, 0, 0)
-                accesses += _TRANSPOSE_COST * len(turned) * max(1, lanes / min(map(typical, (a.extent, other.extent))))
-                options[a, other] = cost_along(a, lanes, instructions, accesses)
-    inner = min(options, key=options.__getitem__)
+    inner = _cheapest_inner_axes(stage, lanes, instructions)
     with ExitStack() as stack:
         at = open_loops(stack, k.b, outer_axes(stage, *inner), hoist_loads=True)
         if len(inner) == 2:
             emit_transposing(k, stage, *inner, lanes, at)
         elif inner:
-            wide = unrolled(stage, inner[0], lanes, 4 if instructions < 64 else 2 if instructions < 128 else 1)
-            vector_loop(k, inner[0], lanes, wide, at, lambda at, evaluate: store_element(stage, at, evaluate))
+            wide = unrolled(stage, inner[0], lanes, _unroll_factor(instructions))
+            vector_loop(k, inner[0], lanes, wide, at, partial(store_element, stage))
         else:
             store_element(stage, at, Evaluator(k))

@@ -15,14 +15,11 @@ from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis
 from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.cpu.kernel import KernelBuilder
-from planish.targets.cpu.loops.vectors import (
-    Mapping,
-    lane_stride,
-    store_element,
-)
+from planish.targets.cpu.loops.vectors import Mapping, lane_stride, store_element
 
 
 def unconditional_loads(expression: Scalar) -> list[scalars.Load]:
+    """The loads under no guard and with no index from data, which are safe to make ahead of their use."""
     found: dict[Scalar, None] = {}
     pending = [expression]
     while pending:
@@ -43,7 +40,7 @@ def transposed(b: Builder, rows: list[Reg]) -> list[Reg]:
         return [source + start + i for start in starts for source in (0, lanes) for i in range(run)]
 
     order = list(range(lanes))
-    places = [[(r, c) for c in order] for r in order]
+    places = [[(r, c) for c in order] for r in order]  # where each element came from
     run = 1
     while run < lanes:
         pairs = [(r, r + run) for r in order if not r & run]
@@ -55,29 +52,33 @@ def transposed(b: Builder, rows: list[Reg]) -> list[Reg]:
                 rows[target] = b.shuffle(x, y, interleave(run, half))
                 places[target] = [both[i] for i in interleave(run, half)]
         run *= 2
-    return [row for _, row in sorted(zip(places, rows), key=lambda pair: pair[0][0][1])]
+    # Each row now holds one column, but not in order.
+    by_column = {origins[0][1]: row for origins, row in zip(places, rows)}
+    return [by_column[column] for column in order]
 
 
 def emit_transposing(k: KernelBuilder, stage: Stage, along: Axis, across: Axis, lanes: int, at: Mapping) -> None:
-    """Computes along one axis, while what is contiguous across it passes through square blocks that are turned."""
+    """Computes along one axis, while what is contiguous across it is transposed in square blocks."""
     b = k.b
     lane = lane_axis(lanes)
 
-    def needs_turning(offset: Size) -> bool:
+    def needs_transposing(offset: Size) -> bool:
         return lane_stride(offset, along, lanes) not in (0, 1) and lane_stride(offset, across, lanes) == 1
 
     def new_block(dtype: DType) -> loops.Tensor:
         return k.view(b.array(dtype, lanes * lanes), dtype)
 
-    def turn(block: loops.Tensor) -> None:
+    def transpose(block: loops.Tensor) -> None:
         pointer = k.pointer(block)
         dtype = block.type.dtype
         rows = [b.load(pointer, r * lanes, dtype, lanes, changing=True) for r in range(lanes)]
         for r, row in enumerate(transposed(b, rows)):
             b.store(pointer, r * lanes, row)
 
-    blocks = {load: new_block(load.dtype) for load in unconditional_loads(stage.body) if needs_turning(load.sizes[0])}
-    result = new_block(stage.target.type.dtype) if needs_turning(stage.index[0]) else None
+    blocks = {
+        load: new_block(load.dtype) for load in unconditional_loads(stage.body) if needs_transposing(load.sizes[0])
+    }
+    result = new_block(stage.target.type.dtype) if needs_transposing(stage.index[0]) else None
     row = axis("row", lanes)
     body = scalars.replace_parts(
         stage.body, {load: scalars.load(block, [row * lanes + lane]) for load, block in blocks.items()}
@@ -92,14 +93,12 @@ def emit_transposing(k: KernelBuilder, stage: Stage, along: Axis, across: Axis, 
         def each_row(vector: Axis, other: Axis, step: Callable[[Size, Mapping, Evaluator], None]) -> None:
             def rows(mask: Reg | None) -> None:
                 with b.loop(counts[other]) as r:
-                    step(
-                        r,
-                        at | {vector: starts[vector] + lane, other: starts[other] + r, row: r},
-                        Evaluator(k, lanes, mask),
-                    )
+                    position = at | {vector: starts[vector] + lane, other: starts[other] + r, row: r}
+                    step(r, position, Evaluator(k, lanes, mask))
 
             if isinstance(counts[vector], int):
-                return rows(None if counts[vector] == lanes else lanes_below(b, b.size(counts[vector]), lanes))
+                rows(None if counts[vector] == lanes else lanes_below(b, b.size(counts[vector]), lanes))
+                return
             with b.when(b.size(counts[vector]).equals(lanes)) as is_whole:
                 rows(None)
             with b.otherwise(is_whole):
@@ -107,17 +106,18 @@ def emit_transposing(k: KernelBuilder, stage: Stage, along: Axis, across: Axis, 
 
         def compute(r: Size, at: Mapping, evaluate: Evaluator) -> None:
             if result is None:
-                return store_element(replace(stage, body=body), at, evaluate)
-            b.store(k.pointer(result), r * lanes, evaluate.vector(body.substitute(at)))
+                store_element(replace(stage, body=body), at, evaluate)
+            else:
+                b.store(k.pointer(result), r * lanes, evaluate.vector(body.substitute(at)))
 
         def fetch(load: Scalar, block: loops.Tensor, r: Size, at: Mapping, evaluate: Evaluator) -> None:
             b.store(k.pointer(block), r * lanes, evaluate(load.substitute(at)))
 
         for load, block in blocks.items():
             each_row(across, along, partial(fetch, load, block))
-            turn(block)
+            transpose(block)
         each_row(along, across, compute)
         if result is not None:
-            turn(result)
-            turned = replace(stage, body=scalars.load(result, [row * lanes + lane]))
-            each_row(across, along, lambda r, at, evaluate: store_element(turned, at, evaluate))
+            transpose(result)
+            storing = replace(stage, body=scalars.load(result, [row * lanes + lane]))
+            each_row(across, along, lambda r, at, evaluate: store_element(storing, at, evaluate))

@@ -24,12 +24,13 @@ Step = Callable[[Mapping, Evaluator], None]
 
 def cost_of(*expressions: Scalar) -> int:
     """Vector instructions for one evaluation, roughly."""
-    return sum(
-        FUNCTIONS[p.function].cost
-        if isinstance(p, scalars.Apply) and p.function in FUNCTIONS
-        else not isinstance(p, scalars.Literal)
-        for p in scalars.walk(*expressions)
-    )
+    total = 0
+    for part in scalars.walk(*expressions):
+        if isinstance(part, scalars.Apply) and part.function in FUNCTIONS:
+            total += FUNCTIONS[part.function].cost
+        elif not isinstance(part, scalars.Literal):
+            total += 1
+    return total
 
 
 def vector_lanes(k: KernelBuilder, stage: Stage) -> int:
@@ -46,14 +47,16 @@ def lane_stride(offset: Size, along: Axis, lanes: int) -> Size | None:
     if linear is None:
         in_vector = substitute(offset, {along: _VECTOR * lanes + lane})
         linear = linear_in(Unwrapping(lane).size(in_vector), lane)
-    return linear and linear[0]
+    return None if linear is None else linear[0]
 
 
 def scattered(offsets: list[Size], along: Axis, lanes: int) -> list[Size]:
+    """The offsets for which a vector along this axis needs a gather or a scatter."""
     return [offset for offset in offsets if lane_stride(offset, along, lanes) not in (0, 1)]
 
 
 def cost_along(along: Axis, lanes: int, instructions: int, accesses: float) -> float:
+    """The cost of one element with vectors along an axis. Lanes past the end of a short axis are wasted."""
     extent = typical(along.extent) if isinstance(along.extent, int) else max(typical(along.extent), lanes)
     return (instructions * -(-extent // lanes) + 1) / extent + accesses
 
@@ -79,9 +82,8 @@ def vector_loop(k: KernelBuilder, along: Axis, lanes: int, wide: int, at: Mappin
                 mask = lanes_below(b, b.size(extent - first - i * width), width) if masked else None
                 for stream in k.streams:
                     stream.advance(width)
-                step(
-                    at | {along: first + i * width + (lane_axis(width) if width > 1 else 0)}, Evaluator(k, width, mask)
-                )
+                lane = lane_axis(width) if width > 1 else 0
+                step(at | {along: first + i * width + lane}, Evaluator(k, width, mask))
 
     whole = b.define(extent // wide)
     cover(0, whole, wide, masked=False)
@@ -94,8 +96,11 @@ def vector_loop(k: KernelBuilder, along: Axis, lanes: int, wide: int, at: Mappin
 
 
 def outer_axes(stage: Stage, *inner: Axis) -> tuple[Axis, ...]:
-    return tuple(sorted((a for a in stage.axes if a not in inner), key=lambda a: -typical_stride(stage.index[0], a)))
+    """The other axes of a stage, in the order in which its target lies in memory."""
+    others = [a for a in stage.axes if a not in inner]
+    return tuple(sorted(others, key=lambda a: -typical_stride(stage.index[0], a)))
 
 
 def store_element(stage: Stage, at: Mapping, evaluate: Evaluator) -> None:
+    """Computes and stores the stage's element, or vector of elements, at one position of its loops."""
     evaluate.store(stage.target, substitute(stage.index[0], at), evaluate(stage.body.substitute(at)))
