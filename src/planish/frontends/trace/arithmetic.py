@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from planish import operators as ops
-from planish.base.dtypes import BOOL, I64, integer_type
+from planish.base.dtypes import BOOL, I64
 from planish.base.errors import ModelError
 from planish.frontends.trace import promotion
 from planish.frontends.trace.memory import View
@@ -16,6 +16,8 @@ from planish.frontends.trace.promotion import array, common_type, element_type, 
 from planish.frontends.trace.tracer import Tracer, is_ordered, traced, traced_creation, traced_with_memory
 from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
+from planish.operators.library.arithmetic import atan2, copy_sign, is_infinite, round_to, sign_bit
+from planish.operators.library.arithmetic import floor_divide as rounded_quotient
 
 _apply = ops.elementwise
 
@@ -60,41 +62,12 @@ def _of_floats(primitive: str) -> Callable[[Value], Value]:
     return lambda x: _apply(primitive, x) if x.dtype.is_float else x
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
-    remainder = _apply("rem", a, b)
-    below = _apply("ne", remainder, 0) & _apply("ne", remainder < 0, b < 0)
-    if not a.dtype.is_float:
-        return a / b - ops.cast(below, a.dtype)
-    # floor(a / b) is wrong where the quotient rounds up to a whole number, as 1 / 0.1 does.
-    quotient = _apply("round", (a - remainder) / b - ops.cast(below, a.dtype))
-    return ops.where(ops.equal(b, 0), a / b, quotient)
-
-
-def _sign_bit(x: Value) -> Value:
-    return (ops.bitcast(x, integer_type(x.dtype.bits)) if x.dtype.is_float else x) < 0
-
-
-def _copy_sign(a: Value, b: Value) -> Value:
-    return ops.where(_sign_bit(a) ^ _sign_bit(b), -a, a)
-
-
-def _is_infinite(x: Value) -> Value:
-    return ops.equal(_apply("abs", x), math.inf) if x.dtype.is_float else ops.full(x.shape, False, BOOL)
-
-
-def _arctan2(y: Value, x: Value) -> Value:
-    a = _apply("abs", y)
-    b = _apply("abs", x)
-    angle = ops.where(ops.equal(a, b), ops.cast(a > 0, a.dtype) * (math.pi / 4), _apply("atan", a / b))
-    return _copy_sign(ops.where(_sign_bit(x), math.pi - angle, angle), y)
-
-
 def _hypot(a: Value, b: Value) -> Value:
     a = _apply("abs", a)
     b = _apply("abs", b)
     large = ops.maximum(a, b)
     ratio = ops.where(ops.equal(large, 0), 0, ops.minimum(a, b) / large)
-    return ops.where(_is_infinite(a) | _is_infinite(b), math.inf, large * _apply("sqrt", 1 + ratio * ratio))
+    return ops.where(is_infinite(a) | is_infinite(b), math.inf, large * _apply("sqrt", 1 + ratio * ratio))
 
 
 def _cube_root(x: Value) -> Value:
@@ -120,7 +93,7 @@ add = elementwise("add", lambda a, b: a | b if a.dtype is BOOL else a + b, 2)
 multiply = elementwise("multiply", lambda a, b: a & b if a.dtype is BOOL else a * b, 2)
 subtract = elementwise("subtract", "sub", 2)
 divide = true_divide = _inexact("divide", "div", 2)
-floor_divide = elementwise("floor_divide", _floor_divide, 2)
+floor_divide = elementwise("floor_divide", rounded_quotient, 2)
 remainder = mod = elementwise("remainder", ops.modulo, 2)
 fmod = elementwise("fmod", "rem", 2)
 power = elementwise("power", ops.power, 2)
@@ -145,14 +118,14 @@ exp2, log2, log10 = map(_inexact, ("exp2", "log2", "log10"))
 cbrt = _inexact("cbrt", _cube_root)
 deg2rad = _inexact("deg2rad", lambda x: x * (math.pi / 180))
 rad2deg = _inexact("rad2deg", lambda x: x * (180 / math.pi))
-arctan2 = _inexact("arctan2", _arctan2, 2)
+arctan2 = _inexact("arctan2", atan2, 2)
 hypot = _inexact("hypot", _hypot, 2)
 logaddexp = _inexact("logaddexp", _log_add_exp, 2)
-copysign = _inexact("copysign", _copy_sign, 2)
-signbit = elementwise("signbit", _sign_bit)
-isinf = elementwise("isinf", _is_infinite)
+copysign = _inexact("copysign", copy_sign, 2)
+signbit = elementwise("signbit", sign_bit)
+isinf = elementwise("isinf", is_infinite)
 isnan = elementwise("isnan", lambda x: _apply("ne", x, x))
-isfinite = elementwise("isfinite", lambda x: ops.equal(x, x) & ~_is_infinite(x))
+isfinite = elementwise("isfinite", lambda x: ops.equal(x, x) & ~is_infinite(x))
 bitwise_and, bitwise_or, bitwise_xor = (elementwise(f"bitwise_{name}", name, 2) for name in ("and", "or", "xor"))
 invert = bitwise_not = elementwise("invert", "not")
 left_shift = elementwise("left_shift", "shl", 2)
@@ -192,12 +165,7 @@ def round(x: Any, decimals: int = 0) -> Value:
     value = array(x)
     if not value.dtype.is_float and decimals < 0:
         raise ModelError("integers cannot be rounded to tens: convert them to floats first")
-    if not value.dtype.is_float or decimals == 0:
-        return _of_floats("round")(value)
-    wide = ops.widen(value)
-    scale = 10.0 ** abs(decimals)
-    found = _apply("round", wide * scale) / scale if decimals > 0 else _apply("round", wide / scale) * scale
-    return ops.cast(found, value.dtype)
+    return round_to(value, decimals) if value.dtype.is_float else value
 
 
 @traced

@@ -8,12 +8,14 @@ from planish.frontends.trace.arithmetic import elementwise, logaddexp
 from planish.frontends.trace.promotion import array, axes, lift, promote, sizes
 from planish.frontends.trace.tracer import Tracer, traced
 from planish.ir.graph import Value
+from planish.operators.library import activations, normalisation
 from planish.operators.library.attention import apply_mask, causal_mask, scores_of
-from planish.symbolic import Size, ceil_div, maximum
+from planish.operators.library.pooling import same_padding
+from planish.symbolic import Size
 
-relu = elementwise("relu", lambda x: ops.maximum(x, 0))
+relu = elementwise("relu", activations.relu)
 sigmoid = elementwise("sigmoid", "sigmoid", inexact=True)
-silu = elementwise("silu", lambda x: x * ops.elementwise("sigmoid", x), inexact=True)
+silu = elementwise("silu", activations.swish, inexact=True)
 
 
 @traced
@@ -24,7 +26,7 @@ def softplus(x: Any) -> Tracer:
 @traced
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Value:
     value, slope = promote(x, negative_slope, inexact=True)
-    return ops.where(value < 0, value * slope, value)
+    return activations.leaky_relu(value, slope)
 
 
 @traced
@@ -56,9 +58,7 @@ def layer_norm(x: Any, scale: Any = None, bias: Any = None, *, axis: Any = -1, e
 @traced
 def rms_norm(x: Any, scale: Any = None, *, axis: Any = -1, epsilon: float = 1e-6) -> Value:
     value = array(x, inexact=True)
-    wide = ops.widen(value)
-    found = wide * ops.elementwise("rsqrt", ops.mean(wide * wide, axes(axis), keepdims=True) + epsilon)
-    return ops.cast(found if scale is None else found * ops.cast(lift(scale).value, found.dtype), value.dtype)
+    return ops.cast(normalisation.rms_norm(value, _optional(scale), axes(axis), epsilon), value.dtype)
 
 
 @traced
@@ -77,8 +77,7 @@ def conv(
         if padding.lower() not in ("same", "valid") or min(strides, default=1) < 1:
             raise ModelError("the padding is 'same', 'valid' or numbers, and strides are at least 1")
         for extent, taps, step, gap in zip(data.shape[2:], weights.shape[2:], strides, dilations):
-            total = maximum((ceil_div(extent, step) - 1) * step + (taps - 1) * gap + 1 - extent, 0)
-            pads.append((total // 2, total - total // 2) if padding.lower() == "same" else (0, 0))
+            pads.append(same_padding(extent, taps, step, gap) if padding.lower() == "same" else (0, 0))
     else:
         rows = [sizes(row) for row in (padding if isinstance(padding, list | tuple) else [padding] * rank)]
         pads = [(row[0], row[-1]) for row in rows]

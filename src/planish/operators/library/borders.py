@@ -1,11 +1,11 @@
-"""Padding that repeats the tensor's own elements."""
+"""Padding and tiling that repeat the tensor's own elements."""
 
 from collections.abc import Sequence
 
 from planish.base.errors import ModelError
 from planish.ir.graph import Value
 from planish.operators.primitives.build import require
-from planish.operators.primitives.views import concat, reindex, replaced
+from planish.operators.primitives.views import broadcast_to, concat, reindex, replaced, reshape, unsqueeze
 from planish.symbolic import Size, clamp, maximum, minimum
 
 MODES = ("edge", "reflect", "wrap")
@@ -49,3 +49,10 @@ def _repeated(at: Size, extent: Size, mode: str) -> Size:
         return clamp(at, 0, extent - 1)
     period = maximum(extent if mode == "wrap" else 2 * extent - 2, 1)
     return at % period if mode == "wrap" else minimum(at % period, period - at % period)
+
+
+def tile(x: Value, counts: Sequence[Size]) -> Value:
+    """So many copies of x along each of its axes."""
+    spaced = unsqueeze(x, range(0, 2 * x.rank, 2))
+    repeated = broadcast_to(spaced, [extent for pair in zip(counts, x.shape) for extent in pair])
+    return reshape(repeated, [count * extent for count, extent in zip(counts, x.shape)])

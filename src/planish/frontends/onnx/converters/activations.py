@@ -6,6 +6,7 @@ from planish import operators as ops
 from planish.base.dtypes import F32
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
+from planish.operators.library import activations
 
 Activation = Callable[[OnnxNode, Value], Value]
 
@@ -20,20 +21,20 @@ def _activation(op_type: str) -> Callable[[Activation], Activation]:
 
 @converter("Relu")
 def relu(node: OnnxNode, x: Value) -> Value:
-    return ops.maximum(x, 0)
+    return activations.relu(x)
 
 
 @converter("PRelu")
 def prelu(node: OnnxNode, x: Value, slope: Value) -> Value:
-    return ops.where(x < 0, x * slope, x)
+    return activations.leaky_relu(x, slope)
 
 
 @converter("Clip")
 def clip(node: OnnxNode, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    for function, given, name in ((ops.maximum, low, "min"), (ops.minimum, high, "max")):
-        limit = node.get(name) if given is None else ops.reshape(given, ())
-        x = x if limit is None else function(x, limit)
-    return x
+    def limit(name: str, given: Value | None) -> Value | float | None:
+        return node.get(name) if given is None else ops.reshape(given, ())
+
+    return activations.clip(x, limit("min", low), limit("max", high))
 
 
 @converter("Gelu")
@@ -50,17 +51,17 @@ def shrink(node: OnnxNode, x: Value) -> Value:
 
 @_activation("LeakyRelu")
 def leaky_relu(node: OnnxNode, x: Value) -> Value:
-    return ops.where(x < 0, x * node["alpha"], x)
+    return activations.leaky_relu(x, node["alpha"])
 
 
 @_activation("ThresholdedRelu")
 def thresholded_relu(node: OnnxNode, x: Value) -> Value:
-    return ops.where(x > node["alpha"], x, 0)
+    return activations.thresholded_relu(x, node["alpha"])
 
 
 @_activation("Elu")
 def elu(node: OnnxNode, x: Value) -> Value:
-    return ops.where(x < 0, ops.elementwise("expm1", x) * node["alpha"], x)
+    return activations.elu(x, node["alpha"])
 
 
 @_activation("Selu")
@@ -70,35 +71,34 @@ def selu(node: OnnxNode, x: Value) -> Value:
 
 @_activation("Celu")
 def celu(node: OnnxNode, x: Value) -> Value:
-    return ops.where(x < 0, ops.elementwise("expm1", x / node["alpha"]) * node["alpha"], x)
+    return activations.celu(x, node["alpha"])
 
 
 @_activation("HardSigmoid")
 def hard_sigmoid(node: OnnxNode, x: Value) -> Value:
-    return ops.minimum(ops.maximum(x * node["alpha"] + node["beta"], 0), 1)
+    return activations.hard_sigmoid(x, node["alpha"], node["beta"])
 
 
 @_activation("HardSwish")
 def hard_swish(node: OnnxNode, x: Value) -> Value:
-    return x * ops.minimum(ops.maximum(x * (1 / 6) + 0.5, 0), 1)
+    return x * activations.hard_sigmoid(x, 1 / 6, 0.5)
 
 
 @_activation("Softplus")
 def softplus(node: OnnxNode, x: Value) -> Value:
-    # log(1 + exp(x)), in a form that neither overflows nor loses small results.
-    return ops.maximum(x, 0) + ops.elementwise("log1p", ops.elementwise("exp", -ops.elementwise("abs", x)))
+    return activations.softplus(x)
 
 
 @_activation("Softsign")
 def softsign(node: OnnxNode, x: Value) -> Value:
-    return x / (ops.elementwise("abs", x) + 1)
+    return activations.softsign(x)
 
 
 @_activation("Mish")
 def mish(node: OnnxNode, x: Value) -> Value:
-    return x * ops.elementwise("tanh", softplus(node, x))
+    return x * activations.tanh(activations.softplus(x))
 
 
 @_activation("Swish")
 def swish(node: OnnxNode, x: Value) -> Value:
-    return x * ops.elementwise("sigmoid", x if node["alpha"] == 1 else x * node["alpha"])
+    return activations.swish(x, node["alpha"])

@@ -9,7 +9,6 @@ from planish.ir.graph import Value
 from planish.operators.library import sampling
 from planish.operators.library.pooling import Pool
 from planish.operators.library.searching import suppress_overlaps
-from planish.symbolic import product
 
 
 def _blocks(node: OnnxNode, x: Value) -> tuple[int, tuple[int, ...]]:
@@ -42,19 +41,9 @@ def col2im(node: OnnxNode, columns: Value, image_shape: Value, block_shape: Valu
     space = ops.read_shape(image_shape)
     taps = ops.static_values(block_shape, "the shape of a block")
     strides, dilations, pads = window_attributes(node, space, taps)
-    batch = columns.shape[0]
-    channels = columns.shape[1] // product(taps)
-    pixels = product(space)
-    # What falls in the padding is added to one spare pixel at the end.
-    places = Pool(taps, strides, dilations, pads).windows(ops.reshape(ops.iota(pixels), space), ops.sizes(pixels))
-    places = ops.reshape(places, (product(places.shape[: len(space)]), product(taps)))
-    updates = ops.reshape(
-        ops.match_shape(columns, (batch, channels * places.shape[1], places.shape[0]), "the input"),
-        (batch, channels, *places.shape[::-1]),
-    )
-    image = ops.full((batch, channels, pixels + 1), 0, columns.dtype)
-    image = ops.scatter(image, [ops.transpose(places)], updates, 2, "add")
-    return ops.reshape(ops.narrow(image, 2, 0, pixels), (batch, channels, *space))
+    if columns.rank != 3:
+        raise ModelError(f"the input is {columns.type}, but must have rank 3")
+    return Pool(taps, strides, dilations, pads).fold(columns, space)
 
 
 @converter("GridSample")

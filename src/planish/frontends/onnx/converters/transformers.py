@@ -3,11 +3,12 @@
 from planish import operators as ops
 from planish.base.dtypes import I32
 from planish.base.errors import ModelError
-from planish.frontends.onnx.converters.normalisation import stashed
+from planish.frontends.onnx.converters.normalisation import axes_from, stashed
 from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.reading import element_type
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
+from planish.operators.library import activations, normalisation
 
 
 @converter("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
@@ -17,7 +18,7 @@ def gelu(node: OnnxNode, x: Value, bias: Value | None = None) -> Value:
 
 @converter("QuickGelu", domain=MICROSOFT)
 def quick_gelu(node: OnnxNode, x: Value) -> Value:
-    return x * ops.elementwise("sigmoid", x * node["alpha"])
+    return activations.swish(x, node["alpha"])
 
 
 @converter("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
@@ -30,45 +31,37 @@ def fused_matmul(node: OnnxNode, a: Value, b: Value) -> Value:
     return y if node["alpha"] == 1 else y * node["alpha"]
 
 
-def _normalise(
-    x: Value, scale: Value, bias: Value | None, epsilon: float, *, centre: bool, axis: int = -1
-) -> list[Value]:
-    """The result, the mean that was taken off, and the reciprocal of the deviation."""
-    wide = ops.widen(x)
-    axes = range(ops.normalise_axis(axis, x.rank), x.rank)
-    mean = ops.mean(wide, axes, keepdims=True)
-    centred = wide - mean if centre else wide
-    inverse = ops.elementwise("rsqrt", ops.mean(centred * centred, axes, keepdims=True) + epsilon)
-    if centre:
-        return [ops.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon), mean, inverse]
-    y = wide * inverse * ops.cast(scale, wide.dtype)
-    return [
-        ops.cast(y + ops.cast(bias, y.dtype) if bias else y, scale.dtype),
-        ops.full(mean.shape, 0, mean.dtype),
-        inverse,
-    ]
-
-
 @converter("SimplifiedLayerNormalization")
 def simplified_layer_norm(node: OnnxNode, x: Value, scale: Value) -> list[Value]:
-    y, _, inverse = _normalise(stashed(node, x), scale, None, node["epsilon"], centre=False, axis=node["axis"])
-    return [y] if node.output_count < 2 else [y, ops.cast(inverse, element_type(node["stash_type"]))]
+    x = stashed(node, x)
+    axes = axes_from(node["axis"], x)
+    y = ops.cast(normalisation.rms_norm(x, scale, axes, node["epsilon"]), scale.dtype)
+    if node.output_count < 2:
+        return [y]
+    return [y, ops.cast(normalisation.inverse_rms(x, axes, node["epsilon"]), element_type(node["stash_type"]))]
+
+
+def _with_skip(x: Value, skip: Value, bias: Value | None) -> Value:
+    return x + skip if bias is None else x + bias + skip
 
 
 @converter("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(
     node: OnnxNode, x: Value, skip: Value, scale: Value, shift: Value | None = None, bias: Value | None = None
 ) -> list[Value]:
-    total = (x + bias if bias else x) + skip
-    centre = node.op_type == "SkipLayerNormalization"
-    return [*_normalise(total, scale, shift, node["epsilon"], centre=centre), total]
+    total = _with_skip(x, skip, bias)
+    mean, inverse = normalisation.statistics(total, -1, node["epsilon"])
+    return [ops.layer_norm(total, scale, shift, epsilon=node["epsilon"]), mean, inverse, total]
 
 
 @converter("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
 def skip_simplified_layer_norm(
     node: OnnxNode, x: Value, skip: Value, scale: Value, bias: Value | None = None
 ) -> list[Value]:
-    return skip_layer_norm(node, x, skip, scale, None, bias)
+    total = _with_skip(x, skip, bias)
+    y = ops.cast(normalisation.rms_norm(total, scale, -1, node["epsilon"]), scale.dtype)
+    inverse = normalisation.inverse_rms(total, -1, node["epsilon"])
+    return [y, ops.full(inverse.shape, 0, inverse.dtype), inverse, total]
 
 
 @converter("EmbedLayerNormalization", domain=MICROSOFT)

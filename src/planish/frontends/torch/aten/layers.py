@@ -8,7 +8,7 @@ from planish.base.dtypes import BOOL
 from planish.base.errors import UnsupportedError
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
-from planish.operators.library import attention, random
+from planish.operators.library import activations, attention, normalisation, random
 from planish.symbolic import Size
 
 
@@ -19,8 +19,12 @@ def matmul(call: Call, a: Value, b: Value) -> Value:
 
 @converter("addmm.default baddbmm.default")
 def add_product(call: Call, addend: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
-    y = matmul(call, a, b) if alpha == 1 else matmul(call, a, b) * alpha
-    return y if beta == 0 else y + (call.wide(addend) if beta == 1 else call.wide(addend) * beta)
+    y = matmul(call, a, b)
+    if alpha != 1:
+        y *= alpha
+    if beta == 0:
+        return y
+    return y + (call.wide(addend) if beta == 1 else call.wide(addend) * beta)
 
 
 @converter("linear")
@@ -91,59 +95,56 @@ def multi_head_attention(call: Call, query: Value, key: Value, value: Value, wid
 @converter("_transformer_encoder_layer_fwd")
 def encoder_layer(call: Call, x: Value, width: int, heads: int, *rest: Any) -> Value:
     projections = rest[:4]
-    (uses_gelu, normalises_first, epsilon) = rest[4:7]
-    norms = rest[7:11]
-    dense = rest[11:15]
+    uses_gelu, normalises_first, epsilon = rest[4:7]
+    attention_norm = rest[7:9]
+    feed_forward_norm = rest[9:11]
+    expansion = rest[11:13]
+    contraction = rest[13:15]
+    mask, mask_type = rest[15:17]
 
     def attend(y: Value) -> Value:
-        return multi_head_attention(call, y, y, y, width, heads, *projections, rest[15], False, False, rest[16])[0]
+        return multi_head_attention(call, y, y, y, width, heads, *projections, mask, False, False, mask_type)[0]
 
     def feed_forward(y: Value) -> Value:
-        y = linear(call, y, *dense[:2])
-        return linear(call, ops.cast(ops.gelu(y) if uses_gelu else ops.maximum(y, 0), x.dtype), *dense[2:])
+        y = linear(call, y, *expansion)
+        y = ops.gelu(y) if uses_gelu else activations.relu(y)
+        return linear(call, ops.cast(y, x.dtype), *contraction)
 
-    for branch, (scale, bias) in ((attend, norms[:2]), (feed_forward, norms[2:])):
-        y = call.wide(x) + branch(ops.layer_norm(x, scale, bias, epsilon=epsilon) if normalises_first else x)
-        x = ops.cast(y if normalises_first else ops.layer_norm(y, scale, bias, epsilon=epsilon), x.dtype)
+    for branch, (scale, bias) in ((attend, attention_norm), (feed_forward, feed_forward_norm)):
+        if normalises_first:
+            y = call.wide(x) + branch(ops.layer_norm(x, scale, bias, epsilon=epsilon))
+        else:
+            y = ops.layer_norm(call.wide(x) + branch(x), scale, bias, epsilon=epsilon)
+        x = ops.cast(y, x.dtype)
     return x
-
-
-def _statistics(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
-    mean = ops.mean(ops.widen(x), axes, keepdims=True)
-    centred = ops.widen(x) - mean
-    return [mean, ops.elementwise("rsqrt", ops.mean(centred * centred, axes, keepdims=True) + epsilon)]
 
 
 @converter("native_layer_norm")
 def layer_norm(call: Call, x: Value, shape: list[Size], scale: Any, bias: Any, epsilon: float) -> list[Value]:
     axes = range(x.rank - len(shape), x.rank)
-    return [ops.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon), *_statistics(x, axes, epsilon)]
+    return [ops.layer_norm(x, scale, bias, axes=axes, epsilon=epsilon), *normalisation.statistics(x, axes, epsilon)]
 
 
-def _per_channel(parameter: Value | None, x: Value) -> Any:
-    return parameter and ops.cast(ops.reshape(parameter, (parameter.size, *(1,) * (x.rank - 2))), x.dtype.compute)
+def _saved_statistics(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
+    return [ops.squeeze(statistic, axes) for statistic in normalisation.statistics(x, axes, epsilon)]
 
 
 @converter("native_group_norm")
 def group_norm(
     call: Call, x: Value, scale: Any, bias: Any, batch: Size, channels: Size, area: Size, groups: int, epsilon: float
 ) -> list[Value]:
-    grouped = ops.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    axes = range(2, grouped.rank)
-    scale, bias = (p and ops.reshape(p, (*grouped.shape[1:3], *(1,) * (x.rank - 2))) for p in (scale, bias))
-    y = ops.layer_norm(grouped, scale, bias, axes=axes, epsilon=epsilon)
-    return [ops.reshape(y, x.shape), *(ops.squeeze(s, axes) for s in _statistics(grouped, axes, epsilon))]
+    y = normalisation.group_norm(x, scale, bias, groups, epsilon)
+    grouped = normalisation.split_groups(x, groups)
+    return [y, *_saved_statistics(grouped, range(2, grouped.rank), epsilon)]
 
 
 @converter("_native_batch_norm_legit_no_training")
 def batch_norm(
     call: Call, x: Value, scale: Any, bias: Any, mean: Value, variance: Value, momentum: float, epsilon: float
 ) -> list[Value]:
-    scale, bias, mean, variance = (_per_channel(parameter, x) for parameter in (scale, bias, mean, variance))
-    y = (ops.widen(x) - mean) * ((scale or 1) / ops.elementwise("sqrt", variance + epsilon))
+    y = normalisation.batch_norm(x, scale, bias, mean, variance, epsilon)
     # The statistics that training would save are empty.
-    unsaved = call.result[1:] if isinstance(call.result, tuple | list) else ()
-    return [y + bias if bias else y, *(ops.full(each.shape, 0, x.dtype) for each in unsaved)]
+    return [y, *(ops.full(unsaved.shape, 0, x.dtype) for unsaved in call.result[1:])]
 
 
 @converter("_native_batch_norm_legit.no_stats")
@@ -151,17 +152,16 @@ def batch_norm_by_own_statistics(
     call: Call, x: Value, scale: Any, bias: Any, training: bool, momentum: float, epsilon: float
 ) -> list[Value]:
     axes = [d for d in range(x.rank) if d != 1]
-    y = ops.layer_norm(x, _per_channel(scale, x), _per_channel(bias, x), axes=axes, epsilon=epsilon)
-    return [y, *(ops.squeeze(each, axes) for each in _statistics(x, axes, epsilon))]
+    return [normalisation.channel_norm(x, scale, bias, axes, epsilon), *_saved_statistics(x, axes, epsilon)]
 
 
 @converter("instance_norm")
 def instance_norm(
     call: Call, x: Value, scale: Any, bias: Any, mean: Any, variance: Any, by_own: bool, *settings: Any
-) -> Any:
-    momentum, epsilon, _ = settings
+) -> Value:
+    _, epsilon, _ = settings
     if not by_own:
-        return batch_norm(call, x, scale, bias, mean, variance, momentum, epsilon)[0]
-    if mean:
+        return normalisation.batch_norm(x, scale, bias, mean, variance, epsilon)
+    if mean is not None:
         raise UnsupportedError("it updates its statistics, but Planish is for inference only: call model.eval() first")
-    return ops.layer_norm(x, _per_channel(scale, x), _per_channel(bias, x), axes=range(2, x.rank), epsilon=epsilon)
+    return normalisation.instance_norm(x, scale, bias, epsilon)

@@ -10,11 +10,13 @@ from planish.base.dtypes import BOOL, DType
 from planish.frontends.torch.registry import Call, converter, typed
 from planish.frontends.torch.tensors import element_type
 from planish.ir.graph import Value
+from planish.operators.library import activations, arithmetic
 from planish.operators.library.fourier import multiply_complex
 
 _RENAMED = {"maximum": "max", "minimum": "min", "fmod": "rem", "clamp_min": "max", "clamp_max": "min"}
 _RENAMED |= {f"bitwise_{name}": name for name in ("and", "or", "xor", "not")}
 _RENAMED |= {"bitwise_left_shift": "shl", "bitwise_right_shift": "shr", "__lshift__": "shl", "__rshift__": "shr"}
+_MIRRORED = {"gt": "lt", "ge": "le"}
 
 
 @converter("acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p rsqrt sigmoid sin sinh sqrt tan tanh")
@@ -30,7 +32,9 @@ def negate(call: Call, x: Value) -> Value:
 
 @converter("abs", takes_complex=True)
 def magnitude(call: Call, x: Value) -> Value:
-    return ops.norm(x, 2, -1) if call.examples[0].is_complex() else x if x.dtype is BOOL else ops.elementwise("abs", x)
+    if call.examples[0].is_complex():
+        return ops.norm(x, 2, -1)
+    return x if x.dtype is BOOL else ops.elementwise("abs", x)
 
 
 @converter("sign")
@@ -41,11 +45,9 @@ def sign(call: Call, x: Value) -> Value:
 
 @converter("floor ceil trunc round")
 def rounded(call: Call, x: Value, *, decimals: int = 0) -> Value:
-    if not x.dtype.is_float or not decimals:
-        return ops.elementwise(call.name, x) if x.dtype.is_float else x
-    x = ops.widen(x)
-    scale = 10.0 ** abs(decimals)
-    return ops.elementwise("round", x * scale) / scale if decimals > 0 else ops.elementwise("round", x / scale) * scale
+    if not x.dtype.is_float:
+        return x
+    return arithmetic.round_to(x, decimals) if call.name == "round" else ops.elementwise(call.name, x)
 
 
 @converter("log2 log10")
@@ -77,7 +79,9 @@ def add(call: Call, a: Any, b: Any, alpha: Any = 1) -> Value:
         return a - b if call.name == "sub" else a + b
     a = call.wide(a)
     b = call.wide(b) if alpha == 1 else multiply(call, b, alpha)
-    return a - b if call.name == "sub" else a | b if call.dtype is BOOL else a + b
+    if call.name == "sub":
+        return a - b
+    return a | b if call.dtype is BOOL else a + b
 
 
 @converter("mul.Tensor mul.Scalar", takes_complex=True)
@@ -93,12 +97,9 @@ def multiply(call: Call, a: Any, b: Any) -> Value:
 def divide(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> Value:
     a = call.wide(a)
     b = call.wide(b)
-    if rounding_mode != "floor" and call.name == "div":
-        return ops.elementwise("trunc", a / b) if rounding_mode and a.dtype.is_float else a / b
-    left = ops.elementwise("rem", a, b)
-    whole = ops.where(ops.equal(b, 0), a / b, ops.elementwise("round", (a - left) / b)) if a.dtype.is_float else a / b
-    is_over = ops.elementwise("ne", b, 0) & ops.elementwise("ne", left, 0) & ((left < 0) ^ (b < 0))
-    return ops.where(is_over, whole - 1, whole)
+    if rounding_mode == "floor" or call.name == "floor_divide":
+        return arithmetic.floor_divide(a, b)
+    return ops.elementwise("trunc", a / b) if rounding_mode and a.dtype.is_float else a / b
 
 
 @converter("remainder")
@@ -113,38 +114,33 @@ def power(call: Call, base: Any, exponent: Any) -> Value:
     return ops.power(call.wide(base), call.wide(exponent))
 
 
-def _is_negative(x: Value) -> Value:
-    """True for -0 too."""
-    return (x < 0) | (1 / x < 0)
-
-
 @converter("atan2")
 def arctangent(call: Call, y: Any, x: Any) -> Value:
-    y = call.wide(y)
-    x = call.wide(x)
-    rise = ops.elementwise("abs", y)
-    run = ops.elementwise("abs", x)
-    acute = ops.elementwise("atan", ops.where(ops.equal(rise, run), ops.elementwise("sign", rise), rise / run))
-    angle = ops.where(_is_negative(x), math.pi - acute, acute)
-    return ops.where(_is_negative(y), -angle, angle)
+    return arithmetic.atan2(call.wide(y), call.wide(x))
 
 
 @converter("signbit")
 def sign_bit(call: Call, x: Value) -> Value:
-    return _is_negative(ops.widen(x)) if x.dtype.is_float else x < 0
+    return arithmetic.sign_bit(ops.widen(x))
+
+
+def _stand_in(example: Any) -> Any:
+    """A number of its type for a symbolic one, which `torch.result_type` does not take."""
+    if isinstance(example, torch.SymInt):
+        return 0
+    return 0.0 if isinstance(example, torch.SymFloat) else example
 
 
 def _common_type(a: Any, b: Any) -> DType:
-    plain = (0 if isinstance(x, torch.SymInt) else 0.0 if isinstance(x, torch.SymFloat) else x for x in (a, b))
-    return element_type(torch.result_type(*plain))
+    return element_type(torch.result_type(_stand_in(a), _stand_in(b)))
 
 
 @converter("eq ne lt le gt ge")
 def compare(call: Call, a: Any, b: Any) -> Value:
     dtype = _common_type(*call.examples)
-    if call.name in ("gt", "ge"):
-        a, b = b, a
-    return ops.elementwise(call.name.replace("g", "l"), typed(a, dtype), typed(b, dtype))
+    if call.name in _MIRRORED:
+        return ops.elementwise(_MIRRORED[call.name], typed(b, dtype), typed(a, dtype))
+    return ops.elementwise(call.name, typed(a, dtype), typed(b, dtype))
 
 
 @converter("logical_and logical_or logical_xor logical_not")
@@ -152,11 +148,14 @@ def logical(call: Call, *operands: Value) -> Value:
     return ops.elementwise(call.name.removeprefix("logical_"), *(ops.cast(x, BOOL) for x in operands))
 
 
-@converter("isnan isinf")
-def classify(call: Call, x: Value) -> Value:
-    if not x.dtype.is_float:
-        return ops.full(x.shape, False, BOOL)
-    return ops.elementwise("isnan", x) if call.name == "isnan" else ops.equal(ops.elementwise("abs", x), math.inf)
+@converter("isnan")
+def is_nan(call: Call, x: Value) -> Value:
+    return ops.elementwise("isnan", x) if x.dtype.is_float else ops.full(x.shape, False, BOOL)
+
+
+@converter("isinf")
+def is_infinite(call: Call, x: Value) -> Value:
+    return arithmetic.is_infinite(x)
 
 
 @converter("where.self")
@@ -166,24 +165,24 @@ def where(call: Call, condition: Value, a: Any, b: Any) -> Value:
 
 @converter("clamp hardtanh")
 def clamp(call: Call, x: Value, low: Any, high: Any) -> Value:
-    x = call.wide(x) if low is None else ops.maximum(call.wide(x), call.wide(low))
-    return x if high is None else ops.minimum(x, call.wide(high))
+    low, high = (None if limit is None else call.wide(limit) for limit in (low, high))
+    return activations.clip(call.wide(x), low, high)
 
 
 @converter("relu")
 def relu(call: Call, x: Value) -> Value:
-    return ops.maximum(x, 0)
+    return activations.relu(x)
 
 
 @converter("leaky_relu")
 def leaky_relu(call: Call, x: Value, slope: Any) -> Value:
-    return ops.where(x < 0, call.wide(x) * slope, call.wide(x))
+    return activations.leaky_relu(call.wide(x), slope)
 
 
 @converter("elu")
 def elu(call: Call, x: Value, alpha: float, scale: float, input_scale: float) -> Value:
-    x = call.wide(x)
-    return ops.where(x < 0, ops.elementwise("expm1", x * input_scale) * (alpha * scale), x * scale)
+    y = activations.elu(call.wide(x), alpha, input_scale)
+    return y if scale == 1 else y * scale
 
 
 @converter("gelu")

@@ -1,6 +1,5 @@
 """Recurrent layers. PyTorch would unroll them for one length, so they are traced as an op of our own."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +9,8 @@ from torch.overrides import TorchFunctionMode
 from planish import operators as ops
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
-from planish.operators.library.recurrent import Layer, gru, lstm, rnn, tanh
+from planish.operators.library.activations import relu, tanh
+from planish.operators.library.recurrent import Layer, gru, lstm, rnn
 
 _KINDS = {torch.lstm: "lstm", torch.gru: "gru", torch.rnn_tanh: "tanh", torch.rnn_relu: "relu"}
 
@@ -57,6 +57,6 @@ def recurrent(call: Call, kind: str, x: Value, state: list[Value], weights: list
     elif kind == "gru":
         states, *last = gru(x, layer, state[0], reset_after=True, order="rzh")
     else:
-        states, *last = rnn(x, layer, state[0], activation=tanh if kind == "tanh" else partial(ops.maximum, b=0))
+        states, *last = rnn(x, layer, state[0], activation=tanh if kind == "tanh" else relu)
     steps, directions, batch, hidden = states.shape
     return [ops.reshape(ops.transpose(states, (0, 2, 1, 3)), (steps, batch, directions * hidden)), *last]

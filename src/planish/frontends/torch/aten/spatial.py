@@ -6,15 +6,15 @@ from typing import Any
 import torch
 
 from planish import operators as ops
-from planish.base.dtypes import F32
+from planish.base.dtypes import F32, I64
 from planish.frontends.torch.registry import Call, converter, typed
 from planish.frontends.torch.storage import traced
 from planish.ir.graph import Value
-from planish.operators.library.pooling import Pool
+from planish.operators.library.pooling import Pool, adaptive_average, adaptive_maximum
 from planish.operators.library.resampling import Sampler, Stretch, resize
 from planish.operators.library.sampling import grid_sample
 from planish.operators.library.transposed import conv_transpose
-from planish.symbolic import Size, ceil_div, is_equal, is_less, maximum, product
+from planish.symbolic import Size, is_equal, is_less, maximum, product
 
 
 def _each(amounts: Any, rank: int) -> list[Any]:
@@ -38,7 +38,7 @@ def convolution(
     *tuning: bool,
 ) -> Value:
     strides, pads, dilations, extras = (_each(amounts, w.rank - 2) for amounts in (strides, pads, dilations, extras))
-    margins = [(pad, pad - extra * transposed) for pad, extra in zip(pads, extras)]
+    margins = [(pad, pad - extra if transposed else pad) for pad, extra in zip(pads, extras)]
     convolve = conv_transpose if transposed else ops.conv
     return convolve(x, w, bias, strides=strides, dilations=dilations, pads=margins, groups=groups)
 
@@ -72,55 +72,33 @@ def average_pool(
     return pool.average(x, count_padding=count_padding)
 
 
-def _adaptive_windows(x: Value, axis: int, count: Size, fill: Any) -> tuple[Value, Value]:
-    """The axis as [count, taps], and how many taps each window has."""
-    extent = x.shape[axis]
-    if extent % count == 0:
-        return ops.reshape(x, (*x.shape[:axis], count, extent // count, *x.shape[axis + 1 :])), ops.sizes(
-            extent // count
-        )
-    number = ops.unsqueeze(ops.iota(count), 1)
-    start = number * extent / count
-    end = ((number + 1) * extent + (count - 1)) / count
-    at = start + ops.iota(ceil_div(extent, count) + 1)
-    trailing = (1,) * (x.rank - 1 - axis)
-    taken = ops.gather(x, [ops.minimum(at, end - 1)], axis)
-    inside = ops.reshape(at < end, (*at.shape, *trailing))
-    return ops.where(inside, taken, fill), ops.reshape(end - start, (count, *trailing))
-
-
 @converter("_adaptive_avg_pool2d _adaptive_avg_pool3d")
 def adaptive_average_pool(call: Call, x: Value, counts: list[Size]) -> Value:
-    x = ops.widen(x)
-    for axis, count in enumerate(counts, x.rank - len(counts)):
-        windows, taps = _adaptive_windows(x, axis, count, 0)
-        x = ops.reduce("add", windows, axis + 1) / ops.cast(taps, x.dtype)
-    return x
+    return adaptive_average(x, counts)
 
 
 @converter("adaptive_max_pool2d adaptive_max_pool3d")
 def adaptive_max_pool(call: Call, x: Value, counts: list[Size]) -> list[Value]:
-    places = _places(x, len(counts))
-    for axis, count in reversed(list(enumerate(counts, x.rank - len(counts)))):
-        windows = _adaptive_windows(x, axis, count, x.dtype.lowest)[0]
-        labels = _adaptive_windows(places, axis, count, 0)[0]
-        best = ops.arg_extreme("max", windows, axis + 1, keepdims=True)
-        x = ops.reduce("max", windows, axis + 1)
-        places = ops.squeeze(ops.take_along(labels, best, axis + 1), axis + 1)
-    return [x, places]
+    return list(adaptive_maximum(x, counts, _places(x, len(counts))))
+
+
+def _scaled_length(extent: Size, factor: Any) -> Size:
+    """PyTorch multiplies in f64."""
+    if isinstance(factor, float) and factor.is_integer():
+        return extent * int(factor)
+    return ops.read_size(ops.constant(1.0) * extent * factor, at_least_zero=True)
+
+
+def _is_whole_multiple(length: Size, extent: Size, factor: Any) -> bool:
+    return isinstance(factor, float) and factor.is_integer() and length == extent * int(factor)
 
 
 def _lengths(x: Value, lengths: Any, factors: Any) -> tuple[list[Size], Any]:
-    """The `vec` overloads take either lengths or factors. PyTorch multiplies in f64."""
+    """The `vec` overloads take either lengths or factors."""
     if lengths is not None:
         return lengths, [None] * len(lengths) if factors == [None] else factors
     (factors,) = factors
-    return [
-        n * int(f)
-        if isinstance(f, float) and f.is_integer()
-        else ops.read_size(ops.constant(1.0) * n * f, at_least_zero=True)
-        for n, f in zip(x.shape[2:], factors)
-    ], factors
+    return [_scaled_length(extent, factor) for extent, factor in zip(x.shape[2:], factors)], factors
 
 
 def _ignores_factors(call: Call, lengths: list[Size]) -> Size:
@@ -145,8 +123,8 @@ def nearest(call: Call, x: Value, lengths: Any, *scales: Any) -> Value:
     shift = 0.5 if "exact" in call.name else 0
     for axis, (length, factor) in enumerate(zip(lengths, factors), 2):
         extent = x.shape[axis]
-        whole = next((k for k in (1, 2, 4, 8) if length == extent * k and factor in (None, k)), None)
-        if whole or (isinstance(factor, float) and factor.is_integer() and length == extent * int(factor)):
+        is_doubled = any(length == extent * times and factor in (None, times) for times in (1, 2, 4, 8))
+        if is_doubled or _is_whole_multiple(length, extent, factor):
             x = resize(x, [Stretch(axis, length)], Sampler("nearest", "asymmetric", "floor"))
             continue
         # PyTorch multiplies by the rounded inverse of the scale, which picks other elements than dividing would.
@@ -154,7 +132,7 @@ def nearest(call: Call, x: Value, lengths: Any, *scales: Any) -> Value:
         if factor:
             is_plain = maximum(is_equal(length, extent), is_equal(length, 2 * extent)) * _ignores_factors(call, lengths)
             step = _chosen(is_plain, step, typed(1 / factor, F32))
-        at = ops.cast((ops.cast(ops.iota(length), F32) + shift) * step, ops.iota(length).dtype)
+        at = ops.cast((ops.cast(ops.iota(length), F32) + shift) * step, I64)
         x = ops.gather(x, [ops.minimum(at, extent - 1)], axis)
     return x
 
@@ -177,7 +155,7 @@ def interpolate(call: Call, x: Value, lengths: Any, align_corners: bool, *scales
         scale = typed(factor, F32) if factor else None
         if align_corners:
             scale = _chosen(is_less(1, length), typed(length - 1, F32) / (extent - 1), typed(math.inf, F32))
-        elif isinstance(factor, float) and factor.is_integer() and length == extent * int(factor):
+        elif _is_whole_multiple(length, extent, factor):
             scale = None
         if scale and (smooth or mode == "linear"):
             # Eager copies an axis that keeps its length, except in plain cubic interpolation.
@@ -200,12 +178,4 @@ def sample(call: Call, x: Value, grid: Value, mode: int, padding: int, align_cor
 
 @converter("col2im")
 def fold(call: Call, x: Value, shape: list[Size], taps: Any, dilations: Any, pads: Any, strides: Any) -> Value:
-    pool = _pool(call, taps, strides, pads, dilations, False)
-    lead = x.shape[:-2]
-    area = product(shape)
-    channels = x.shape[-2] // math.prod(pool.taps)
-    places = pool.windows(ops.reshape(ops.iota(area), shape), ops.sizes(area))  # the padding goes to one spare place
-    places = ops.transpose(ops.reshape(places, (x.shape[-1], math.prod(pool.taps))))
-    patches = ops.reshape(ops.widen(x), (*lead, channels, *places.shape))
-    summed = ops.scatter(ops.full((*lead, channels, area + 1), 0, patches.dtype), [places], patches, -1, "add")
-    return ops.reshape(ops.narrow(summed, -1, 0, area), (*lead, channels, *shape))
+    return _pool(call, taps, strides, pads, dilations, False).fold(ops.widen(x), shape)

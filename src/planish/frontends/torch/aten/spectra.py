@@ -3,16 +3,16 @@
 import math
 
 from planish import operators as ops
-from planish.frontends.torch.aten.pointwise import arctangent
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
+from planish.operators.library.arithmetic import atan2
 from planish.operators.library.fourier import dft
 from planish.symbolic import Size
 
 
 def _scaled(x: Value, count: Size, normalisation: int, *, is_inverse: bool) -> Value:
     """PyTorch divides by nothing (0), by the root of the count (1) or by the count (2); our inverse by the count."""
-    exponent = is_inverse - normalisation / 2
+    exponent = (1 if is_inverse else 0) - normalisation / 2
     return x * ops.power(ops.as_value(count, x.dtype), exponent) if exponent else x
 
 
@@ -39,12 +39,15 @@ def complex_to_real(call: Call, x: Value, axes: list[int], normalisation: int, l
     return _scaled(y, ops.count_of(y, axes), normalisation, is_inverse=True)
 
 
-@converter("complex polar", takes_complex=True)
-def from_parts(call: Call, a: Value, b: Value) -> Value:
-    if call.name == "polar":
-        a, b = a * ops.elementwise("cos", b), a * ops.elementwise("sin", b)
-    shape = ops.broadcast_shape(a.shape, b.shape)
-    return ops.stack([ops.broadcast_to(part, shape) for part in (a, b)], -1)
+@converter("complex", takes_complex=True)
+def from_parts(call: Call, real: Value, imaginary: Value) -> Value:
+    shape = ops.broadcast_shape(real.shape, imaginary.shape)
+    return ops.stack([ops.broadcast_to(part, shape) for part in (real, imaginary)], -1)
+
+
+@converter("polar", takes_complex=True)
+def from_polar(call: Call, radius: Value, phase: Value) -> Value:
+    return from_parts(call, radius * ops.elementwise("cos", phase), radius * ops.elementwise("sin", phase))
 
 
 @converter("angle", takes_complex=True)
@@ -52,4 +55,4 @@ def angle(call: Call, x: Value) -> Value:
     if not call.examples[0].is_complex():
         return ops.where(x < 0, math.pi, ops.where(ops.equal(x, x), call.wide(0), call.wide(x)))
     real, imaginary = (ops.squeeze(part, -1) for part in ops.split(x, -1, (1, 1)))
-    return arctangent(call, imaginary, real)
+    return atan2(call.wide(imaginary), call.wide(real))
