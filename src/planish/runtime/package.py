@@ -16,13 +16,13 @@ from planish.base.digests import digest
 from planish.base.dtypes import Array
 from planish.base.errors import ModelError
 from planish.base.files import write_atomically
-from planish.runtime.cpu.abi import ALIGNMENT
 from planish.system.posix import HUGE_PAGE
 
 MAGIC = b"\x89PLANISH"
 VERSION = 1
 _PREAMBLE = struct.Struct("<8sQQQ")  # the magic, the version, the file's length, and where its JSON starts
 _CHECKSUM_BYTES = 16
+_BLOB_ALIGNMENT = 64  # kernels read weights where they lie, in whole vectors
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Package:
         places = []
         end = _PREAMBLE.size
         for blob in self.blobs:
-            gap = -end % (HUGE_PAGE if len(blob) >= 8 * HUGE_PAGE else ALIGNMENT)
+            gap = -end % (HUGE_PAGE if len(blob) >= 8 * HUGE_PAGE else _BLOB_ALIGNMENT)
             body += [bytes(gap), blob]
             places.append([end + gap, len(blob)])
             end += gap + len(blob)
