@@ -22,6 +22,7 @@ from planish.targets.cgra.proposals.vetting import RejectedError, Vetter
 
 
 def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTask]:
+    """Maps each task, and then lets accepted kernels and proposers improve on the result."""
     compiler = _Compiler(graph, architecture)
     plan: dict[Task, MappedTask | None] = {}
     for match in match_patterns(graph):
@@ -30,7 +31,8 @@ def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTa
         fill = match.fill
         if gemm and fill:
             task = replace(task, body=fill.body + task.body, origins=fill.origins | task.origins)
-        mapped = compiler.template(task, replace(gemm, overwrites=True) if fill else gemm) if gemm else None
+            gemm = replace(gemm, overwrites=True)
+        mapped = compiler.template(task, gemm) if gemm else None
         if mapped and fill:
             del plan[fill]
             compiler.decide(fill.origins, "zero fill removed", "the template overwrites it before anything reads it")
@@ -47,7 +49,8 @@ def _as_plain(product: SumOfProducts) -> tuple[Gemm, list[str]] | None:
             (i,), (j,), (d,) = axes
             matrices = p.a.select([i, d]), p.b.select([d, j]), p.c.select([i, j])
             if all(x.is_whole and x.strides == (x.shape[1], 1) for x in matrices):
-                gemm = Gemm(*(p.c.shape[axis] for axis in (i, j, d)), p.c.buffer.dtype.name, not p.overwrites)  # type: ignore[call-arg,arg-type]
+                extents = p.c.shape
+                gemm = Gemm(extents[i], extents[j], extents[d], p.c.buffer.dtype.name, accumulates=not p.overwrites)
                 return gemm, [x.buffer.name for x in matrices]
     return None
 
@@ -75,9 +78,10 @@ class _Compiler:
 
     def _registered(self, task: Task, product: SumOfProducts, lowering: str) -> MappedTask | None:
         plain = _as_plain(product)
-        for entry in reversed(TEMPLATES) if plain else ():
-            assert plain is not None
-            gemm, names = plain
+        if plain is None:
+            return None
+        gemm, names = plain
+        for entry in reversed(TEMPLATES):
             array = entry.item if isinstance(entry.item, TileArray) else entry.item(gemm, self.architecture)
             if array is None:
                 continue
@@ -124,7 +128,8 @@ class _Compiler:
         for entry in PROPOSERS:
             if improver.best is mapped or entry.asks_again:
                 announce(f"Asking for a faster {mapped.task.name}")
-                entry.outcomes.append(outcome := improver.ask(entry.item, entry.attempts))
+                outcome = improver.ask(entry.item, entry.attempts)
+                entry.outcomes.append(outcome)
                 for rejection in outcome.rejections:
                     self.decide(origins, "rejected a proposal", rejection)
                 if outcome.accepted:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,10 @@ from planish.targets.cgra.hardware.simulator import OutOfRangeError
 from planish.targets.cgra.mapping.mapped import MappedTask
 
 
+def _declared(buffers: Mapping[str, Buffer]) -> dict[str, Declared]:
+    return {name: Declared(buffer.dtype, buffer.shape) for name, buffer in buffers.items()}
+
+
 class Simulated(Executable):
     def __init__(self, graph: TaskGraph, tasks: Sequence[MappedTask], seed: Buffer | None = None) -> None:
         self.tasks = tasks
@@ -30,10 +34,7 @@ class Simulated(Executable):
         self.inputs = list(graph.inputs.values())
         self.outputs = list(graph.outputs.values())
         self.buffers = {*self.inputs, *self.outputs, *(buffer for task in tasks for buffer in task.buffers.values())}
-        sides = (
-            {name: Declared(b.dtype, b.shape) for name, b in side.items()} for side in (graph.inputs, graph.outputs)
-        )
-        self.signature = Signature(*sides)
+        self.signature = Signature(_declared(graph.inputs), _declared(graph.outputs))
 
     def _simulate(self, arrays: Sequence[Array], seed: int | None) -> tuple[list[Array], list[int]]:
         self.signature.bind([array.shape for array in arrays])
@@ -42,9 +43,9 @@ class Simulated(Executable):
         memory = {}
         for buffer in self.buffers:
             contents = given.get(buffer, buffer.initial)
-            memory[buffer.name] = np.ravel(
-                np.zeros(buffer.size, buffer.dtype.numpy) if contents is None else contents
-            ).tolist()
+            if contents is None:
+                contents = np.zeros(buffer.size, buffer.dtype.numpy)
+            memory[buffer.name] = np.ravel(contents).tolist()
         cycles = []
         for task in self.tasks:
             try:
@@ -77,23 +78,21 @@ class Simulated(Executable):
         """A folder with files for each kernel; or, for a name that ends in .yaml, one file and two beside it."""
         if format != "config":
             return super().export(format, path)
-        kernels = {
-            f"task{n}" + f"_{k}" * (len(task.emitted) > 1): (
-                yaml.safe_dump(data, sort_keys=False),
-                text.assembly(config),
-            )
-            for n, task in enumerate(self.tasks)
-            for k, (data, config) in enumerate(zip(task.emitted, task.configurations))
-        }
+        documents = {}
+        listings = {}
+        for n, task in enumerate(self.tasks):
+            for k, (data, config) in enumerate(zip(task.emitted, task.configurations)):
+                name = f"task{n}_{k}" if len(task.emitted) > 1 else f"task{n}"
+                documents[name] = yaml.safe_dump(data, sort_keys=False)
+                listings[name] = text.assembly(config)
         if path.suffix in (".yaml", ".yml"):
-            path.write_text("---\n".join(f"# {name}\n{data}" for name, (data, _) in kernels.items()), "utf-8")
-            path.with_suffix(".asm").write_text(
-                "\n".join(f"# {name}\n{code}" for name, (_, code) in kernels.items()), "utf-8"
-            )
+            path.write_text("---\n".join(f"# {name}\n{data}" for name, data in documents.items()), "utf-8")
+            listing = "\n".join(f"# {name}\n{code}" for name, code in listings.items())
+            path.with_suffix(".asm").write_text(listing, "utf-8")
             path.with_suffix(".tasks.txt").write_text(text.mapped_text(self.tasks), "utf-8")
             return
         path.mkdir(parents=True, exist_ok=True)
-        for name, (data, code) in kernels.items():
-            (path / f"{name}.yaml").write_text(data, "utf-8")
-            (path / f"{name}.asm").write_text(code, "utf-8")
+        for name in documents:
+            (path / f"{name}.yaml").write_text(documents[name], "utf-8")
+            (path / f"{name}.asm").write_text(listings[name], "utf-8")
         (path / "tasks.txt").write_text(text.mapped_text(self.tasks), "utf-8")

@@ -16,7 +16,9 @@ _CELL = 11
 
 def _address(buffer: str, offset: int, strides: Sequence[int], operands: Sequence[str]) -> str:
     terms = [x if stride == 1 else f"{stride} * {x}" for stride, x in zip(strides, operands) if stride]
-    return f"{buffer}[{' + '.join([*terms, *[str(offset)] * (offset != 0 or not terms)])}]"
+    if offset or not terms:
+        terms.append(str(offset))
+    return f"{buffer}[{' + '.join(terms)}]"
 
 
 def _instruction(each: Instruction, ii: int) -> str:
@@ -25,11 +27,13 @@ def _instruction(each: Instruction, ii: int) -> str:
 
     action = each.action
     text = ", ".join([action.opcode, *operands(each.sources)])
-    text += f" -> {', '.join(operands(each.destinations))}" * bool(each.destinations)
+    if each.destinations:
+        text += f" -> {', '.join(operands(each.destinations))}"
     return f"{text} (t={each.time}, inv_iters={each.time // ii})"
 
 
 def assembly(config: Configuration) -> str:
+    """A configuration in the notation of Zeonica's .asm files."""
     lines = [f"# Compiled II: {config.ii}"]
     for (x, y), slots in config.by_tile().items():
         lines += ["", f"PE({x},{y}):"]
@@ -38,35 +42,57 @@ def assembly(config: Configuration) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _repetition(config: Configuration) -> str:
+    if config.returns:
+        return "until it returns"
+    if not config.loops:
+        return "once"
+    loops = []
+    for depth, extent in enumerate(config.loops):
+        prefix = "launch " if depth < config.launches else ""
+        loops.append(f"{prefix}i{depth} < {extent}")
+    return f"for {', '.join(loops)}"
+
+
+def _operation_line(each: Instruction) -> str:
+    action = each.action
+    sources = list(each.sources)
+    if action.buffer:
+        first = 1 if action.is_store else 0  # a store's value comes before its indices
+        sources[first:] = [_address(action.buffer, action.offset, action.strides, sources[first:])]
+    line = f"t={each.time} {each.place} {action.opcode}.{action.type} {', '.join(sources)}"
+    if action.to:
+        line += f" to {action.to}"
+    if action.period:
+        line += f" every {action.period}"
+    if each.destinations:
+        line += f" -> {', '.join(each.destinations)}"
+    return line
+
+
 def _kernel_lines(config: Configuration) -> list[str]:
-    loops = [f"{'launch ' * (d < config.launches)}i{d} < {extent}" for d, extent in enumerate(config.loops)]
-    repeats = "until it returns" if config.returns else f"for {', '.join(loops)}" if loops else "once"
-    lines = [f"kernel ii={config.ii} {repeats}:"]
+    lines = [f"kernel ii={config.ii} {_repetition(config)}:"]
     counters = [f"i{d}" for d in range(config.launches)]
-    for p in config.preloads:
-        lines.append(
-            f"  hold {p.place} {p.register} = {_address(p.held.buffer, p.held.offset, p.held.strides, counters)}"
-        )
+    for preload in config.preloads:
+        held = preload.held
+        address = _address(held.buffer, held.offset, held.strides, counters)
+        lines.append(f"  hold {preload.place} {preload.register} = {address}")
     for each in sorted(config.instructions, key=lambda each: (each.time, each.place)):
-        action = each.action
-        sources = list(each.sources)
-        if action.buffer:
-            first = int(action.is_store)
-            sources[first:] = [_address(action.buffer, action.offset, action.strides, sources[first:])]
-        detail = f" to {action.to}" * bool(action.to) + f" every {action.period}" * bool(action.period)
-        sent = f" -> {', '.join(each.destinations)}" * bool(each.destinations)
-        lines.append(f"  t={each.time} {each.place} {action.opcode}.{action.type} {', '.join(sources)}{detail}{sent}")
+        lines.append(f"  {_operation_line(each)}")
     return lines
 
 
 def describe(task: MappedTask) -> str:
+    """The task's line in the report."""
     s = task.summary
-    bounds = f"II {s['ii']} (RecMII {s['rec_mii']}, ResMII {s['res_mii']}{', optimal' * s['optimal']})"
+    optimal = ", optimal" if s["optimal"] else ""
+    bounds = f"II {s['ii']} (RecMII {s['rec_mii']}, ResMII {s['res_mii']}{optimal})"
     cycles = f"{'' if s['cycles_exact'] else 'at least '}{s['cycles']} cycles"
     return f"{s['name']}: {s['lowering']}, {s['strategy']}, {s['mode']}, {bounds}, {cycles}"
 
 
 def mapped_text(tasks: Sequence[MappedTask]) -> str:
+    """The whole mapped program: its buffers, and each task with what it waits for and its kernels."""
     lines = [f"buffer {buffer}" for buffer in dict.fromkeys(b for task in tasks for b in task.buffers.values())]
     order = dependences([(task.summary["reads"], task.summary["writes"]) for task in tasks])
     for n, task in enumerate(tasks):
@@ -96,8 +122,9 @@ def _frame(config: Configuration, array: Architecture, slot: int) -> list[str]:
     lines = []
     for y in reversed(range(array.rows)):
         lines.append("".join(cell(x, y) for x in range(array.columns)))
-        between = ((arrow((x, y), "SOUTH") + arrow((x, y - 1), "NORTH")).center(_CELL) for x in range(array.columns))
-        lines += ["  ".join(between)] * (y > 0)
+        if y > 0:
+            between = [arrow((x, y), "SOUTH") + arrow((x, y - 1), "NORTH") for x in range(array.columns)]
+            lines.append("  ".join(arrows.center(_CELL) for arrows in between))
     return [f"  {line}".rstrip() for line in lines]
 
 
@@ -106,6 +133,8 @@ def drawing(task: MappedTask) -> str:
     lines = []
     for k, config in enumerate(task.configurations):
         for slot in range(config.ii):
-            title = f"kernel {k}, " * (len(task.configurations) > 1) + f"cycle {slot} of {config.ii}"
+            title = f"cycle {slot} of {config.ii}"
+            if len(task.configurations) > 1:
+                title = f"kernel {k}, {title}"
             lines += [title, *_frame(config, task.architecture, slot), ""]
     return "\n".join(lines).rstrip()

@@ -30,6 +30,11 @@ def over_iterations(expression: Scalar, counters: Loops) -> Array | None:
     return np.broadcast_to(evaluate(scalars.walk(expression), grid)[expression], extents).ravel()
 
 
+def with_counter(loop: For, value: Scalar) -> Body:
+    """The body of a loop, with `value` in place of its counter."""
+    return map_body(loop.body, lambda expression: scalars.replace_parts(expression, {loop.counter: value}))
+
+
 def _steps(body: Body) -> int:
     """How many times an innermost body runs, over all the loops here."""
     loops = [s for s in body if has_loop([s])]
@@ -45,21 +50,26 @@ def _at_step(body: Body, step: Scalar) -> Body:
     found: list[Statement] = []
     for s in body:
         if not isinstance(s, For):
-            found.append(If(compute("eq", step, min(start, total - 1)), (s,)) if total > 1 else s)
+            is_due = compute("eq", step, min(start, total - 1))
+            found.append(If(is_due, (s,)) if total > 1 else s)
             continue
         each = _steps(s.body)
         local = compute("sub", step, start)
-        counter = {s.counter: compute("div", local, each)}
         end = start + _steps((s,))
-        inside = map_body(s.body, lambda e, counter=counter: scalars.replace_parts(e, counter))  # type: ignore[misc]
-        is_on = compute("and", compute("le", start, step) if start else True, compute("lt", step, end))
+        inside = with_counter(s, compute("div", local, each))
+        has_begun = compute("le", start, step) if start else True
+        is_on = compute("and", has_begun, compute("lt", step, end))
         found.append(If(is_on, _at_step(inside, compute("rem", local, each))))
         start = end
     return tuple(found)
 
 
 def as_chain(body: Body, outer: Loops, chain: Loops, branches: bool) -> Body:
-    """Notes the loops in `chain`. One whose count varies gets its largest, and a test; neighbours become one loop."""
+    """Rewrites a body that stands inside the loops `outer`, and notes its own loops in `chain`.
+
+    A loop whose count varies gets its largest, and a test. Neighbours become one loop. Only with `branches` may a
+    branch depend on data. Raises NotAffineError if counters cannot drive the body.
+    """
     if sum(has_loop([s]) for s in body) > 1:
         step = Variable.make(I64, "'step")
         body = (For(step, index_value(_steps(body)), _at_step(body, step)),)
@@ -79,7 +89,8 @@ def as_chain(body: Body, outer: Loops, chain: Loops, branches: bool) -> Body:
             counts = np.array([s.trips]) if s.trips is not None else over_iterations(s.count, outer)
             if counts is None:
                 raise NotAffineError("a loop's bounds depend on data")
-            most = chain[s.counter] = max(int(counts.max()), 1)
+            most = max(int(counts.max()), 1)
+            chain[s.counter] = most
             inside = s.body if counts.min() == most else (If(compute("lt", s.counter, s.count), s.body),)
             s = replace(s, count=index_value(most), body=as_chain(inside, outer | {s.counter: most}, chain, branches))
         found.append(s)

@@ -1,6 +1,8 @@
 """The order that loads and stores must keep, within an iteration and between iterations."""
 
 from collections.abc import Iterator, Sequence
+from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,24 +12,32 @@ from planish.targets.cgra.lowering.chains import over_iterations
 from planish.targets.cgra.lowering.dataflow import Order
 from planish.targets.cgra.lowering.predication import Access
 
-_Trace = tuple[Array, Array]  # the iterations in which an access may run, and its offset in each
+
+class _Trace(NamedTuple):
+    """The iterations in which an access may run, and its offset in each."""
+
+    iterations: Array
+    offsets: Array
 
 
 def _trace(access: Access, counters: Loops | None) -> _Trace | None:
-    offsets = None if counters is None else over_iterations(access.offset, counters)
-    if offsets is None or counters is None:
+    if counters is None:
         return None
-    runs = over_iterations(access.predicate, counters)
+    offsets = over_iterations(access.offset, counters)
+    if offsets is None:
+        return None
     possible = (offsets >= 0) & (offsets < access.buffer.size)
+    runs = over_iterations(access.predicate, counters)
     iterations = np.flatnonzero(possible if runs is None else possible & runs)
-    return iterations, offsets[iterations]
+    return _Trace(iterations, offsets[iterations])
 
 
 def _least_distance(first: _Trace, second: _Trace, at_least: int) -> int | None:
     """The fewest iterations from the first access of an element to the second access of it."""
-    span = 2 + max(first[0].max(initial=0), second[0].max(initial=0))
-    keys = np.sort(first[1] * span + first[0] + 1)
-    wanted = second[1] * span + second[0] + 1
+    # A key sorts by element and then by iteration, so a search finds the latest earlier access of the same element.
+    span = 2 + max(first.iterations.max(initial=0), second.iterations.max(initial=0))
+    keys = np.sort(first.offsets * span + first.iterations + 1)
+    wanted = second.offsets * span + second.iterations + 1
     found = np.searchsorted(keys, wanted - at_least, side="right") - 1
     wanted = wanted[found >= 0]
     latest = keys[found[found >= 0]]
@@ -37,8 +47,8 @@ def _least_distance(first: _Trace, second: _Trace, at_least: int) -> int | None:
 
 def _bound(first: Access, second: Access, at_least: int) -> int | None:
     """Offsets that differ by a constant cannot meet within an iteration; two constants never do."""
-    (terms, constant) = linear(first.offset)
-    (other_terms, other_constant) = linear(second.offset)
+    terms, constant = linear(first.offset)
+    other_terms, other_constant = linear(second.offset)
     if terms == other_terms and constant != other_constant:
         return 1 if terms else None
     return at_least
@@ -48,13 +58,13 @@ def memory_orders(accesses: Sequence[tuple[int, Access]], counters: Loops | None
     """`accesses` are in program order, each with its node. Offsets that depend on data may meet in any iteration."""
     written = {access.buffer for _, access in accesses if access.is_store}
     traced = [(node, access, _trace(access, counters)) for node, access in accesses if access.buffer in written]
-    for i, (source, first, before) in enumerate(traced):
-        for j, (target, second, after) in enumerate(traced):
-            if i != j and first.buffer is second.buffer and (first.is_store or second.is_store):
-                at_least = int(j < i)
-                distance = (
-                    _least_distance(before, after, at_least) if before and after else _bound(first, second, at_least)
-                )
-                if distance is not None:
-                    # A load sees memory as it was when its cycle began, so a store may share that cycle.
-                    yield Order(source, target, distance, int(first.is_store))
+    for i, j in permutations(range(len(traced)), 2):
+        source, first, before = traced[i]
+        target, second, after = traced[j]
+        if first.buffer is not second.buffer or not (first.is_store or second.is_store):
+            continue
+        at_least = 0 if i < j else 1  # an earlier statement can follow only in a later iteration
+        distance = _least_distance(before, after, at_least) if before and after else _bound(first, second, at_least)
+        if distance is not None:
+            # A load sees memory as it was when its cycle began, so a store may share that cycle.
+            yield Order(source, target, distance, latency=1 if first.is_store else 0)

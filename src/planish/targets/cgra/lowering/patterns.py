@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from planish import operators as ops
 from planish.base.origins import Provenance
@@ -10,9 +11,10 @@ from planish.fusion import lower
 from planish.ir.graph import Graph, Value
 from planish.ir.imperative.nests import SumOfProducts, sum_of_products, zero_filled
 from planish.ir.imperative.tasks import Convolution, Strided, Task, TaskGraph
+from planish.ir.types import Index
 from planish.operators.primitives.contractions import Conv, contract
 from planish.rewrite import Rule, rewrite
-from planish.symbolic import product
+from planish.symbolic import Size, product
 from planish.targets.cgra.lowering.stages import StageReader
 
 
@@ -38,7 +40,12 @@ def im2col(y: Value, x: Value, w: Value) -> Value | None:
 RULES = [Rule(im2col, ("conv",))]
 
 
+def _offset(view: Strided, index: Index) -> Size:
+    return view.offset + sum(i * stride for i, stride in zip(index, view.strides))
+
+
 def _convolution_tasks(task: Task, conv: Convolution, provenance: Provenance, names: set[str]) -> list[Task]:
+    """The tasks of im2col and a product, found by taking the convolution through a graph of its own."""
     views = [conv.x, conv.w, conv.y]
     strides = conv.strides
     dilations = conv.dilations
@@ -50,13 +57,14 @@ def _convolution_tasks(task: Task, conv: Convolution, provenance: Provenance, na
         views = [*(v.select([0, 1, rank, *range(3, rank), 2]) for v in padded[:2]), padded[2]]
     with ops.building(Graph(provenance), task.origins) as graph:
         x, w = (graph.add_input(v.buffer.name, ops.full(v.shape, 0, v.buffer.dtype).type) for v in views[:2])
-        graph.add_output(conv.y.buffer.name, y := ops.emit(Conv(strides, dilations, x.dtype), x, w))
+        y = ops.emit(Conv(strides, dilations, x.dtype), x, w)
+        graph.add_output(conv.y.buffer.name, y)
     y.name = conv.y.buffer.name
     rewrite(graph, RULES)
     block = lower(graph, "full")
     reader = StageReader(names)
     for tensor, view in zip(block.inputs + block.outputs, views, strict=True):
-        reader.homes[tensor] = view.buffer, lambda at, v=view: v.offset + sum(i * s for i, s in zip(at, v.strides))  # type: ignore[misc]
+        reader.homes[tensor] = view.buffer, partial(_offset, view)
     reader.accumulated.update(block.outputs)
     found = [each for group in block.groups() for stage in group.stages for each in reader.tasks(stage)]
     return [replace(each, name=f"{task.name}.{'product' if each.is_named_product else 'im2col'}") for each in found]
@@ -74,8 +82,10 @@ def _as_gemm(task: Task) -> SumOfProducts | None:
     found = sum_of_products(task.body)
     if found is None:
         return None
-    roles = ((True, False, True), (False, True, True), (True, True, False), (True, True, True))
-    rows, columns, depth, batch = (found.axes(a=a, b=b, c=c) for a, b, c in roles)
+    rows = found.axes(a=True, b=False, c=True)
+    columns = found.axes(a=False, b=True, c=True)
+    depth = found.axes(a=True, b=True, c=False)
+    batch = found.axes(a=True, b=True, c=True)
     if len(depth) != 1 or len(rows + columns + depth + batch) != len(found.c.shape):
         return None
     if task.is_named_product:
@@ -91,18 +101,27 @@ def _same_elements(a: Strided, b: Strided) -> bool:
     )
 
 
+def _zero_fill(gemm: SumOfProducts, earlier: list[Matched]) -> Task | None:
+    """The last task to touch the product's buffer, if all that it does is to clear the product's elements."""
+    for match in reversed(earlier):
+        task = match.task
+        if gemm.c.buffer in task.reads + task.writes:
+            filled = zero_filled(task.body)
+            return task if filled and _same_elements(filled, gemm.result) else None
+    return None
+
+
 def match_patterns(graph: TaskGraph) -> list[Matched]:
+    """The tasks to map, in order, each with the matrix product that it is, if it is one."""
     names = {buffer.name for buffer in graph.buffers()}
     matched: list[Matched] = []
     for source in graph.tasks:
-        is_convolution = source.convolution and source.convolution.x.buffer.dtype.compute is source.writes[0].dtype
-        plain = not (is_convolution and source.convolution and sum_of_products(source.body))
-        for task in [source] if plain else _convolution_tasks(source, source.convolution, graph.provenance, names):  # type: ignore[arg-type]
+        conv = source.convolution
+        tasks = [source]
+        if conv and conv.x.buffer.dtype.compute is source.writes[0].dtype and sum_of_products(source.body):
+            tasks = _convolution_tasks(source, conv, graph.provenance, names)
+        for task in tasks:
             gemm = _as_gemm(task)
-            fill = None
-            if gemm and not gemm.overwrites:
-                last = next((m.task for m in reversed(matched) if gemm.c.buffer in m.task.reads + m.task.writes), None)
-                filled = zero_filled(last.body) if last else None
-                fill = last if filled and _same_elements(filled, gemm.result) else None
+            fill = _zero_fill(gemm, matched) if gemm and not gemm.overwrites else None
             matched.append(Matched(task, gemm, fill))
     return matched

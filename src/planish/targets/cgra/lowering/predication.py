@@ -31,6 +31,8 @@ from planish.targets.cgra.lowering.chains import as_chain
 
 @dataclass(frozen=True)
 class Access:
+    """A load or a store, which takes effect only where `predicate` holds."""
+
     buffer: Buffer
     offset: Scalar
     predicate: Scalar
@@ -50,6 +52,8 @@ class Phi:
 
 @dataclass
 class FlatLoop:
+    """One iteration: its accesses in program order, and the `final` value of each variable."""
+
     counters: Loops = field(default_factory=dict)
     accesses: list[Access] = field(default_factory=list)
     phis: dict[Scalar, Phi] = field(default_factory=dict)
@@ -71,6 +75,7 @@ class _Predicator:
         """Predicates that hold exactly once in each period."""
         self.ranges: Loops = {}
         self.gated: set[Scalar] = set()
+        """The results of loads that may not have run."""
 
     def phi(self, initial: Scalar, variable: Scalar, period: int = 0) -> Scalar:
         found = self.variable("phi", initial.dtype)
@@ -83,18 +88,19 @@ class _Predicator:
         return self.kept[variable]
 
     def value(self, expression: Scalar, *, lasting: bool = False) -> Scalar:
+        """An expression in terms of this iteration's values. If `lasting`, it must also be right on other paths."""
         done: dict[Scalar, Scalar] = {}
         for part in scalars.walk(expression):
-            args = tuple(done[x] for x in part.args)
-            if not isinstance(part, scalars.Apply):
-                is_fresh = part in self.fresh and not lasting
-                done[part] = (
-                    part if isinstance(part, scalars.Literal) else self.fresh[part] if is_fresh else self.current(part)
-                )
+            if isinstance(part, scalars.Apply):
+                args = tuple(done[x] for x in part.args)
+                is_cast = part.function in ("cast", "bitcast")
+                done[part] = part.rebuild(args, ()) if is_cast else compute(part.function, *args)
+            elif isinstance(part, scalars.Literal):
+                done[part] = part
+            elif part in self.fresh and not lasting:
+                done[part] = self.fresh[part]
             else:
-                done[part] = (
-                    part.rebuild(args, ()) if part.function in ("cast", "bitcast") else compute(part.function, *args)
-                )
+                done[part] = self.current(part)
         return done[expression]
 
     def both(self, predicate: Scalar, condition: Scalar) -> Scalar:
@@ -125,7 +131,8 @@ class _Predicator:
             if isinstance(s, Read):
                 self.assign(s.variable, self.load(s, self.value(s.offset), predicate), predicate)
             elif isinstance(s, Write):
-                self.flat.accesses.append(Access(s.buffer, self.value(s.offset), predicate, self.value(s.value), True))
+                store = Access(s.buffer, self.value(s.offset), predicate, self.value(s.value), is_store=True)
+                self.flat.accesses.append(store)
             elif isinstance(s, Assign):
                 for variable, value in zip(s.variables, [self.value(x) for x in s.values]):
                     self.assign(variable, value, predicate)
@@ -148,7 +155,8 @@ class _Predicator:
         if has_loop([s]):
             self.fresh = {}
             return compute("or", *ends)
-        self.fresh = {v: compute("select", condition, x, sides[1][v]) for v, x in sides[0].items() if v in sides[1]}
+        if_true, if_false = sides
+        self.fresh = {v: compute("select", condition, if_true[v], if_false[v]) for v in if_true if v in if_false}
         return predicate
 
     def loop(self, s: For | While, predicate: Scalar) -> Scalar:
@@ -157,7 +165,9 @@ class _Predicator:
         skipped = FALSE
         if isinstance(s, For):
             entered = self.both(predicate, compute("lt", 0, self.value(s.count)))
-            predicate, skipped = entered, FALSE if entered is predicate else compute("xor", predicate, entered)
+            if entered is not predicate:
+                skipped = compute("xor", predicate, entered)
+            predicate = entered
         at_start = self.restarts.get(predicate) == 0
         head = self.phi(TRUE, again) if at_start else compute("or", predicate, self.phi(FALSE, again))
         self.fresh = {}
@@ -174,8 +184,10 @@ class _Predicator:
         end = self.run(s.body, head)
         more = compute("ne", counter, compute("sub", self.value(s.count), 1))
         self.kept[again] = self.both(end, more)
-        self.kept[s.counter] = compute("select", end, compute("select", more, compute("add", counter, 1), 0), counter)
-        self.fresh = self.fresh if skipped is FALSE else {}
+        following = compute("select", more, compute("add", counter, 1), 0)
+        self.kept[s.counter] = compute("select", end, following, counter)
+        if skipped is not FALSE:
+            self.fresh = {}
         return compute("or", compute("xor", end, self.kept[again]), skipped)
 
     def sink(self, body: Body, predicate: Scalar, inner: list[Scalar]) -> None:
@@ -210,6 +222,7 @@ class _Predicator:
 
 
 def as_general(body: Body) -> FlatLoop:
+    """For any control flow. The loop has no counters, and runs until `done` holds."""
     predicator = _Predicator(body)
     started = predicator.variable("started", BOOL)
     first = predicator.phi(TRUE, started)
@@ -220,11 +233,16 @@ def as_general(body: Body) -> FlatLoop:
 
 
 def as_counted(body: Body, *, branches: bool = False) -> FlatLoop:
-    """With `branches`, those that depend on data are allowed too, if they hold no loop."""
+    """For loops that counters can drive; others raise NotAffineError.
+
+    With `branches`, those that depend on data are allowed too, if they hold no loop.
+    """
     chain: Loops = {}
     predicator = _Predicator(body)
     boxed = as_chain(body, {}, chain, branches)
-    predicator.ranges = predicator.flat.counters = {counter: extent for counter, extent in chain.items() if extent > 1}
+    counters = {counter: extent for counter, extent in chain.items() if extent > 1}
+    predicator.flat.counters = counters
+    predicator.ranges = counters
     predicator.kept |= {counter: counter if extent > 1 else index_value(0) for counter, extent in chain.items()}
     predicator.sink(boxed, TRUE, list(chain))
     return predicator.flat

@@ -18,6 +18,7 @@ _ROUTED_INDICES = 2
 
 
 def select_ops(flat: FlatLoop, architecture: Architecture) -> Dataflow:
+    """The dataflow graph of one iteration, in ops that the array has units for."""
     return _Selector(flat, architecture).graph()
 
 
@@ -46,22 +47,26 @@ class _Selector:
             if isinstance(value, str) and not value.startswith("#"):  # a counter must be read in its own iteration
                 value = self.add(Action("ADD"), value, "#0")
             self.nodes[phi.node].operands.append(Use(value.node, 1) if isinstance(value, Use) else value)
-        used = [
-            (stores[n] if a.is_store else self.placed[a], a)
-            for n, a in enumerate(accesses)
-            if n in stores or a in self.placed
-        ]
+        used = []
+        for n, access in enumerate(accesses):
+            node = stores[n] if access.is_store else self.placed.get(access)
+            if node is not None:
+                used.append((node, access))
         orders = tuple(memory_orders(used, self.flat.counters if self.flat.done is None else None))
         return Dataflow(self.nodes, tuple(self.flat.counters.values()), 0, orders)
 
     def add(self, action: Action, *operands: Operand, is_pure: bool = True) -> Use:
-        if not is_pure or (action, *operands) not in self.shared:
+        """Adds a node, or reuses an equal one if it `is_pure`."""
+        key = action, *operands
+        if not is_pure or key not in self.shared:
+            self.shared[key] = Use(len(self.nodes))
             self.nodes.append(Node(action, list(operands)))
-            self.shared[action, *operands] = Use(len(self.nodes) - 1)
-        return self.shared[action, *operands]
+        return self.shared[key]
 
     def operand(self, root: Scalar) -> Operand:
-        for part in () if root in self.operands else scalars.walk(root):
+        if root in self.operands:
+            return self.operands[root]
+        for part in scalars.walk(root):
             if part not in self.operands:
                 self.operands[part] = self.select(part)
         return self.operands[root]
@@ -96,18 +101,18 @@ class _Selector:
     def access(self, access: Access) -> Use:
         terms, offset = linear(access.offset)
         routed = [term for term in terms if not isinstance(self.operands.get(term), str)]
-        if (
-            not self.is_indexed
-            or len(routed) > _ROUTED_INDICES
-            or not (terms or access.is_store or access.predicate is TRUE)
-        ):
+        lacks_operand = not terms and not access.is_store and access.predicate is not TRUE  # for a grant to withhold
+        if not self.is_indexed or len(routed) > _ROUTED_INDICES or lacks_operand:
             terms = {access.offset: 1}
             offset = 0
         dtype = access.buffer.dtype
-        operands = [self.operand(x) for x in (*[access.value] * access.is_store, *terms)]
+        operands = [self.operand(access.value)] if access.is_store else []
+        operands += [self.operand(term) for term in terms]
         if access.predicate is not TRUE:
             grant = Action("GRANT_PREDICATE", dtype if access.is_store else I64)
             operands[0] = self.add(grant, operands[0], self.operand(access.predicate))
-        opcode = ("STORE" if access.is_store else "LOAD") + "_INDEXED" * self.is_indexed
+        opcode = "STORE" if access.is_store else "LOAD"
+        if self.is_indexed:
+            opcode += "_INDEXED"
         action = Action(opcode, dtype, None, access.buffer.name, offset, tuple(terms.values()))
         return self.add(action, *operands, is_pure=access.buffer not in self.written)

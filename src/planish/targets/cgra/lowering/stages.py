@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -39,9 +39,9 @@ Addressing = Callable[[Index], Size]
 class StageReader:
     """`homes` places some tensors in given buffers. Sums into a tensor of `accumulated` add to what is there."""
 
-    def __init__(self, names: set[str], homes: Mapping[Tensor, tuple[Buffer, Addressing]] | None = None) -> None:
+    def __init__(self, names: set[str]) -> None:
         self.names = names
-        self.homes = dict(homes or {})
+        self.homes: dict[Tensor, tuple[Buffer, Addressing]] = {}
         self.accumulated: set[Tensor] = set()
         self.seed: Buffer | None = None
         self.variable = expressions.Variables()
@@ -60,8 +60,9 @@ class StageReader:
         return self.homes[tensor][0]
 
     def offset(self, tensor: Tensor, index: Index) -> Size:
-        self.buffer(tensor)
-        return recombine(self.homes[tensor][1](index))
+        self.buffer(tensor)  # gives it a home, if it has none
+        _, addressing = self.homes[tensor]
+        return recombine(addressing(index))
 
     def tasks(self, stage: Stage) -> list[Task]:
         if isinstance(stage.core, loops.Contraction):
@@ -133,7 +134,8 @@ class StageReader:
                 buffer = self.buffer(stage.target)
                 value = self.scalar(core.update)
                 place = self.size(core.place.sizes[0])
-                value = compute(core.combine, self.read(buffer, place), value) if core.combine else value
+                if core.combine:
+                    value = compute(core.combine, self.read(buffer, place), value)
                 self.statements.append(Write(buffer, place, value))
         elif isinstance(core, Routine):
             raise UnsupportedError("a CGRA takes MLIR as tasks, not through the graph")
@@ -153,14 +155,13 @@ class StageReader:
             with self.loops((rival,)):
                 other = self.scalar(core.key.substitute({core.candidates: rival}))
                 tie = compute("and", compute("eq", other, key), compute("lt", self.size(rival), position))
-                self.assign(
-                    before, compute("add", before, expressions.cast(compute("or", compute("lt", other, key), tie), I64))
-                )
+                precedes = compute("or", compute("lt", other, key), tie)
+                self.assign(before, compute("add", before, expressions.cast(precedes, I64)))
             self.assign(found, compute("select", compute("eq", before, self.size(core.along)), position, found))
         return found
 
     @contextmanager
-    def block(self) -> Any:
+    def block(self) -> Iterator[list[Statement]]:
         outer = (self.statements, self.known)
         self.statements = []
         self.known = dict(self.known)
@@ -168,14 +169,14 @@ class StageReader:
         self.statements, self.known = outer
 
     @contextmanager
-    def loops(self, axes: tuple[Axis, ...]) -> Any:
+    def loops(self, axes: tuple[Axis, ...]) -> Iterator[None]:
         with ExitStack() as stack:
             for each in axes:
                 stack.enter_context(self._loop(each))
             yield
 
     @contextmanager
-    def _loop(self, each: Axis) -> Any:
+    def _loop(self, each: Axis) -> Iterator[None]:
         with self.block() as body:
             counter = self.known[each] = self.variable(each.name)
             yield
@@ -188,7 +189,8 @@ class StageReader:
         return variable
 
     def read(self, buffer: Buffer, offset: Scalar) -> Scalar:
-        self.statements.append(Read(variable := self.variable("x", buffer.dtype), buffer, offset))
+        variable = self.variable("x", buffer.dtype)
+        self.statements.append(Read(variable, buffer, offset))
         return variable
 
     def size(self, size: Size) -> Scalar:
@@ -204,15 +206,19 @@ class StageReader:
         if atom is SEED:
             self.seed = self.seed or self.allocate("seed", TensorType(I64, ()))
             return self.read(self.seed, index_value(0))
-        if isinstance(atom, Symbol | Opaque):
-            return self.known[atom] if isinstance(atom, Symbol) else self.scalar(scalars.lookup_of(atom))
+        if isinstance(atom, Symbol):
+            return self.known[atom]
+        if isinstance(atom, Opaque):
+            return self.scalar(scalars.lookup_of(atom))
         left = self.size(atom.left)
         right = self.size(atom.right)
         if not isinstance(atom, FloorDiv | Mod):
             return compute("min" if isinstance(atom, Min) else "max", left, right)
         if proves_nonnegative(atom.left):
             return compute("div" if isinstance(atom, FloorDiv) else "rem", left, right)
-        return (expressions.floor_divide if isinstance(atom, FloorDiv) else expressions.modulo)(left, right)
+        if isinstance(atom, FloorDiv):
+            return expressions.floor_divide(left, right)
+        return expressions.modulo(left, right)
 
     def scalar(self, e: Scalar) -> Scalar:
         if e not in self.known:
@@ -222,9 +228,11 @@ class StageReader:
     def _scalar(self, e: Scalar) -> Scalar:
         if isinstance(e, scalars.Literal):
             return e
-        if isinstance(e, scalars.IndexValue | Load):
-            value = self.size(e.sizes[0])
-            return self.read(self.buffer(e.tensor), value) if isinstance(e, Load) else value
+        if isinstance(e, scalars.IndexValue):
+            return self.size(e.sizes[0])
+        if isinstance(e, Load):
+            offset = self.size(e.sizes[0])
+            return self.read(self.buffer(e.tensor), offset)
         if isinstance(e, scalars.Guard):
             condition = TRUE
             found = self.variable("v", e.dtype)
@@ -239,9 +247,8 @@ class StageReader:
             return found
         operands = [self.scalar(x) for x in e.args]
         if isinstance(e, scalars.Checked):
-            index = compute(
-                "select", compute("lt", operands[0], 0), compute("add", operands[0], self.size(e.sizes[0])), operands[0]
-            )
+            (given,) = operands
+            index = compute("select", compute("lt", given, 0), compute("add", given, self.size(e.sizes[0])), given)
             # The array checks only the bounds of buffers, so the index is tried on one as long as its axis.
             self.statements.append(Write(self.allocate("axis", TensorType(TRUE.dtype, e.sizes)), index, TRUE))
             return index

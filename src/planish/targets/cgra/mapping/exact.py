@@ -61,9 +61,9 @@ class Formula:
         self.add = self.solver.add_clause
         self.add([_TRUE])
         self.delays: dict[tuple[Place, Place], int] = {}
-        for pair in product(architecture.tiles, repeat=2):
-            is_direct = pair[0] == pair[1] or pair in architecture.links
-            self.delays[pair] = architecture.delay(*pair) + (0 if is_direct else detour)
+        for p, q in product(architecture.tiles, repeat=2):
+            is_direct = p == q or (p, q) in architecture.links
+            self.delays[p, q] = architecture.delay(p, q) + (0 if is_direct else detour)
         self.detour = detour
         self.rings = cache(self._rings)
         self.routed: set[int] = set()

@@ -38,7 +38,7 @@ class Question(dict[str, Any]):
 
 @dataclass
 class Outcome:
-    """What came of asking about one task."""
+    """What came of asking about one task. `path` is where the accepted kernel is stored, if there is one."""
 
     task: str
     cycles_before: int
@@ -75,7 +75,8 @@ class Improver:
     def reuse(self) -> str | None:
         """A file may have been edited, so it is vetted again. Gives the reason if one is passed over."""
         try:
-            if (kernels := store.load(self.best)) is not None:
+            kernels = store.load(self.best)
+            if kernels is not None:
                 self._adopt(kernels)
         except PlanishError as error:
             self.may_store = not isinstance(error, store.NewerFormatError)
@@ -89,7 +90,9 @@ class Improver:
         cycles = self.best.summary["cycles"]
         outcome = Outcome(self.best.task.name, cycles, cycles)
         rejections: list[dict[str, Any]] = []
-        for _ in range(attempts if self.may_store else 0):
+        if not self.may_store:
+            return outcome
+        for _ in range(attempts):
             answer = proposer(Question(self.best, rejections), self.best.architecture.to_dict())
             if answer is None:
                 break
@@ -113,7 +116,8 @@ def _kernels(answer: Any) -> list[PlacedKernel]:
     try:
         data = json.loads(answer) if isinstance(answer, str | bytes) else answer
         is_single = isinstance(data, dict) and "operations" in data
-        return [PlacedKernel.from_dict(each) for each in ([data] if is_single else fields.field(data, "kernels", list))]
+        kernels = [data] if is_single else fields.field(data, "kernels", list)
+        return [PlacedKernel.from_dict(each) for each in kernels]
     except (ValueError, RecursionError) as error:
         raise RejectedError(f"malformed: it is not JSON: {error}") from None
     except PlanishError as error:

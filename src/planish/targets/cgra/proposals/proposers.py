@@ -15,11 +15,11 @@ from typing import Any
 
 from planish.base.errors import InputError
 from planish.ir import scalars
-from planish.ir.imperative.routines import Body, For, If, Statement, has_loop, map_body
+from planish.ir.imperative.routines import Body, For, If, Statement, has_loop
 from planish.operators.primitives.expressions import compute
 from planish.targets.cgra.hardware.architecture import MappingError
 from planish.targets.cgra.hardware.opcodes import OPCODES
-from planish.targets.cgra.lowering.chains import NotAffineError
+from planish.targets.cgra.lowering.chains import NotAffineError, with_counter
 from planish.targets.cgra.lowering.predication import as_counted, as_general
 from planish.targets.cgra.mapping.mapped import MappedTask, map_loop
 from planish.targets.cgra.proposals.improver import Question
@@ -32,8 +32,7 @@ def _unrolled(body: Body, factor: int) -> Body:
         if isinstance(s, For) and not has_loop(s.body) and s.trips and s.trips % factor == 0:
             copies: Body = ()
             for n in range(factor):
-                step = {s.counter: compute("add", compute("mul", s.counter, factor), n)}
-                copies += map_body(s.body, lambda e, step=step: scalars.replace_parts(e, step))  # type: ignore[misc]
+                copies += with_counter(s, compute("add", compute("mul", s.counter, factor), n))
             s = For(s.counter, scalars.index_value(s.trips // factor), copies)
         elif isinstance(s, For | If):
             s = replace(s, body=_unrolled(s.body, factor))
@@ -51,20 +50,19 @@ class SearchProposer:
     def __call__(self, task: dict[str, Any], architecture: dict[str, Any]) -> dict[str, Any] | None:
         if not isinstance(task, Question) or task["rejections"]:
             return None
-        best = min(self._variants(task.current), key=lambda pair: pair[0], default=None)
-        if best is None or best[0] >= task["cycles"]:
+        best = min(self._variants(task.current), key=lambda mapped: mapped.summary["cycles"], default=None)
+        if best is None or best.summary["cycles"] >= task["cycles"]:
             return None
-        return {"kernels": [kernel.to_dict() for kernel in best[1].kernels]}
+        return {"kernels": [kernel.to_dict() for kernel in best.kernels]}
 
-    def _variants(self, current: MappedTask) -> Iterator[tuple[int, MappedTask]]:
+    def _variants(self, current: MappedTask) -> Iterator[MappedTask]:
         for body in dict.fromkeys(_unrolled(current.task.body, factor) for factor in self.factors):
             try:
                 flat = as_counted(body, branches=True)
             except NotAffineError:
                 flat = as_general(body)
             with suppress(MappingError):
-                mapped = map_loop(replace(current.task, body=body), flat, current.architecture, self.conflicts)
-                yield mapped.summary["cycles"], mapped
+                yield map_loop(replace(current.task, body=body), flat, current.architecture, self.conflicts)
 
 
 @dataclass(frozen=True)
@@ -123,9 +121,9 @@ class OpenAIProposer:
         url = self.base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         question = json.dumps({"task": task, "architecture": architecture})
         messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": question}]
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        )
+        headers = {"Content-Type": "application/json"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
         request = urllib.request.Request(url, json.dumps({"model": self.model, "messages": messages}).encode(), headers)
         try:
             with urllib.request.build_opener(_NoRedirects).open(request, timeout=self.timeout) as response:

@@ -36,6 +36,7 @@ class _Trial:
 
 
 def _contents(kind: str, dtype: DType, size: int, literals: list[float], rng: np.random.Generator) -> Array:
+    """Test values of one kind for a buffer. `literals` are the program's constants."""
     if dtype is BOOL or kind in ("zeros", "bits"):
         return rng.integers(0, 1 if kind == "zeros" else 2, size)
     if kind in ("small", "sorted"):  # such as indices and row pointers must be
@@ -47,10 +48,16 @@ def _contents(kind: str, dtype: DType, size: int, literals: list[float], rng: np
         return rng.normal(0, 1, size) * 10.0 ** rng.integers(-6, 7, size)
     if kind == "wide":
         return rng.integers(int(dtype.lowest), int(dtype.highest), size, dtype.numpy, endpoint=True)
-    edges = [dtype.lowest, dtype.highest, 0, 1, -1] + [np.nan, -0.0, 1e-40, 3e38] * dtype.is_float
-    choices = edges if kind == "edge" else [n + step for n in (*literals, 0) for step in (-1, 0, 1)]
-    typed = choices if dtype.is_float else [int(n) % (1 << 64) for n in choices if np.isfinite(float(n))]
-    return rng.choice(np.array(typed, np.float64 if dtype.is_float else np.uint64), size)
+    if kind == "constant":
+        choices = [n + step for n in (*literals, 0) for step in (-1, 0, 1)]
+    else:
+        choices = [dtype.lowest, dtype.highest, 0, 1, -1]
+        if dtype.is_float:
+            choices += [np.nan, -0.0, 1e-40, 3e38]
+    if dtype.is_float:
+        return rng.choice(np.array(choices, np.float64), size)
+    wrapped = [int(n) % (1 << 64) for n in choices if np.isfinite(float(n))]
+    return rng.choice(np.array(wrapped, np.uint64), size)
 
 
 def _trials(body: Body) -> Iterator[_Trial]:
@@ -82,6 +89,7 @@ class Vetter:
         self.to_beat = sum(baseline.run(trial.memory()) for trial in self.trials) if baseline else inf
 
     def vet(self, candidate: MappedTask) -> None:
+        """Raises a RejectedError that gives the reason, unless the candidate passes."""
         if len(self.trials) < _FEWEST_TRIALS:
             raise RejectedError("the task cannot be tested: it fails, or runs too long, on generated inputs")
         cycles = 0
@@ -96,9 +104,8 @@ class Vetter:
             for buffer, expected in trial.after.items():
                 found = np.array(memory[buffer.name], buffer.dtype.numpy)
                 bits = f"u{buffer.dtype.bytes}"
-                wrong = np.flatnonzero(
-                    (found.view(bits) != expected.view(bits)) & ((found == found) | (expected == expected))
-                )
+                both_nan = (found != found) & (expected != expected)
+                wrong = np.flatnonzero((found.view(bits) != expected.view(bits)) & ~both_nan)
                 if wrong.size:
                     at = wrong[0]
                     raise RejectedError(
@@ -107,4 +114,5 @@ class Vetter:
         if cycles >= self.to_beat:
             count = len(self.trials)
             raise RejectedError(f"not faster: {cycles / count:g} cycles on average, against {self.to_beat / count:g}")
-        self.to_beat = cycles if self.to_beat < inf else inf
+        if self.to_beat < inf:
+            self.to_beat = cycles
