@@ -122,3 +122,26 @@ def test_a_dequantised_table_is_looked_up_first(axis):
         return ops.gather(restored(weights(300, 40, dtype=np.int8), powers_of_two(*shape, around=0)), [ids])
 
     assert ("look up before dequantising" in choices(check(model, "i64[2,7]"))) == (axis != 1)
+
+
+@pytest.mark.parametrize("left", ["f32", "u8"])
+def test_weights_whose_columns_are_shuffled(left):
+    def model(x):
+        w = restored(weights(32, 24, dtype=np.int8), powers_of_two(24, around=-7))
+        w = ops.reshape(ops.transpose(ops.reshape(w, (32, 4, 6)), (0, 2, 1)), (32, 24))
+        return ops.matmul(x if left == "f32" else restored(x, 0.5, 131), w)
+
+    check(model, f"{left}[3,32]")
+
+
+def test_a_block_that_is_longer_than_the_rows_is_not_filled_up():
+    def model(x):
+        scales = ops.constant(powers_of_two(1, 40, around=0), F32)
+        return ops.matmul(x, dequantise_blocks(weights(64, 40, dtype=np.int8), scales, None, 0, 1 << 20))
+
+    assert check(model, "f32[3,64]").whole().executable.artifact.weights.nbytes < 64 * 40 * 4
+
+
+def test_zero_stays_zero_in_much_finer_steps():
+    program = planish.compile(Built(lambda q: rounded(restored(q, 0.7, 131), 3e-7, 100), ["u8[3]"]))
+    np.testing.assert_array_equal(program(np.uint8([130, 131, 132])), [0, 100, 255])

@@ -52,3 +52,20 @@ def test_a_quantised_lstm_is_the_lstm_of_its_restored_weights():
     restored = [(x * scale[:, None, None]).transpose(0, 2, 1) for x in (w, r)]
     (want,) = session(one_node("LSTM", operands[0], *restored, bias, **attributes)).run(None, feeds_of(operands, {}))
     np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_quantised_lstm_keeps_its_weights_in_bytes(dtype):
+    w = drawn(2, 128, 768, dtype=dtype)
+    r = drawn(2, 192, 768, dtype=dtype)
+    scale = np.abs(drawn(2, 768)) / 4000
+    zero = drawn(2, 768, dtype=dtype)
+    activations = ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Softsign" if dtype is np.int8 else "Tanh", "Tanh"]
+    attributes = {"hidden_size": 192, "direction": "bidirectional", "activations": activations}
+    operands = fed(5, 3, 128), w, r, None, None, None, None, None, scale, zero, scale, zero
+    program = planish.compile(one_node("com.microsoft.DynamicQuantizeLSTM", *operands, **attributes))
+    restored = [((x.astype(np.float32) - zero[:, None]) * scale[:, None]).transpose(0, 2, 1) for x in (w, r)]
+    feeds = feeds_of(operands, {})
+    (want,) = session(one_node("LSTM", operands[0], *restored, **attributes)).run(None, feeds)
+    np.testing.assert_allclose(program(**feeds), want, atol=1e-5)
+    assert program.whole().executable.artifact.weights.nbytes < 1.2 * (w.nbytes + r.nbytes)

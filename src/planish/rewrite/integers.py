@@ -26,6 +26,7 @@ from planish.symbolic import product, proves_at_most
 _MOST_TERMS = I32.highest // (255 * 255)
 _ROUNDER = 1.5 * 2**23  # adding it leaves a whole number in the low bits
 _LARGEST_FACTOR = 1e20  # so that no sum overflows
+_MOST_CANCELLED = 2**12  # steps: f32 then still holds a thousandth of one
 
 
 def multiply_bytes(y: Value, x: Value, w: Value) -> Outcome:
@@ -91,12 +92,15 @@ class _Affine:
 
     terms: list[tuple[Value, Array]]
     offset: Array
+    cancelled: float = 0
+    """The most that zero points put into the offset. Terms cancel that much, but not its rounding error."""
 
     def __add__(self, other: "_Affine") -> "_Affine":
-        return _Affine(self.terms + other.terms, self.offset + other.offset)
+        return _Affine(self.terms + other.terms, self.offset + other.offset, self.cancelled + other.cancelled)
 
     def __truediv__(self, scale: float) -> "_Affine":
-        return _Affine([(q, factor / scale) for q, factor in self.terms], self.offset / scale)
+        terms = [(q, factor / scale) for q, factor in self.terms]
+        return _Affine(terms, self.offset / scale, self.cancelled / scale)
 
 
 def _affine(x: Value, depth: int = 2) -> _Affine | None:
@@ -107,7 +111,8 @@ def _affine(x: Value, depth: int = 2) -> _Affine | None:
     if x.op(Dequantise) == Dequantise():
         q, scale, zero = x.operands("dequantise")
         assert scale.constant is not None and zero.constant is not None
-        return _Affine([(q, scale.constant)], -zero.constant.astype(np.float32) * scale.constant)
+        offset = -zero.constant.astype(np.float32) * scale.constant
+        return _Affine([(q, scale.constant)], offset, float(np.abs(offset).max()))
     parts = [_affine(term, depth - 1) for term in x.operands("add")] if depth else []
     return parts[0] + parts[1] if parts and parts[0] and parts[1] else None
 
@@ -139,6 +144,8 @@ def join_scales(y: Value, x: Value, scale: Value, zero: Value) -> Value | None:
         low, high = np.clip(np.rint(np.array([low, high], np.float32) / step) + centre, y.dtype.lowest, y.dtype.highest)
     factors = [affine.offset, *(factor for _, factor in affine.terms)]
     if not low <= high or not all((np.abs(factor) < _LARGEST_FACTOR).all() for factor in factors):
+        return None
+    if affine.cancelled > _MOST_CANCELLED:
         return None
     # Only an even part of the zero point may be added before rounding, or halves would go the other way.
     odd = int(centre) % 2

@@ -7,7 +7,6 @@ import numpy as np
 
 from planish import operators as ops
 from planish.base.dtypes import F32, Array
-from planish.ir.formats import BlockScaled
 from planish.ir.graph import Value
 from planish.operators.primitives.contractions import Contract
 from planish.operators.primitives.indexing import Gather
@@ -19,7 +18,6 @@ from planish.rewrite.engine import rule
 from planish.rewrite.matching import number, same_axis
 
 _LEAST_SCALE = 2.0**-60  # so that no product of two overflows or vanishes
-_BLOCK = 128  # over which a scale for a whole row is repeated
 
 
 @dataclass(frozen=True)
@@ -61,31 +59,19 @@ class Weights:
     """0 where they hold for whole rows, and so have one column."""
 
     def packed(self) -> QuantisedMatrix | None:
-        if self.block % 16:
-            return None
-        lowest = int(min(self.codes.min(), self.zeros.min()))
-        highest = int(max(self.codes.max(), self.zeros.max()))
-        bits = 4 if highest - lowest < 16 else 8
-        # The usual ranges are kept where they fit, so that the layers of a model have one format.
-        usual = -(1 << bits - 1) if lowest < 0 else 0
-        start = usual if usual <= lowest and highest < usual + (1 << bits) else lowest
-        format = BlockScaled(bits, self.block or _BLOCK)
-        shape = len(self.codes), -(-self.codes.shape[1] // format.block)
-        codes = self.codes.view(np.uint8) - np.uint8(start % 256)
-        zeros = np.broadcast_to((self.zeros - start).astype(np.uint8), shape)
-        return QuantisedMatrix.of_codes(format, codes, np.broadcast_to(self.scales, shape).copy(), zeros.copy())
+        return None if self.block % 16 else QuantisedMatrix.of_integers(self.codes, self.scales, self.zeros, self.block)
 
 
 def weights_behind(w: Value, depth_axis: int) -> Weights | None:
     """If w is a dequantised constant with one more axis than `depth_axis` that is longer than 1."""
     while (transpose := w.op(Transpose)) or w.op(Reshape):
         earlier = transpose.order[depth_axis] if transpose else same_axis(w.shape, depth_axis, w.source.shape)
-        if earlier is None:
+        if earlier is None or not _is_matrix(w):  # with more axes, a transpose could put the rows in another order
             return None
         depth_axis = earlier
         w = w.source
     op = w.op(Dequantise)
-    if op is None or w.source.constant is None or w.source.dtype.bits != 8 or sum(n != 1 for n in w.shape) != 2:
+    if op is None or w.source.constant is None or w.source.dtype.bits != 8 or not _is_matrix(w):
         return None
     if w.shape[depth_axis] == 1 or (op.block and op.axis != depth_axis):
         return None
@@ -98,8 +84,13 @@ def weights_behind(w: Value, depth_axis: int) -> Weights | None:
         matrix = np.moveaxis(array, depth_axis, -1).reshape(-1, array.shape[depth_axis])
         return np.broadcast_to(matrix, (rows, matrix.shape[1]))
 
-    found = Weights(by_row(q), by_row(scales), by_row(zeros), op.block)
-    return found if op.block or found.scales.shape[1] == found.zeros.shape[1] == 1 else None
+    block = op.block if op.block < q.shape[depth_axis] else 0  # a longer one would only be filled up
+    found = Weights(by_row(q), by_row(scales), by_row(zeros), block)
+    return found if block or found.scales.shape[1] == found.zeros.shape[1] == 1 else None
+
+
+def _is_matrix(w: Value) -> bool:
+    return sum(n != 1 for n in w.shape) == 2
 
 
 def weights_of_product(y: Value, w: Value) -> Weights | None:

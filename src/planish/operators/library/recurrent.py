@@ -2,18 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from planish import operators as ops
 from planish.base.dtypes import I64
 from planish.base.errors import ModelError
 from planish.ir.graph import Value
+from planish.operators.library.activations import clip, sigmoid, tanh
+from planish.operators.primitives.scaled import QuantisedMatrix
 from planish.symbolic import Size
 
 Activation = Callable[[Value], Value]
 Cell = Callable[[Value, list[Value]], list[Value]]
-sigmoid: Activation = partial(ops.elementwise, "sigmoid")
-tanh: Activation = partial(ops.elementwise, "tanh")
+
+
+@dataclass(frozen=True)
+class PackedWeights:
+    input_weights: QuantisedMatrix  # [direction * gates * hidden, input]
+    state_weights: Sequence[QuantisedMatrix]  # [gates * hidden, hidden] for each direction
+
+    def of_state(self, state: Value) -> Value:
+        """The products of [direction, batch, hidden] with each direction's weights."""
+        parts = ops.split(state, 0, [1] * len(self.state_weights))
+        return ops.concat([matrix.product(part) for matrix, part in zip(self.state_weights, parts)], 0)
 
 
 @dataclass(frozen=True)
@@ -26,9 +36,10 @@ class Layer:
     state_bias: Value | None = None
     backward: tuple[bool, ...] = (False,)  # for each of one or two directions
     clip: float | None = None  # bounds what goes into the gates
+    packed: PackedWeights | None = None  # the same weights, for an LSTM to multiply by without widening them
 
     def gate(self, activation: Activation, x: Value) -> Value:
-        return activation(x if self.clip is None else ops.minimum(ops.maximum(x, -self.clip), self.clip))
+        return activation(x if self.clip is None else clip(x, -self.clip, self.clip))
 
 
 def rnn(
@@ -92,7 +103,8 @@ def lstm(
         peeps = _gates(ops.unsqueeze(ops.widen(peepholes), 1), "iof")
 
     def cell(given: Value, state: list[Value]) -> list[Value]:
-        gates = _gates(ops.matmul(state[0], weights) + given, order)
+        recurrent = layer.packed.of_state(state[0]) if layer.packed else ops.matmul(state[0], weights)
+        gates = _gates(recurrent + given, order)
 
         def opening(name: str, seen: Value) -> Value:
             return layer.gate(squash, gates[name] + peeps[name] * seen if peeps else gates[name])
@@ -126,7 +138,7 @@ def _run(
     directions = len(layer.backward)
     ops.match_shape(layer.input_weights, (directions, width, features), "the input weights")
     weights = ops.transpose(ops.reshape(layer.input_weights, (directions * width, layer.input_weights.shape[2])))
-    projected = ops.matmul(x, weights, x.dtype.compute)
+    projected = layer.packed.input_weights.product(x) if layer.packed else ops.matmul(x, weights, x.dtype.compute)
     addends = [ops.widen(ops.match_shape(b, (directions, width), "the bias")) for b in biases if b is not None]
     if addends:
         projected += ops.reshape(sum(addends[1:], addends[0]), (directions * width,))

@@ -20,6 +20,7 @@ from planish.operators.primitives.views import assume_shape, full
 from planish.symbolic import Size, ceil_div
 
 _ROWS_AT_ONCE = 4096  # that the interpreter widens
+_LONGEST_BLOCK = 128  # over which a scale for a whole row is repeated
 
 
 def _parts(format: BlockScaled, planes: Sequence[Value], row: Size, column: Size) -> list[Scalar]:
@@ -150,6 +151,22 @@ class QuantisedMatrix:
         """From constants: one code for each weight, and a scale and a zero point for each block."""
         words = constant(format.pack(codes))
         return cls(format, codes.shape[1], words, constant(scales), None if zeros is None else constant(zeros))
+
+    @classmethod
+    def of_integers(cls, integers: Array, scales: Array, zeros: Array, block: int = 0) -> "QuantisedMatrix":
+        """From signed or unsigned bytes, in 4 bits if they fit. With no `block`, a row has one scale and zero point."""
+        lowest = int(min(integers.min(), zeros.min()))
+        highest = int(max(integers.max(), zeros.max()))
+        bits = 4 if highest - lowest < 16 else 8
+        # The usual ranges are kept where they fit, so that the layers of a model have one format.
+        usual = -(1 << bits - 1) if lowest < 0 else 0
+        start = usual if usual <= lowest and highest < usual + (1 << bits) else lowest
+        rows, depth = integers.shape
+        format = BlockScaled(bits, block or min(_LONGEST_BLOCK, -(-depth // 32) * 32))
+        shape = rows, -(-depth // format.block)
+        codes = integers.view(np.uint8) - np.uint8(start % 256)
+        zeros = np.broadcast_to((zeros.astype(np.int32) - start).astype(np.uint8), shape)
+        return cls.of_codes(format, codes, np.broadcast_to(scales, shape).copy(), zeros.copy())
 
     @property
     def _planes(self) -> list[Value]:

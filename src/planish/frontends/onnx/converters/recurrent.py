@@ -1,18 +1,26 @@
 """RNN, GRU and LSTM."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from planish import operators as ops
+from planish.base.dtypes import F32, Array
 from planish.base.errors import ModelError
 from planish.frontends.onnx.microsoft import MICROSOFT
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
 from planish.operators.library import activations as functions
-from planish.operators.library.recurrent import Layer, gru, lstm, rnn
-from planish.operators.primitives.quantisation import dequantise
+from planish.operators.library.recurrent import Layer, PackedWeights, gru, lstm, rnn
+from planish.operators.primitives.quantisation import dequantise, named
+from planish.operators.primitives.scaled import QuantisedMatrix
+from planish.operators.primitives.sources import numbers
 
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+# Recurrent weights of one direction. Fewer stay in the cache as floats, and unpacking them is slower (on x86-64).
+_LEAST_PACKED = 1 << 17
 _DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 
 # Each with the defaults of the alpha and beta that it takes.
@@ -65,7 +73,10 @@ def recurrent(
     hidden: Value | None = None,
     memory: Value | None = None,
     peepholes: Value | None = None,
+    *,
+    pack: Callable[[range], PackedWeights] | None = None,
 ) -> list[Value]:
+    """`pack` gives the weights of some directions in bytes, where the model has them so."""
     kind = node.op_type.removeprefix("DynamicQuantize")
     direction = node.get("direction", "forward")
     if direction not in _DIRECTIONS:
@@ -84,7 +95,9 @@ def recurrent(
             return value if count == len(backward) else ops.narrow(value, 0, first, count)
 
         halves = [None, None] if bias is None else ops.split(part(bias), -1, [bias.shape[-1] // 2] * 2)
-        layer = Layer(part(w), part(r), halves[0], halves[1], backward[first : first + count], node.get("clip"))
+        packed = pack(range(first, first + count)) if pack else None
+        sides = backward[first : first + count]
+        layer = Layer(part(w), part(r), halves[0], halves[1], sides, node.get("clip"), packed)
         h, c, p = (value and part(value) for value in (hidden, memory, peepholes))
         if kind == "RNN":
             return rnn(x, layer, h, lengths, activations[first][0])
@@ -115,12 +128,49 @@ def quantised_lstm(
     r_scale: Value,
     r_zero: Value,
 ) -> list[Value]:
-    """The weights are restored to floats, and the states are never rounded to bytes."""
+    """The states are never rounded to bytes."""
+    by_input = _ByteWeights.of(w, w_scale, w_zero)
+    by_state = _ByteWeights.of(r, r_scale, r_zero)
 
-    def restored(weights: Value, scale: Value, zero: Value) -> Value:
-        scale, zero = (ops.reshape(each, (weights.shape[0], 1, -1)) for each in (scale, zero))
-        return ops.transpose(dequantise(weights, scale, zero), (0, 2, 1))
+    def pack(directions: range) -> PackedWeights:
+        return PackedWeights(by_input.matrix(directions), [by_state.matrix([each]) for each in directions])
 
-    w = restored(w, w_scale, w_zero)
-    r = restored(r, r_scale, r_zero)
-    return recurrent(node, x, w, r, bias, lengths, hidden, memory, peepholes)
+    can_pack = by_input.is_constant and by_state.is_constant and x.dtype is F32
+    is_worth_it = can_pack and math.prod(numbers(r.shape[1:])) >= _LEAST_PACKED
+    operands = by_input.restored(), by_state.restored(), bias, lengths, hidden, memory, peepholes
+    return recurrent(node, x, *operands, pack=pack if is_worth_it else None)
+
+
+@dataclass(frozen=True)
+class _ByteWeights:
+    codes: Value  # [direction, depth, gates * hidden]
+    scales: Value  # [direction, 1, gates * hidden or 1]
+    zeros: Value  # likewise
+
+    @classmethod
+    def of(cls, codes: Value, scales: Value, zeros: Value) -> "_ByteWeights":
+        def by_column(parameter: Value) -> Value:
+            directions, _, columns = codes.shape
+            name = named(parameter, "the scale or zero point")
+            if parameter.size != directions:
+                parameter = ops.match_shape(parameter, (directions, columns), name)
+            return ops.reshape(parameter, (directions, 1, -1))
+
+        return cls(codes, by_column(scales), by_column(zeros))
+
+    @property
+    def is_constant(self) -> bool:
+        return self.codes.size != 0 and all(x.constant is not None for x in (self.codes, self.scales, self.zeros))
+
+    def restored(self) -> Value:
+        return ops.transpose(dequantise(self.codes, self.scales, self.zeros), (0, 2, 1))
+
+    def matrix(self, directions: Sequence[int]) -> QuantisedMatrix:
+        """[directions * gates * hidden, depth]"""
+
+        def rows(x: Value) -> Array:
+            assert x.constant is not None
+            spread = np.broadcast_to(x.constant, (*x.constant.shape[:2], *numbers(self.codes.shape[2:])))
+            return np.concatenate([spread[direction].T for direction in directions])
+
+        return QuantisedMatrix.of_integers(rows(self.codes), rows(self.scales), rows(self.zeros))
