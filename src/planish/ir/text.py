@@ -1,7 +1,7 @@
 """The text form of each IR. It is for reading, and may change."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 from planish.ir import host, kernel, loops, scalars
@@ -9,6 +9,7 @@ from planish.ir.graph import Graph, Value
 from planish.ir.imperative.routines import Routine
 from planish.ir.loops import Block, Group, Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis
 
 _LONGEST_INLINE = 60
@@ -16,6 +17,14 @@ _LONGEST_INLINE = 60
 
 def _indented(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def _names(tensors: Iterable[Tensor]) -> str:
+    return _listed(tensor.name for tensor in tensors)
 
 
 def format_graph(graph: Graph) -> str:
@@ -41,7 +50,8 @@ def _graph_lines(graph: Graph, serials: Iterator[int]) -> list[str]:
             }
             operands = [*map(name, node.inputs), *(f"{key}={item}" for key, item in shown.items())]
             results = ", ".join(f"{name(value)}: {value.type}" for value in node.outputs)
-            body.append(f"{results}{' = ' * bool(results)}{node.op.name} {', '.join(operands)}")
+            application = f"{node.op.name} {_listed(operands)}"
+            body.append(f"{results} = {application}" if results else application)
             body += [line for region in node.op.regions for line in _indented(_graph_lines(region, serials))]
     header = f"graph({', '.join(f'{name(value)}: {value.type}' for value in graph.inputs)}):"
     return [header, *_indented([*body, f"return {', '.join(map(name, graph.outputs))}"])]
@@ -60,14 +70,17 @@ def _assignments(expressions: dict[str, Scalar], serials: Iterator[int]) -> list
     for part in parts:
         texts[part] = part.text([texts[argument] for argument in part.args])
         if part.args and uses[part] and (uses[part] > 1 or len(texts[part]) > _LONGEST_INLINE):
-            lines.append(f"v{(number := next(serials))} = {texts[part]}")
-            texts[part] = f"v{number}"
+            name = f"v{next(serials)}"
+            lines.append(f"{name} = {texts[part]}")
+            texts[part] = name
     return lines + [f"{name} = {texts[expression]}" for name, expression in expressions.items()]
 
 
 def _core_lines(core: loops.Core, serials: Iterator[int]) -> list[str]:
     title = type(core).__name__.lower()
-    if isinstance(core, loops.Reduction | loops.Scan | loops.Scatter) and core.combine:
+    if isinstance(core, loops.ScaledContraction):
+        title = f"contraction with weights of {core.format}"
+    elif isinstance(core, loops.Reduction | loops.Scan | loops.Scatter) and core.combine:
         title += f" {core.combine}"
     ranges = str(core.along) if isinstance(core, loops.Scan) else _ranges(core.inner_axes)
     windows = core.windows if isinstance(core, loops.Contraction) else ()
@@ -79,14 +92,17 @@ def _core_lines(core: loops.Core, serials: Iterator[int]) -> list[str]:
 def _stage_lines(stage: Stage) -> list[str]:
     core = stage.core
     serials = count()
-    lines = []
+    element = f"{stage.target.name}[{_listed(stage.index)}]"
     if isinstance(core, Routine):
-        start = f"{stage.target.name}[{', '.join(map(str, stage.index))}] starts as {stage.body}"
-        return [start, *core.lines()]
-    if core:
-        lines = _core_lines(core, serials)
-    lines += _assignments({f"{stage.target.name}[{', '.join(map(str, stage.index))}]": stage.body}, serials)
-    return [f"for {_ranges(stage.axes)}:", *_indented(lines)] if stage.axes else lines
+        return [f"{element} starts as {stage.body}", *core.lines()]
+    lines = _core_lines(core, serials) if core else []
+    lines += _assignments({element: stage.body}, serials)
+    if stage.axes:
+        lines = [f"for {_ranges(stage.axes)}:", *_indented(lines)]
+    if stage.kept:
+        dimension, places = stage.kept
+        lines.insert(0, f"{stage.target.name} keeps its first {places} places along axis {dimension}")
+    return lines
 
 
 def format_group(group: Group) -> str:
@@ -94,24 +110,41 @@ def format_group(group: Group) -> str:
 
 
 def format_block(block: Block) -> str:
-    lines = []
+    lines = [line for cache in block.caches for line in _cache_lines(cache)]
     for step in block.steps:
         if isinstance(step, Group):
-            names = ", ".join(stage.target.name for stage in step.stages if stage.target in step.local)
-            local = f", with local {names}" * bool(names)
-            lines += [f"group -> {', '.join(f'{t} order {list(t.dimensions)}' for t in step.writes())}{local}:"]
-            lines += _indented(format_group(step).splitlines())
+            lines += _group_lines(step)
         elif isinstance(step, loops.ReadSize):
             lines.append(f"{step.symbol} = read {step.source.name}")
         else:
-            test = (
-                f"branch on {step.condition}"
-                if isinstance(step, loops.Branch)
-                else f"repeat {step.iteration} < {step.trips}"
-            )
-            lines.append(f"{test} with {step.operands} -> {step.results}:")
-            lines += [line for body in loops.bodies_of(step) for line in _indented(format_block(body).splitlines())]
+            lines += _control_lines(step)
     return "\n".join([f"block {block.inputs} -> {block.outputs}:", *_indented(lines)])
+
+
+def _cache_lines(cache: loops.Cache) -> list[str]:
+    pairs = [f"{_with_room(past)} -> {_with_room(present)}" for past, present in cache.pairs]
+    return [f"cache along axis {cache.axis}, in place if {cache.is_in_place}:", *_indented(pairs)]
+
+
+def _with_room(tensor: Tensor) -> str:
+    return f"{tensor.name} in room for [{_listed(tensor.room or tensor.type.shape)}]"
+
+
+def _group_lines(group: Group) -> list[str]:
+    header = "group -> " + _listed(f"{tensor} order {list(tensor.dimensions)}" for tensor in group.writes())
+    if group.local:
+        header += ", with local " + _names(stage.target for stage in group.stages if stage.target in group.local)
+    panels = [f"{tensor.name} lies in panels of {tensor.panel} rows" for tensor in group.reads() if tensor.panel > 1]
+    return [f"{header}:", *_indented(panels + format_group(group).splitlines())]
+
+
+def _control_lines(step: loops.Branch | loops.Repeat) -> list[str]:
+    if isinstance(step, loops.Branch):
+        header = f"branch on {step.condition}"
+    else:
+        header = f"repeat {step.iteration} < {step.trips}"
+    bodies = [line for body in loops.bodies_of(step) for line in format_block(body).splitlines()]
+    return [f"{header} with {step.operands} -> {step.results}:", *_indented(bodies)]
 
 
 def format_host(steps: list[host.Step]) -> str:
@@ -131,8 +164,7 @@ def _host_lines(step: host.Step) -> list[str]:
         case host.Copy(target, source):
             return [f"copy {source.name} -> {target.name}"]
         case host.Launch(number, group):
-            reads, writes = (", ".join(t.name for t in tensors) for tensors in (group.reads(), group.writes()))
-            return [f"launch {number}: {reads} -> {writes}"]
+            return [f"launch {number}: {_names(group.reads())} -> {_names(group.writes())}"]
         case host.ReadScalar(symbol, source):
             return [f"{symbol} = read_scalar {source.name}"]
         case host.Bind(values):
@@ -141,10 +173,10 @@ def _host_lines(step: host.Step) -> list[str]:
             first, second = (_indented(format_host(body).splitlines()) for body in bodies)
             return [f"if {condition}:", *first, "else:", *second]
         case host.While(iteration, limit, flag, body):
-            return [
-                f"while {iteration} < {limit}{f' and {flag.name}' if flag else ''}:",
-                *_indented(format_host(body).splitlines()),
-            ]
+            condition = f"{iteration} < {limit}"
+            if flag:
+                condition += f" and {flag.name}"
+            return [f"while {condition}:", *_indented(format_host(body).splitlines())]
 
 
 def format_function(function: kernel.Function) -> str:
@@ -156,21 +188,24 @@ def _kernel_lines(block: kernel.Block) -> list[str]:
     lines = []
     for s in block.statements:
         if isinstance(s, kernel.Instruction):
-            result = (
-                ""
-                if s.result is None
-                else f"{s.result}: {s.result.dtype}{f'x{s.result.lanes}' * (s.result.lanes > 1)} = "
-            )
-            attributes = "".join(f" [{name}={value}]" for name, value in s.attributes().items())
-            lines.append(f"{result}{s.op} {', '.join(map(str, s.operands))}{attributes}")
+            lines.append(_instruction_line(s))
         elif isinstance(s, kernel.Loop):
-            lines += [
-                f"for {s.counter}{'' if s.count is None else f' < {s.count}'}:",
-                *_indented(_kernel_lines(s.body)),
-            ]
+            header = f"for {s.counter}:" if s.count is None else f"for {s.counter} < {s.count}:"
+            lines += [header, *_indented(_kernel_lines(s.body))]
         elif s.condition.constant:
             lines += _kernel_lines(s.bodies[0])
         else:
             for title, body in zip((f"if {s.condition}:", "else:"), s.bodies):
                 lines += [title, *_indented(_kernel_lines(body))]
     return lines
+
+
+def _instruction_line(instruction: kernel.Instruction) -> str:
+    line = f"{instruction.op} {_listed(instruction.operands)}"
+    for name, value in instruction.attributes().items():
+        line += f" [{name}={value}]"
+    result = instruction.result
+    if result is None:
+        return line
+    type = f"{result.dtype}x{result.lanes}" if result.lanes > 1 else result.dtype
+    return f"{result}: {type} = {line}"

@@ -6,9 +6,9 @@ from planish.ir import loops, scalars
 from planish.ir.graph import Graph, Kind, Node
 from planish.ir.loops import Group, Stage, Tensor
 from planish.ir.scalars import Scalar
-from planish.ir.types import loop_index, typical, volume
+from planish.ir.types import Axis, loop_index, typical, volume
 from planish.operators.primitives.composites import Attention
-from planish.symbolic import Size, minimum
+from planish.symbolic import Size, minimum, symbols_of
 
 _COMPOSITE_COST = 10  # for each element; also the most for a function such as pow, which is often rewritten
 
@@ -40,15 +40,20 @@ def _applications(*expressions: Scalar) -> int:
 
 
 def bytes_read(group: Group) -> dict[Tensor, Size]:
-    """Each element counts once. A lookup or a slice counts only as many elements as it loads."""
+    """Each element counts once. A lookup or a slice counts only as many elements as it loads.
+
+    Quantised weights count as they are stored. A cache counts as in a run that does not donate it.
+    """
     own = {stage.target for stage in group.stages}
     loaded: dict[Tensor, Size] = defaultdict(int)
     whole: set[Tensor] = set()
     for stage in group.stages:
         for load in stage.loads():
-            if load.tensor not in own:
-                loaded[load.tensor] += 0 if stage.core else volume(stage.axes)
-                whole.update([load.tensor] if stage.core else ())
+            if load.tensor in own:
+                continue
+            loaded[load.tensor] += 0 if stage.core else _elements_reached(load, stage.axes)
+            if stage.core:
+                whole.add(load.tensor)
 
     def elements(tensor: Tensor) -> Size:
         size = tensor.type.size
@@ -56,6 +61,15 @@ def bytes_read(group: Group) -> dict[Tensor, Size]:
         return size if tensor in whole or typical(loads) >= typical(size) else minimum(size, loads)
 
     return {tensor: elements(tensor) * tensor.type.dtype.bytes for tensor in loaded}
+
+
+def _elements_reached(load: scalars.Load, axes: tuple[Axis, ...]) -> Size:
+    """At most. Many iterations may load one element, as the weights of a quantised row share words and scales."""
+    count: Size = 1
+    for index, extent in zip(load.sizes, load.tensor.type.shape):
+        iterations = volume([axis for axis in axes if axis in symbols_of(index)])
+        count *= min(iterations, extent, key=typical)
+    return min(volume(axes), count, key=typical)
 
 
 def operation_work(graph: Graph) -> dict[int, int]:
@@ -69,7 +83,9 @@ def operation_work(graph: Graph) -> dict[int, int]:
 
 
 def _work(node: Node) -> int:
-    elements = max(typical(value.size) for value in (node.output, *node.inputs[: node.op.kind is not Kind.POINTWISE]))
+    elements = typical(node.output.size)
+    if node.inputs and node.op.kind is not Kind.POINTWISE:
+        elements = max(elements, typical(node.inputs[0].size))
     if node.op.kind is Kind.CONTRACTION or isinstance(node.op, Attention):
         core = node.op.core(node, loop_index("i", node.output.shape))
         terms = core.keys.extent * 2 if isinstance(core, loops.Attention) else volume(core.inner_axes if core else ())

@@ -14,6 +14,7 @@ from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
 from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import TaskGraph
+from planish.ir.verify import verified
 
 
 class MlirModel(TaskFrontend):
@@ -37,7 +38,8 @@ class MlirModel(TaskFrontend):
         with ops.building(request.new_graph(self.name)) as graph:
             graph.provenance.texts[self.name] = self.module.text
             values = request.add_inputs(self._arguments(request))
-        if unknown := [name for name, x in values.items() if not all(isinstance(n, int) for n in x.shape)]:
+        unknown = [name for name, x in values.items() if not all(isinstance(n, int) for n in x.shape)]
+        if unknown:
             raise NeedsValuesError(f"the sizes of '{unknown[0]}' are not stated", frozenset(), frozenset(unknown))
         buffers = {name: Buffer(name, x.dtype, x.shape, x.constant) for name, x in values.items()}  # type: ignore[arg-type]
         tasks = Reader(self.module, graph.provenance).read(self.module.entry(request.entry), list(buffers.values()))
@@ -48,7 +50,7 @@ class MlirModel(TaskFrontend):
                 if name not in known:
                     raise InputError(f"{self.name} has no memref or result '{name}'{suggestion(name, known)}")
             tasks.outputs = {name: known[name] for name in request.outputs}
-        return graph, {buffers[name]: x for name, x in values.items()}, tasks
+        return graph, {buffers[name]: x for name, x in values.items()}, verified(tasks)
 
     def tasks(self, request: Request) -> TaskGraph:
         return self._read(request)[2]

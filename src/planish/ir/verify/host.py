@@ -92,8 +92,9 @@ def _follow_loop(step: host.While, state: _State) -> None:
     skipped = state.copy()
     is_innermost = not any(isinstance(inner, host.While | host.If) for inner in step.body)
     # A second round sees what the first overwrote. Giving one to every level would double the work with each.
-    for _ in range(1 + is_innermost):
-        state.uses(*[step.flag] if step.flag else [])
+    for _ in range(2 if is_innermost else 1):
+        if step.flag:
+            state.uses(step.flag)
         _follow(step.body, state)
     state.bound = skipped.bound
     state.memory = {tensor: state.memory[tensor] for tensor in skipped.memory}

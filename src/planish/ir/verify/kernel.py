@@ -8,6 +8,15 @@ _UNIFORM = frozenset(
     ("add", "sub", "mul", "div", "rem", "and", "or", "xor", "shl", "shr", "min", "max", "mulhi", "fma", "neg", "abs")
 ) | {"sqrt", "floor", "ceil", "trunc", "round"}
 
+_ATTRIBUTE_NEEDED = {
+    "address": "element",
+    "shared": "element",
+    "shuffle": "order",
+    "function": "callee",
+    "atomic": "operation",
+    "overflows": "operation",
+}
+
 
 def verify_function(function: Function) -> None:
     visible = set(function.parameters)
@@ -25,12 +34,15 @@ def verify_function(function: Function) -> None:
                 use(*s.operands)
                 if not _is_well_typed(s) or (s.op == "break" and not in_loop):
                     expect(False, function.name, f"has a malformed {s.op} of {list(s.operands)}")
+                if s.op in _ATTRIBUTE_NEEDED and not getattr(s, _ATTRIBUTE_NEEDED[s.op]):
+                    expect(False, function.name, f"has an instruction '{s.op}' without its {_ATTRIBUTE_NEEDED[s.op]}")
                 if s.result is not None:
                     expect(s.result not in visible, function.name, "defines a register twice")
                     own.append(s.result)
                     visible.add(s.result)
             elif isinstance(s, Loop):
-                use(*[] if s.count is None else [s.count])
+                if s.count is not None:
+                    use(s.count)
                 visit(s.body, True, s.counter)
             else:
                 use(s.condition)

@@ -2,11 +2,15 @@
 
 from collections.abc import Set
 
-from planish.base.dtypes import BOOL, I64
+from planish.base.dtypes import I64
 from planish.ir import loops, scalars
+from planish.ir.graph import ValueLoad
+from planish.ir.imperative.routines import Routine, Variable
 from planish.ir.loops import Block, Group, Stage, Tensor
-from planish.ir.scalars import Scalar
+from planish.ir.verify.caches import verify_caches
 from planish.ir.verify.common import bound_by_caller, expect, expect_bound
+from planish.ir.verify.routines import verify_routine
+from planish.ir.verify.scalars import expect_well_typed
 from planish.symbolic import Symbol, symbols_of
 
 
@@ -15,17 +19,19 @@ def verify_block(block: Block) -> None:
 
 
 def _block(block: Block, outer: Set[Symbol]) -> None:
+    verify_caches(block)
     ready = set(block.inputs)
     bound = set(outer)
 
     def read(tensors: list[Tensor]) -> None:
         for tensor in tensors:
             expect(tensor in ready or tensor.constant is not None, tensor, "is read where it holds nothing")
+            _layout(tensor)
 
     def write(tensors: list[Tensor]) -> None:
         for tensor in tensors:
             expect(tensor not in ready and tensor.constant is None, tensor, "is written twice")
-            expect(sorted(tensor.dimensions) == list(range(tensor.type.rank)), tensor, "has no valid layout")
+            _layout(tensor)
             expect_bound(symbols_of(*tensor.type.shape), bound, tensor)
             ready.add(tensor)
 
@@ -38,7 +44,8 @@ def _block(block: Block, outer: Set[Symbol]) -> None:
                 _stage(stage, bound)
             ready -= step.local
             continue
-        read(operands := loops.tensors_read(step))
+        operands = loops.tensors_read(step)
+        read(operands)
         _row_major(operands)
         if isinstance(step, loops.ReadSize):
             expect(step.source.type.dtype is I64 and step.source.type.size == 1, step.source, "is not one i64")
@@ -49,8 +56,16 @@ def _block(block: Block, outer: Set[Symbol]) -> None:
             _block(body, bound | {step.iteration} if isinstance(step, loops.Repeat) else bound)
         write(step.results)
     read(block.outputs)
-    _row_major(ends := block.inputs + block.outputs)
+    ends = block.inputs + block.outputs
+    _row_major(ends)
     expect(len(set(ends)) == len(ends), "a block", "has two inputs or outputs that share memory")
+
+
+def _layout(tensor: Tensor) -> None:
+    expect(sorted(tensor.dimensions) == list(range(tensor.type.rank)), tensor, "has no valid layout")
+    if tensor.panel != 1:
+        is_constant_matrix = tensor.constant is not None and tensor.dimensions == (0, 1)
+        expect(is_constant_matrix and tensor.panel > 1, tensor, "lies in panels, and is no constant matrix")
 
 
 def _row_major(tensors: list[Tensor]) -> None:
@@ -76,33 +91,21 @@ def _stage(stage: Stage, bound: Set[Symbol]) -> None:
     for operand in core.operands().values() if core else ():
         expect_bound(operand.symbols.difference(stage.axes, inner), bound, target)
     if isinstance(core, loops.Contraction):
-        expect(core.left.symbols.isdisjoint(core.columns), target, "has a left operand that varies with the column")
-        expect(core.right.symbols.isdisjoint(core.rows), target, "has a right operand that varies with the row")
+        _contraction(core, target)
+    elif isinstance(core, Routine):
+        verify_routine(core, target)
     for part in scalars.walk(*stage.expressions()):
-        kind = f"Apply '{part.function}'" if isinstance(part, scalars.Apply) else type(part).__name__
-        expect(_is_well_typed(part, core), target, f"has a {kind} of the wrong type")
+        expect(not isinstance(part, ValueLoad | Variable), target, f"has a {type(part).__name__} in an expression")
+        expect_well_typed(part, target)
+        if isinstance(part, scalars.Result):
+            expect(core is not None and part.dtype is core.dtype, target, "has a Result of the wrong type")
 
 
-def _is_well_typed(part: Scalar, core: loops.Core | None) -> bool:
-    types = [argument.dtype for argument in part.args]
-    if isinstance(part, scalars.Load):
-        return part.dtype is part.tensor.type.dtype and len(part.sizes) == part.tensor.type.rank
-    if isinstance(part, scalars.Result):
-        return core is not None and part.dtype is core.dtype
-    if isinstance(part, scalars.Checked):
-        return types == [I64]
-    if not isinstance(part, scalars.Apply):
-        return isinstance(part, scalars.Literal | scalars.IndexValue | scalars.Guard) and all(
-            t is part.dtype for t in types
-        )
-    if part.function == "cast":
-        return len(types) == 1
-    if part.function == "bitcast":
-        return types[0].bits == part.dtype.bits
-    if part.function == "after":
-        return types[1] is part.dtype
-    if part.function == "select":
-        return types == [BOOL, part.dtype, part.dtype]
-    if part.function in scalars.PREDICATES:
-        return part.dtype is BOOL and len(set(types)) == 1
-    return all(dtype is part.dtype for dtype in types)
+def _contraction(core: loops.Contraction, target: Tensor) -> None:
+    expect(core.left.symbols.isdisjoint(core.columns), target, "has a left operand that varies with the column")
+    expect(core.right.symbols.isdisjoint(core.rows), target, "has a right operand that varies with the row")
+    if isinstance(core, loops.ScaledContraction):
+        # Some schedules read `right` and others its parts, and both must give one result.
+        is_made_of_parts = set(core.parts).issubset(scalars.walk(core.right))
+        expect(is_made_of_parts, target, "has weights that are not made of its words, scales and zero points")
+        expect(core.word.dtype is core.format.stored, target, f"has words of {core.word.dtype}")

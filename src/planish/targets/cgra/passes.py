@@ -10,6 +10,7 @@ from planish.ir import host
 from planish.ir.graph import Graph, Kind
 from planish.ir.imperative.routines import Buffer, format_body
 from planish.ir.imperative.tasks import Task, TaskGraph
+from planish.ir.verify import verified
 from planish.report.records import Command, LaunchRecord
 from planish.rewrite import rewrite
 from planish.runtime.signature import Signature
@@ -61,7 +62,7 @@ def build(
     inputs = dict(zip(signature.inputs, map(reader.buffer, program.inputs)))
     outputs = dict(zip(signature.outputs, map(reader.buffer, program.outputs)))
     tasks = [task for launch in program.launches for stage in launch.group.stages for task in reader.tasks(stage)]
-    return _compile(TaskGraph(provenance, inputs, outputs, tasks), options, observe, reader.seed)
+    return _compile(verified(TaskGraph(provenance, inputs, outputs, tasks)), options, observe, reader.seed)
 
 
 def _compile(graph: TaskGraph, options: Options, observe: Observer, seed: Buffer | None = None) -> Built:

@@ -14,6 +14,7 @@ from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.loops import Stage, Tensor
 from planish.ir.scalars import RangeCheck, Scalar
 from planish.ir.types import Axis, TensorType, unflatten
+from planish.ir.verify import verified
 from planish.symbolic import Size, Symbol, ceil_div, substitute
 from planish.targets.gpu.builder import GpuBuilder
 from planish.targets.gpu.commands import Control
@@ -65,7 +66,7 @@ class KernelBuilder:
         b = self.b
         assert b.shared_bytes <= self.device.shared_bytes
         return Kernel(
-            function=b.function,
+            function=verified(b.function),
             kind=self.kind,
             threads=self.threads,
             groups=self.groups,
