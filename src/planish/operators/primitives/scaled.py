@@ -20,7 +20,8 @@ from planish.operators.primitives.views import assume_shape, full
 from planish.symbolic import Size, ceil_div
 
 _ROWS_AT_ONCE = 4096  # that the interpreter widens
-_LONGEST_BLOCK = 128  # over which a scale for a whole row is repeated
+_BLOCKS = (128, 96, 64, 32)  # over which a scale for a whole row may be repeated
+_BITS_BESIDE_BLOCK = 40  # a scale and a zero point
 
 
 def _parts(format: BlockScaled, planes: Sequence[Value], row: Size, column: Size) -> list[Scalar]:
@@ -162,7 +163,8 @@ class QuantisedMatrix:
         usual = -(1 << bits - 1) if lowest < 0 else 0
         start = usual if usual <= lowest and highest < usual + (1 << bits) else lowest
         rows, depth = integers.shape
-        format = BlockScaled(bits, block or min(_LONGEST_BLOCK, -(-depth // 32) * 32))
+        smallest = min(_BLOCKS, key=lambda length: -(-depth // length) * (length * bits + _BITS_BESIDE_BLOCK))
+        format = BlockScaled(bits, block or smallest)
         shape = rows, -(-depth // format.block)
         codes = integers.view(np.uint8) - np.uint8(start % 256)
         zeros = np.broadcast_to((zeros.astype(np.int32) - start).astype(np.uint8), shape)
