@@ -9,7 +9,7 @@ from support.graphs import Built
 
 import planish
 from planish.ir.graph import Graph
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.report.report import Report
 
 FATES = {"launched", "merged", "folded", "view", "dead"}

@@ -5,8 +5,9 @@ from dataclasses import replace
 from functools import reduce
 
 from planish.ir import loops, scalars
-from planish.ir.loops import Stage, Tensor
+from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Index, axis
 from planish.symbolic import FloorDiv, Mod, Size, Symbol, atoms_of, linear_in, recombine, substitute
 
@@ -24,6 +25,7 @@ def flatten_loads(expression: Scalar, offset: Addressing = Tensor.offset) -> Sca
 
 
 def flatten_stage(stage: Stage, offset: Addressing = Tensor.offset) -> Stage:
+    """The stage with one index for each load and for its store: the offset that `offset` gives."""
     return replace(stage.map(lambda e: flatten_loads(e, offset)), index=(offset(stage.target, stage.index),))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Unpack
@@ -54,6 +54,8 @@ class Variable:
 
 
 class Builder:
+    """Builds `function`. Operators on registers add instructions, and `with` opens a loop or a condition."""
+
     def __init__(self, name: str, parameters: Sequence[DType], returns: DType | None = None) -> None:
         self._numbers = count()
         self._scopes = [_Scope(Block())]
@@ -82,10 +84,11 @@ class Builder:
         return self.constant(tuple(range(lanes)), dtype, lanes)
 
     def coerce(self, value: Any, dtype: DType, lanes: int = 1) -> Reg:
+        """A number, a size or a register, as a register of this type with so many lanes."""
+        if isinstance(value, Expr):
+            return self.splat(self.size(value), lanes)
         if not isinstance(value, Reg):
-            return (
-                self.splat(self.size(value), lanes) if isinstance(value, Expr) else self.constant(value, dtype, lanes)
-            )
+            return self.constant(value, dtype, lanes)
         assert value.dtype is dtype, f"{value.dtype} where {dtype} is needed"
         return self.splat(value, lanes)
 
@@ -110,6 +113,7 @@ class Builder:
         return result
 
     def _outermost(self, needed: int, *, reads_memory: bool) -> _Scope:
+        """The scope in which to place an instruction whose operands are defined at the depth `needed`."""
         chosen = self._scopes[-1]
         for depth in range(len(self._scopes) - 1, needed, -1):
             scope = self._scopes[depth]
@@ -135,8 +139,9 @@ class Builder:
         lanes = max([x.lanes for x in registers])
         values = [self.coerce(x, dtype, lanes) for x in operands]
         if dtype.is_integer and name in ("add", "mul"):
+            neutral = 1 if name == "mul" else 0
             for same, other in (values, values[::-1]):
-                if other.constant == (name == "mul"):
+                if other.constant == neutral:
                     return same
         return self.pure(name, BOOL if name in _COMPARISONS else dtype, lanes, *values, **attributes)
 
@@ -147,9 +152,8 @@ class Builder:
         sides = [x for x in (if_true, if_false) if isinstance(x, Reg)]
         dtype = sides[0].dtype
         lanes = max(x.lanes for x in (condition, *sides))
-        return self.pure(
-            "select", dtype, lanes, condition, *(self.coerce(x, dtype, lanes) for x in (if_true, if_false))
-        )
+        values = [self.coerce(x, dtype, lanes) for x in (if_true, if_false)]
+        return self.pure("select", dtype, lanes, condition, *values)
 
     def cast(self, value: Reg, dtype: DType) -> Reg:
         return value if value.dtype is dtype else self.pure("cast", dtype, value.lanes, value)
@@ -162,6 +166,7 @@ class Builder:
         return self.pure("shuffle", first.dtype, len(lanes), first, second, order=tuple(lanes))
 
     def part(self, vector: Reg, start: int, lanes: int) -> Reg:
+        """So many lanes of a vector, from `start` on."""
         if lanes == vector.lanes:
             return vector
         if lanes == 1:
@@ -173,12 +178,15 @@ class Builder:
 
     def across_lanes(self, op: str, vector: Reg) -> Reg:
         """Combines all the lanes of a vector, by halves."""
-        while half := vector.lanes // 2:
+        while vector.lanes > 1:
+            half = vector.lanes // 2
             vector = self.op(op, self.part(vector, 0, half), self.part(vector, half, half))
         return vector
 
     def variable(self, initial: Any, dtype: DType | None = None, lanes: int = 0) -> Variable:
-        cell = self._register(dtype or initial.dtype, lanes or getattr(initial, "lanes", 1), self.function.body)
+        """A mutable register. It has the type and the lanes of `initial`, unless those are given."""
+        lanes = lanes or (initial.lanes if isinstance(initial, Reg) else 1)
+        cell = self._register(dtype or initial.dtype, lanes, self.function.body)
         self.function.body.statements.insert(0, Instruction("variable", cell, ()))
         variable = Variable(self, cell)
         variable.set(initial)
@@ -253,6 +261,7 @@ class Builder:
     # Memory
 
     def address(self, pointer: Reg, offset: Size | Reg, dtype: DType) -> Reg:
+        """`pointer` plus `offset` elements of this type. A vector of offsets gives a vector of pointers."""
         if isinstance(offset, Reg):
             return self.pure("address", POINTER, offset.lanes, pointer, offset, element=dtype)
         constant = dict(terms_of(offset)).get((), 0)
@@ -272,7 +281,9 @@ class Builder:
     ) -> Reg:
         """Lanes that are masked off read 0. Say `changing` for memory that the enclosing scope may yet store to."""
         stored = U8 if dtype is BOOL else dtype
-        operands = self.address(pointer, offset, stored), *([] if mask is None else [mask])
+        operands = [self.address(pointer, offset, stored)]
+        if mask is not None:
+            operands.append(mask)
         if changing:
             value = self.effect("load", *operands, result=(stored, lanes))
         else:
@@ -280,12 +291,18 @@ class Builder:
         return value.differs(0) if dtype is BOOL else value
 
     def store(self, pointer: Reg, offset: Size | Reg, value: Reg, mask: Reg | None = None) -> None:
+        """Writes `value` at an offset in elements. Lanes that are masked off touch no memory."""
         value = self.cast(value, U8) if value.dtype is BOOL else value
         known = mask.constant if mask is not None and isinstance(mask.constant, tuple) else ()
-        if any(known) and all(known[: sum(known)]) and getattr(offset, "lanes", 1) == 1:
+        is_prefix = any(known) and all(known[: sum(known)])
+        scatters = isinstance(offset, Reg) and offset.lanes > 1
+        if is_prefix and not scatters:
             value = self.part(value, 0, sum(known))
             mask = None  # on Zen 3 a masked store takes about 20 cycles
-        self.effect("store", self.address(pointer, offset, value.dtype), value, *([] if mask is None else [mask]))
+        operands = [self.address(pointer, offset, value.dtype), value]
+        if mask is not None:
+            operands.append(mask)
+        self.effect("store", *operands)
 
     def prefetch(self, pointer: Reg, offsets: Iterable[int]) -> None:
         """Asks for the cache lines at these offsets in bytes. They need not exist."""
@@ -293,11 +310,13 @@ class Builder:
             self.effect("prefetch", self.address(pointer, offset, U8))
 
     def array(self, dtype: DType, length: int) -> Reg:
+        """A pointer to memory that lasts as long as this call."""
         pointer = self._register(POINTER, 1, self.function.body)
         self.function.body.statements.insert(0, Instruction("array", pointer, (), length=length * dtype.bytes))
         return pointer
 
     def table(self, contents: Array) -> Reg:
+        """A pointer to constant memory with these contents."""
         with self.at(self.function.body):
             return self.pure("table", POINTER, 1, contents=np.ascontiguousarray(contents).tobytes())
 
@@ -332,7 +351,7 @@ class Builder:
         yield
         self._scopes += inner
 
-    def beside(self, value: Reg) -> Any:
+    def beside(self, value: Reg) -> AbstractContextManager[None]:
         """Builds where a load that needs only `value` would be placed."""
         return self.at(self._outermost(value.block.depth, reads_memory=True).block)
 
@@ -363,11 +382,14 @@ class Builder:
             self.effect("break")
 
     def finish(self, value: Any = None) -> None:
+        """Returns from the function."""
         returns = self.function.returns
-        self.effect("return", *([self.coerce(value, returns)] if returns else []))
+        values = [self.coerce(value, returns)] if returns else []
+        self.effect("return", *values)
 
     @contextmanager
     def when(self, condition: Reg, *, rare: bool = False, hoist_loads: bool = False) -> Iterator[Conditional]:
+        """Its body runs if the condition holds. Nothing leaves a `rare` one. For `hoist_loads`, see `loop`."""
         statement = Conditional(condition, [], rare)
         with self._scope(is_rare=rare, guards_memory=not hoist_loads) as body:
             yield statement
@@ -384,7 +406,7 @@ class Builder:
         statement.bodies.append(body)
         statements.append(statement)
 
-    def unless_empty(self, *extents: Size) -> Any:
+    def unless_empty(self, *extents: Size) -> AbstractContextManager[Conditional]:
         """A scope that runs only if every extent is positive, and that no load leaves."""
         condition = self.constant(True, BOOL)
         for extent in dict.fromkeys(extents):

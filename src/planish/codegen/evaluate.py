@@ -14,8 +14,8 @@ from planish.codegen.emitter import ScalarEmitter
 from planish.codegen.wrapping import Unwrapping
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Tensor
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, axis
 from planish.symbolic import Atom, FloorDiv, Mod, Size, atoms_of, linear_in
 

@@ -12,12 +12,15 @@ _DIRECT |= {"sqrt", "floor", "ceil", "trunc", "round"}
 
 
 def apply_function(b: Builder, name: str, *operands: Reg) -> Reg:
+    """One of the pointwise operators' `FUNCTIONS`, on registers."""
     x = operands[0]
     dtype = operands[-1].dtype
     if name == "select":
         return b.select(*operands)
+    if name == "abs" and not (dtype.is_float or dtype.is_signed):
+        return x
     if name in _DIRECT or (name == "div" and dtype.is_float):
-        return x if name == "abs" and not (dtype.is_float or dtype.is_signed) else b.op(name, *operands)
+        return b.op(name, *operands)
     if name in ("min", "max"):
         return extreme(b, name, *operands)
     if name == "not":
@@ -28,9 +31,7 @@ def apply_function(b: Builder, name: str, *operands: Reg) -> Reg:
         return b.select(x > 0, 1, b.select(x < 0, -1, b.select(x.equals(0), 0, x)))
     if dtype.is_float:
         return transcendental(b, name, dtype)(*operands)
-    return {"div": _divide, "rem": _remainder, "pow": _power, "shl": _shift_left, "shr": _shift_right}[name](
-        b, *operands
-    )
+    return _OF_INTEGERS[name](b, *operands)
 
 
 def extreme(b: Builder, name: str, x: Reg, y: Reg) -> Reg:
@@ -46,12 +47,16 @@ def _safe_divisor(b: Builder, y: Reg) -> Reg:
     """The processor traps on 0, and on the lowest integer over -1."""
     if y.constant not in (None, 0, -1):
         return y
-    return b.select(y.equals(0) | y.equals(-1) if y.dtype.is_signed else y.equals(0), 1, y)
+    traps = y.equals(0) | y.equals(-1) if y.dtype.is_signed else y.equals(0)
+    return b.select(traps, 1, y)
 
 
 def _divide(b: Builder, x: Reg, y: Reg) -> Reg:
     quotient = x / _safe_divisor(b, y)
-    return b.select(y.equals(0), 0, b.select(y.equals(-1), -x, quotient) if y.dtype.is_signed else quotient)
+    by_zero = y.equals(0)
+    if y.dtype.is_signed:
+        quotient = b.select(y.equals(-1), -x, quotient)
+    return b.select(by_zero, 0, quotient)
 
 
 def _remainder(b: Builder, x: Reg, y: Reg) -> Reg:
@@ -86,8 +91,11 @@ def _power(b: Builder, x: Reg, y: Reg) -> Reg:
     return b.select((y < 0) & x.differs(1) & x.differs(-1), 0, found.get())
 
 
+_OF_INTEGERS = {"div": _divide, "rem": _remainder, "pow": _power, "shl": _shift_left, "shr": _shift_right}
+
+
 def convert(b: Builder, x: Reg, dtype: DType) -> Reg:
-    """As `operators.pointwise.convert`."""
+    """A cast, with the meaning of `operators.primitives.pointwise.convert`."""
     if x.dtype is dtype:
         return x
     if x.dtype.compute is not x.dtype:

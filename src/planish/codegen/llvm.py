@@ -10,7 +10,7 @@ import numpy as np
 from planish.base.dtypes import BF16, BOOL, F16, F32, F64, DType
 from planish.ir.kernel import POINTER, Block, Conditional, Function, Instruction, Loop, Reg
 
-_FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_FLOAT_OPS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven"} | {n: n for n in ("fma", "sqrt", "floor", "ceil", "trunc")}
 _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole"}
 _ATTRIBUTES = 'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
@@ -40,13 +40,9 @@ def _number(value: float, dtype: DType) -> str:
         return str(np.array(value, dtype.numpy).view(np.int16))
     if dtype.is_float:
         return "0x" + struct.pack(">d", dtype.numpy.type(value)).hex()
-    return (
-        ("true" if value else "false")
-        if dtype is BOOL
-        else "null"
-        if dtype is POINTER
-        else str(int(value) % (1 << dtype.bits))
-    )
+    if dtype is BOOL:
+        return "true" if value else "false"
+    return "null" if dtype is POINTER else str(int(value) % (1 << dtype.bits))
 
 
 def name_of(value: Reg) -> str:
@@ -64,6 +60,7 @@ def typed(value: Reg) -> str:
 
 
 def render(functions: Sequence[Function], vector_bits: int) -> str:
+    """A module that defines these functions, for a processor whose vectors are so wide."""
     module = Module()
     defined = {function.name for function in functions}
     for function in functions:
@@ -77,6 +74,8 @@ def render(functions: Sequence[Function], vector_bits: int) -> str:
 
 
 class Module:
+    """The lines of a module while it is written. The op `name` is rendered by the method `_name`."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
@@ -98,6 +97,7 @@ class Module:
         self.lines += [line if line[-1] == ":" else f"  {line}" for line in lines]
 
     def temporary(self, text: str) -> str:
+        """Emits an instruction that has no register in the kernel IR, and gives the name of its result."""
         name = f"%t{next(self.serials)}"
         self.emit(f"{name} = {text}")
         return name
@@ -107,9 +107,8 @@ class Module:
             if isinstance(statement, Instruction):
                 text = getattr(self, f"_{statement.op}", self._arithmetic)(statement, *statement.operands)
                 if text:
-                    self.lines.append(
-                        f"  {text}" if statement.result is None else f"  %v{statement.result.number} = {text}"
-                    )
+                    result = statement.result
+                    self.lines.append(f"  {text}" if result is None else f"  %v{result.number} = {text}")
             elif isinstance(statement, Loop):
                 self.loop(statement)
             else:
@@ -119,9 +118,8 @@ class Module:
         label = f"loop{next(self.serials)}"
         counter = name_of(loop.counter)
         enters = "true" if loop.count is None else self.temporary(f"icmp slt i64 0, {name_of(loop.count)}")
-        self.emit(
-            f"br i1 {enters}, label %{label}.before, label %{label}.done", f"{label}.before:", f"br label %{label}"
-        )
+        self.emit(f"br i1 {enters}, label %{label}.before, label %{label}.done")
+        self.emit(f"{label}.before:", f"br label %{label}")
         self.emit(f"{label}:", f"{counter} = phi i64 [0, %{label}.before], [{counter}.next, %{label}.next]")
         self.exits.append(f"{label}.done")
         self.block(loop.body)
@@ -133,9 +131,8 @@ class Module:
         if statement.condition.constant:
             return self.block(statement.bodies[0])
         label = f"if{next(self.serials)}"
-        self.emit(
-            f"br {typed(statement.condition)}, label %{label}.0, label %{label}.1" + ", !prof !0" * statement.rare
-        )
+        weights = ", !prof !0" if statement.rare else ""
+        self.emit(f"br {typed(statement.condition)}, label %{label}.0, label %{label}.1{weights}")
         for side, body in enumerate(statement.bodies):
             self.emit(f"{label}.{side}:")
             self.block(body)
@@ -143,6 +140,7 @@ class Module:
         self.emit(f"{label}.{len(statement.bodies)}:")
 
     def call(self, returns: str, name: str, *arguments: str) -> str:
+        """The text of a call. It also declares the callee, with the types that the arguments start with."""
         if name not in self.declarations:
             types = (a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments)
             self.declarations[name] = f"declare {returns} @{name}({', '.join(types)})"
@@ -162,27 +160,27 @@ class Module:
             if op in ("min", "max"):
                 first = self.temporary(f"fcmp {'olt' if op == 'min' else 'ogt'} {operands}")
                 return f"select {_vector('i1', x.lanes)} {first}, {typed(x)}, {typed(others[0])}"
-            return (
-                f"fcmp {_FLOAT_PREDICATES[op]} {operands}"
-                if op in _FLOAT_PREDICATES
-                else f"{_FLOAT_OPS.get(op, 'fneg')} {operands}"
-            )
+            if op in _FLOAT_PREDICATES:
+                return f"fcmp {_FLOAT_PREDICATES[op]} {operands}"
+            return f"{_FLOAT_OPS[op]} {operands}"
         if op in ("min", "max"):
             return self.call(kind, f"llvm.{sign}{op}.{_suffix(x)}", *map(typed, i.operands))
         if op == "abs":
             return self.call(kind, f"llvm.abs.{_suffix(x)}", typed(x), "i1 false")
         if op == "neg":
             return f"sub {kind} zeroinitializer, {name_of(x)}"
-        if op in _FLOAT_PREDICATES:
-            return f"icmp {sign * (op[0] == 'l')}{op} {operands}"
+        if op in ("eq", "ne"):
+            return f"icmp {op} {operands}"
+        if op in ("lt", "le"):
+            return f"icmp {sign}{op} {operands}"
         signed = {"div": f"{sign}div", "rem": f"{sign}rem", "shr": "ashr" if dtype.is_signed else "lshr"}
         return f"{signed.get(op, op)} {operands}"
 
     def _mulhi(self, i: Instruction, x: Reg, y: Reg) -> str:
         left, right = (self.temporary(f"zext {typed(value)} to i128") for value in (x, y))
-        return (
-            f"trunc i128 {self.temporary('lshr i128 ' + self.temporary(f'mul i128 {left}, {right}') + ', 64')} to i64"
-        )
+        product = self.temporary(f"mul i128 {left}, {right}")
+        high = self.temporary(f"lshr i128 {product}, 64")
+        return f"trunc i128 {high} to i64"
 
     def _overflows(self, i: Instruction, x: Reg, y: Reg) -> str:
         pair = self.temporary(self.call("{i64, i1}", f"llvm.s{i.operation}.with.overflow.i64", typed(x), typed(y)))
@@ -205,14 +203,10 @@ class Module:
             return f"bitcast {half} {self.temporary(f'fptrunc {typed(x)} to {half}')} to {type_of(i.result)}"
         if POINTER in (source, target):
             op = "ptrtoint" if source is POINTER else "inttoptr"
+        elif source.is_float and target.is_float:
+            op = "fpext" if target is F64 else "fptrunc"
         elif source.is_float:
-            op = (
-                ("fpext" if target is F64 else "fptrunc")
-                if target.is_float
-                else "fptosi"
-                if target.is_signed
-                else "fptoui"
-            )
+            op = "fptosi" if target.is_signed else "fptoui"
         elif target.is_float:
             op = "sitofp" if source.is_signed else "uitofp"
         elif source is BOOL or source.bits < target.bits:

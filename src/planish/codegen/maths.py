@@ -28,12 +28,15 @@ def _pieces(value: Fraction, dtype: DType, count: int) -> list[float]:
 
 
 class Maths:
+    """Each public method emits the scalar function of its name."""
+
     def __init__(self, b: Builder, dtype: DType) -> None:
         self.b = b
         self.dtype = dtype
         self.integer = integer_type(dtype.bits)
         self.is_single = dtype is F32
-        self.fraction_bits, self.bias = (23, 127) if self.is_single else (52, 1023)
+        self.fraction_bits = 23 if self.is_single else 52
+        self.bias = 127 if self.is_single else 1023
         self.shifter = 1.5 * 2.0**self.fraction_bits  # adding it rounds to an integer, left in the low bits
 
     def _polynomial(self, name: str, x: Reg) -> Reg:
@@ -92,7 +95,8 @@ class Maths:
         return self._scaled(self._exp_near_zero((x - n) * math.log(2)), exponent)
 
     def exp(self, x: Reg) -> Reg:
-        biased, r = self._split_exponential(self._clamp(x, *((-105, 90) if self.is_single else (-747, 711))))
+        low, high = (-105, 90) if self.is_single else (-747, 711)  # past these, the result is 0 or infinite
+        biased, r = self._split_exponential(self._clamp(x, low, high))
         # Two factors, since 2^n alone may be out of range where the result is not.
         doubled = biased + (self.bias - self._bits_of(self.shifter))
         half = doubled >> 1
@@ -189,9 +193,9 @@ class Maths:
         a = abs(x)
         middle = a > math.tan(math.pi / 8)
         far = a > math.tan(3 * math.pi / 8)
-        small = self._odd(
-            "atan", b.select(far, -1, b.select(middle, a - 1, a)) / b.select(far, a, b.select(middle, a + 1, 1))
-        )
+        numerator = b.select(far, -1, b.select(middle, a - 1, a))
+        denominator = b.select(far, a, b.select(middle, a + 1, 1))
+        small = self._odd("atan", numerator / denominator)
         eighths = b.select(far, 2, b.select(middle, b.constant(1, self.dtype), 0))
         high, low = _pieces(_PI / 4, self.dtype, 2)
         return self._with_sign(b.fma(eighths, high, b.fma(eighths, low, small)), x)
@@ -229,15 +233,14 @@ class Maths:
 
     def asinh(self, x: Reg) -> Reg:
         a = abs(x)
-        return self._with_sign(
-            self._log_of_twice_if_huge(a, a + a * a / (self.b.op("sqrt", self.b.fma(a, a, 1)) + 1)), x
-        )
+        less_one = a + a * a / (self.b.op("sqrt", self.b.fma(a, a, 1)) + 1)
+        return self._with_sign(self._log_of_twice_if_huge(a, less_one), x)
 
     def acosh(self, x: Reg) -> Reg:
         t = x - 1
-        return self.b.select(
-            x < 1, math.nan, self._log_of_twice_if_huge(x, t + self.b.op("sqrt", self.b.fma(t, t, 2 * t)))
-        )
+        is_undefined = x < 1
+        less_one = t + self.b.op("sqrt", self.b.fma(t, t, 2 * t))
+        return self.b.select(is_undefined, math.nan, self._log_of_twice_if_huge(x, less_one))
 
     def atanh(self, x: Reg) -> Reg:
         a = abs(x)

@@ -9,7 +9,8 @@ from planish.codegen.evaluate import Evaluator, Memory
 from planish.codegen.functions import apply_function, convert
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Stage, Tensor
+from planish.ir.loops import Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis
 from planish.operators.primitives.reductions import identity_of
 from planish.symbolic import Size, Symbol, substitute
@@ -24,6 +25,7 @@ class Workspace(Memory, Protocol):
 def open_loops(
     stack: ExitStack, b: Builder, axes: tuple[Axis, ...], *, hoist_loads: bool = False
 ) -> dict[Symbol, Size]:
+    """Opens a loop for each axis until `stack` closes, and gives the counter of each."""
     return {a: stack.enter_context(b.loop(a.extent, hoist_loads=hoist_loads)) for a in axes}
 
 
@@ -59,7 +61,8 @@ def emit_scan(k: Memory, stage: Stage, core: loops.Scan) -> None:
     wide = F64 if core.dtype.is_float else core.dtype
     with ExitStack() as stack:
         at = open_loops(stack, b, tuple(a for a in stage.axes if a is not core.along))
-        total = b.variable(-0.0 if wide is F64 and core.combine == "add" else identity_of(core.combine, wide), wide)
+        is_float_sum = wide is F64 and core.combine == "add"
+        total = b.variable(-0.0 if is_float_sum else identity_of(core.combine, wide), wide)
         at |= open_loops(stack, b, (core.along,))
         total.set(apply_function(b, core.combine, total.get(), b.cast(Evaluator(k)(core.term.substitute(at)), wide)))
         _finish(k, stage, at, b.cast(total.get(), core.dtype))
@@ -113,7 +116,8 @@ def emit_ranking(k: Workspace, stage: Stage, core: loops.Ranking) -> None:
             b.store(heap, j, b.size(j))
         with b.loop(count // 2) as j:
             sink(count // 2 - 1 - j, entry(count // 2 - 1 - j), count)
-        at |= open_loops(stack, b, (core.along,) if isinstance(core.along, Axis) else ())
+        if isinstance(core.along, Axis):
+            at |= open_loops(stack, b, (core.along,))
         left = count - 1 - substitute(core.along, at)
         _finish(k, stage, at, entry(0)[1])
         sink(0, entry(left), left)

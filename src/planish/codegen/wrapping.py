@@ -35,10 +35,11 @@ class Unwrapping:
         left = self.size(atom.left)
         right = self.size(atom.right)
         if isinstance(atom, Min | Max):
-            return (minimum if isinstance(atom, Min) else maximum)(left, right)
+            return minimum(left, right) if isinstance(atom, Min) else maximum(left, right)
         linear = linear_in(left, self.lane)
         last = self.lane.extent - 1
         if not linear or linear[0] != 1 or self.lane in symbols_of(right) or typical(right) < _RARE * typical(last):
             return left // right if isinstance(atom, FloorDiv) else left % right
-        self.conditions[right - 1 - linear[1] % right - last] = None
-        return linear[1] // right if isinstance(atom, FloorDiv) else linear[1] % right + self.lane
+        start = linear[1]
+        self.conditions[right - 1 - start % right - last] = None
+        return start // right if isinstance(atom, FloorDiv) else start % right + self.lane

@@ -8,7 +8,8 @@ from planish.fusion.layout import choose_layout
 from planish.fusion.partition import partition
 from planish.ir import loops, scalars
 from planish.ir.graph import Graph, Kind, Node
-from planish.ir.loops import Block, HostStep, Stage, Tensor
+from planish.ir.loops import Block, HostStep, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import axes_in, loop_index
 from planish.operators.primitives.control import If, Loop, ReadSize
 
@@ -33,7 +34,8 @@ def lower(graph: Graph, fusion: str, *, grows_caches: bool = False) -> Block:
         tensor = inliner.tensor(value)
         if value.node is None or value.constant is not None or tensor in outputs:
             graph.provenance.decide(origins, "copied", f"the output '{name}' must not share memory with another value")
-            grouper.add_stage(copy := _copy(tensor, name, origins))
+            copy = _copy(tensor, name, origins)
+            grouper.add_stage(copy)
             tensor = copy.target
         outputs[tensor] = None
     inputs = [inliner.tensor(value) for value in graph.inputs]

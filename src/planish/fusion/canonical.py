@@ -8,8 +8,9 @@ import numpy as np
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.fusion.traits import traits_of
 from planish.ir import scalars
-from planish.ir.loops import Group, Tensor
+from planish.ir.loops import Group
 from planish.ir.scalars import RangeCheck, Scalar
+from planish.ir.tensors import Tensor
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Canonical:
 
 
 class Canonicaliser:
+    """Call it with each group of a program. Groups that one kernel can serve get equal keys."""
+
     def __init__(self) -> None:
         self._stand_ins: dict[Hashable, Tensor] = {}
 
@@ -48,13 +51,12 @@ class Canonicaliser:
                 return scalars.Checked.make(check, part.args[0], part.sizes[0])
             return scalars.load(stand_in(part.tensor), part.sizes) if isinstance(part, scalars.Load) else part
 
-        stages = [
-            replace(
-                stage.map(lambda e: scalars.transform(e, rename)), target=stand_in(stage.target), origins=NO_ORIGINS
-            )
-            for stage in group.stages
-        ]
+        stages = []
+        for stage in group.stages:
+            renamed = stage.map(lambda e: scalars.transform(e, rename))
+            stages.append(replace(renamed, target=stand_in(stage.target), origins=NO_ORIGINS))
         local = frozenset(map(stand_in, group.local))
         key = tuple((s.target, s.axes, s.index, s.body, s.core, s.kept) for s in stages), tuple(group.shared), local
         real_checks = {numbered: check.origins for check, numbered in checks.items()}
-        return Canonical(Group(stages, group.shared, set(local)), key, {b: a for a, b in tensors.items()}, real_checks)
+        real_tensors = {numbered: real for real, numbered in tensors.items()}
+        return Canonical(Group(stages, group.shared, set(local)), key, real_tensors, real_checks)

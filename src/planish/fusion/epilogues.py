@@ -74,9 +74,8 @@ def _follow(node: Node, places: dict[Value, Index]) -> Index | None:
     op = node.op
     inside = [x for x in node.inputs if x in places]
     if isinstance(op, Reshape):
-        return (
-            reshape_index(places[inside[0]], inside[0].shape, op.shape) if inside[0].size == node.output.size else None
-        )
+        x = inside[0]
+        return reshape_index(places[x], x.shape, op.shape) if x.size == node.output.size else None
     if isinstance(op, Transpose):
         return tuple(places[inside[0]][d] for d in op.order)
     if op.kind is not Kind.POINTWISE or op.looks_up:

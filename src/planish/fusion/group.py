@@ -3,13 +3,15 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import count
+from typing import NamedTuple
 
 from planish.base.origins import Origins, Provenance
 from planish.fusion.layout import typical_stride
 from planish.fusion.partition import Partition
 from planish.ir import loops
 from planish.ir.imperative.routines import Routine
-from planish.ir.loops import Group, HostStep, Stage, Tensor
+from planish.ir.loops import Group, HostStep, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Index, axes_in, typical, volume
 
 MAX_STAGES = 16
@@ -20,14 +22,23 @@ _CACHE = "a cache that grows in place is written only in part"
 _TILED_WRITER = "a contraction takes in only pointwise work on its own tile, with one result"
 
 
+class _Access(NamedTuple):
+    """A load or a store, by the stage of this number in its cluster."""
+
+    stage: int
+    tensor: Tensor
+    place: Index
+
+
 @dataclass(eq=False)
 class _Cluster:
+    """A group while it is formed."""
+
     stages: list[Stage]
     shared: list[tuple[Axis, ...]]
     position: int
     part: int | None
-    accesses: list[tuple[int, Tensor, Index]] = field(default_factory=list)
-    """Every load and store: the stage's number, the tensor and the index."""
+    accesses: list[_Access] = field(default_factory=list)
 
     @property
     def work(self) -> int:
@@ -75,10 +86,10 @@ class Grouper:
             self.readers[tensor][step] = None
 
     def add_stage(self, stage: Stage) -> None:
-        accesses = [(0, load.tensor, load.sizes) for load in stage.loads()] + [(0, stage.target, stage.index)]
-        cluster = _Cluster(
-            [stage], [independent_axes(stage)], next(self.clock), self.parts.part(stage.origins), accesses
-        )
+        accesses = [_Access(0, load.tensor, load.sizes) for load in stage.loads()]
+        accesses.append(_Access(0, stage.target, stage.index))
+        part = self.parts.part(stage.origins)
+        cluster = _Cluster([stage], [independent_axes(stage)], next(self.clock), part, accesses)
         self._register(cluster)
         for other in self._candidates(cluster):
             if other in self.steps and other.position > self.barrier and other.part == cluster.part:
@@ -91,6 +102,7 @@ class Grouper:
         self.latest[cluster.part] = cluster
 
     def groups(self, outputs: list[Tensor]) -> list[Group | HostStep]:
+        """The steps of the block, in the order in which they run."""
         returned = set(outputs)
         return [
             self._group(s, returned) if isinstance(s, _Cluster) else s
@@ -114,8 +126,10 @@ class Grouper:
         stage = cluster.stages[0]
         for writer in dict.fromkeys(self.writer[tensor] for tensor in stage.reads() if tensor in self.writer):
             if cluster.part is None and (_stands_alone(cluster) or _stands_alone(writer)):
-                reason = _TILED_READER if _stands_alone(cluster) else _TILED_WRITER
-                reason = _CACHE if stage.kept or writer.stages[0].kept else reason
+                if stage.kept or writer.stages[0].kept:
+                    reason = _CACHE
+                else:
+                    reason = _TILED_READER if _stands_alone(cluster) else _TILED_WRITER
                 self.provenance.decide(_ends(writer.stages[-1], stage), "kept in separate kernels", reason)
         if _stands_alone(cluster):
             return []
@@ -124,14 +138,15 @@ class Grouper:
             size = typical(tensor.type.bytes)
             if tensor in self.writer:
                 found[self.writer[tensor]] += 2 * size
-            sibling = next((reader for reader in reversed(self.readers[tensor]) if reader is not cluster), None)
-            if isinstance(sibling, _Cluster) and 2 * typical(tensor.type.size) > cluster.work:
-                found[sibling] += size
+            other_reader = next((reader for reader in reversed(self.readers[tensor]) if reader is not cluster), None)
+            if isinstance(other_reader, _Cluster) and 2 * typical(tensor.type.size) > cluster.work:
+                found[other_reader] += size
         if cluster.part is not None and cluster.part in self.latest:
-            found[self.latest[cluster.part]] += 0
+            found.setdefault(self.latest[cluster.part], 0)
         return sorted((other for other in found if not _stands_alone(other)), key=lambda other: -found[other])
 
     def _join(self, first: _Cluster, second: _Cluster) -> _Cluster | str:
+        """The two as one cluster, or why they stay apart."""
         forced = first.part is not None
         if len(first.stages) + len(second.stages) > MAX_STAGES and not forced:
             return "the kernel would grow too large"
@@ -144,13 +159,13 @@ class Grouper:
         else:
             return "another kernel has to run between them"
         pairs = _common_loops(first, second)
-        shared = [tuple(own[i] for i, _ in pairs) for own in first.shared] + [
-            tuple(own[j] for _, j in pairs) for own in second.shared
-        ]
-        later = [(number + len(first.stages), tensor, index) for number, tensor, index in second.accesses]
+        shared = [tuple(own[i] for i, _ in pairs) for own in first.shared]
+        shared += [tuple(own[j] for _, j in pairs) for own in second.shared]
+        later = [access._replace(stage=access.stage + len(first.stages)) for access in second.accesses]
         joined = _Cluster(first.stages + second.stages, shared, position, first.part, first.accesses + later)
-        if not forced and (reason := _drawback(joined)):
-            return reason
+        drawback = None if forced else _drawback(joined)
+        if drawback:
+            return drawback
         for old in (first, second):
             del self.steps[old]
             for _, tensor, _ in old.accesses:
@@ -162,23 +177,30 @@ class Grouper:
 def _common_loops(first: _Cluster, second: _Cluster) -> list[tuple[int, int]]:
     """Pairs of shared loops, one of each cluster, along which `second` needs only the same iteration of `first`."""
 
-    def matches(a: tuple[int, Tensor, Index], b: tuple[int, Tensor, Index]) -> set[tuple[int, int]]:
-        own = first.shared[a[0]]
-        other = second.shared[b[0]]
-        pairs = [
-            (x, y) for x, y in zip(a[2], b[2]) if isinstance(x, Axis) and isinstance(y, Axis) and x.extent == y.extent
-        ]
-        return {(own.index(x), other.index(y)) for x, y in pairs if x in own and y in other}
+    def matches(a: _Access, b: _Access) -> set[tuple[int, int]]:
+        own = first.shared[a.stage]
+        other = second.shared[b.stage]
+        found = set()
+        for x, y in zip(a.place, b.place):
+            if isinstance(x, Axis) and isinstance(y, Axis) and x.extent == y.extent and x in own and y in other:
+                found.add((own.index(x), other.index(y)))
+        return found
 
-    meetings = [(a, b) for a in first.accesses for b in second.accesses if a[1] is b[1]]
-    edges = [(a, b) for a, b in meetings if a[1] is first.stages[a[0]].target]
-    if not edges and meetings:
-        edges = [max(meetings, key=lambda pair: len(axes_in(pair[0][2])))]
-    pairs = sorted(set.intersection(*(matches(a, b) for a, b in edges))) if edges else []
-    return list({j: (i, j) for i, j in dict(pairs).items()}.values())
+    meetings = [(a, b) for a in first.accesses for b in second.accesses if a.tensor is b.tensor]
+    if not meetings:
+        return []
+    edges = [(a, b) for a, b in meetings if a.tensor is first.stages[a.stage].target]
+    if not edges:  # they only read the same tensors, so the widest of those decides
+        edges = [max(meetings, key=lambda pair: len(axes_in(pair[0].place)))]
+    pairs = sorted(set.intersection(*(matches(a, b) for a, b in edges)))
+    # A loop of either cluster may stand in one pair only.
+    by_first = dict(pairs)
+    by_second = {j: i for i, j in by_first.items()}
+    return [(i, j) for j, i in by_second.items()]
 
 
 def _drawback(cluster: _Cluster) -> str | None:
+    """Why these stages would run slower together than apart, if they would."""
     if cluster.work <= SMALL_WORK and all(isinstance(volume(stage.axes), int) for stage in cluster.stages):
         inner = (volume(stage.core.inner_axes) for stage in cluster.stages if stage.core)
         if all(isinstance(size, int) for size in inner):

@@ -12,8 +12,9 @@ from planish.fusion.epilogues import Epilogue, find_epilogues
 from planish.fusion.partition import Partition
 from planish.ir import scalars
 from planish.ir.graph import Graph, Kind, Node, Value, ValueLoad
-from planish.ir.loops import Attention, Core, Stage, Tensor
+from planish.ir.loops import Attention, Core, Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Index, axes_in, loop_index
 from planish.operators.primitives.sources import Constant
 from planish.symbolic import Size, Symbol, evaluate, hint, terms_of
@@ -21,7 +22,7 @@ from planish.symbolic import Size, Symbol, evaluate, hint, terms_of
 MAX_DEPTH = 48  # of one expression; bounds both the recursion and the size of a kernel
 MAX_READS = 24  # distinct reads of one inlined value
 RECOMPUTED = 1.2  # evaluations per element above which a value counts as computed more than once
-CHEAP = 8  # vector instructions that cost about as much as a store and a load that miss the first cache
+CHEAP = 8  # vector instructions that cost about as much as a store and a load that miss L1
 MASK_COST = 32  # the most that a mask may take to be computed afresh for every head
 
 
@@ -50,6 +51,8 @@ def _estimate(size: Size) -> int:
 
 
 class Inliner:
+    """Turns the live `nodes` of a graph, given in order, into stages."""
+
     def __init__(self, graph: Graph, nodes: list[Node], parts: Partition) -> None:
         self.graph = graph
         self.nodes = nodes
@@ -57,15 +60,16 @@ class Inliner:
         self.stored = {*graph.outputs, *(x for node in nodes if node.op.kind is Kind.HOST for x in node.inputs)}
         self.epilogues = find_epilogues(nodes, self.stored, parts)
         self.cheap = _chains(nodes, self.epilogues, CHEAP)
-        self.generated = {
-            x for x, root in _chains(nodes, self.epilogues, MASK_COST).items() if root is None and _degree(x.size) > 1
-        }
+        chains = _chains(nodes, self.epilogues, MASK_COST)
+        self.generated = {value for value, root in chains.items() if root is None and _degree(value.size) > 1}
+        """Large values that are made from no tensor of their size, as a causal mask is."""
         self.reads: dict[Value, dict[tuple[_Draft, ValueLoad], _Read]] = defaultdict(dict)
         self.inlined: dict[Scalar, Scalar] = {}
         self.resolved: dict[Scalar, Scalar] = {}
         self.tensors: dict[Value, Tensor] = {}
 
     def tensor(self, value: Value) -> Tensor:
+        """The one tensor in which a value is stored."""
         if value not in self.tensors:
             self.tensors[value] = Tensor(value.name or f"t{next(self.graph.serials)}", value.type, None, value.constant)
         return self.tensors[value]
@@ -102,11 +106,8 @@ class Inliner:
             return all(draft.part == self.parts.part(node.origins) for draft, _ in reads)
         if value in self.generated and all(draft.is_attention for draft, _ in reads):
             return True  # a stored mask would make attention's memory quadratic again
-        if (
-            value.size == 1
-            and node.op.cost <= CHEAP
-            and all(x.node and x.node.op.kind is Kind.SOURCE for x in node.inputs)
-        ):
+        reads_no_tensor = all(x.node and x.node.op.kind is Kind.SOURCE for x in node.inputs)
+        if value.size == 1 and node.op.cost <= CHEAP and reads_no_tensor:
             return True  # such as the count of a mean, which is not worth a launch
         evaluations = sum(read.evaluations for read in reads.values())
         repeats = max((read.evaluations for read in reads.values()), default=0)
@@ -124,8 +125,10 @@ class Inliner:
 
     def _element(self, draft: _Draft, node: Node, index: Index, read: _Read) -> Scalar:
         element = self.inlined.get(node.output.load(index)) or node.op.element(node, index)
-        if node.op.kind is not Kind.SOURCE or node.output is draft.value:
-            (draft.views if node.op.kind is Kind.VIEW else draft.work).append(node.origins)
+        if node.op.kind is Kind.VIEW:
+            draft.views.append(node.origins)
+        elif node.op.kind is not Kind.SOURCE or node.output is draft.value:
+            draft.work.append(node.origins)
         else:
             self.graph.provenance.folded.update(node.origins)
         self._note_reads(draft, node, [element], read)
@@ -166,6 +169,8 @@ class Inliner:
         return Stage(self.tensor(draft.value), axes_in(index), draft.index, body, core, origins).map(self._resolve)
 
     def _resolve(self, expression: Scalar) -> Scalar:
+        """Replaces each load of a graph value by its expression if it was inlined, else by a load of its tensor."""
+
         def replace(old: Scalar, new: Scalar) -> Scalar:
             if not isinstance(old, ValueLoad):
                 return new
@@ -193,5 +198,5 @@ def _chains(nodes: list[Node], epilogues: dict[Node, Epilogue], most: int) -> di
             roots = {root for root, _ in large if root is not None}
             cost = node.op.cost + sum(cost for _, cost in large)
             if len(roots) <= 1 and cost <= most:
-                chains[node.output] = (roots.pop() if roots else None), cost
+                chains[node.output] = next(iter(roots), None), cost
     return {value: root for value, (root, _) in chains.items()}

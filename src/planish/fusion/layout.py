@@ -3,6 +3,7 @@
 from planish.base.origins import Provenance
 from planish.ir import loops
 from planish.ir.loops import Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, typical
 from planish.symbolic import Atom, Size, Symbol, evaluate, substitute, symbols_of
 
@@ -28,16 +29,23 @@ def choose_layout(stage: Stage, provenance: Provenance) -> None:
 
 
 def loop_order(stage: Stage) -> tuple[Axis, ...]:
+    """The stage's axes, from the one that should be outermost in memory to the innermost."""
     core = stage.core
     if isinstance(core, loops.Contraction):
-        return (core.rows + core.batch if core.windows else core.batch + core.rows) + core.columns
+        outer = core.rows + core.batch if core.windows else core.batch + core.rows
+        return outer + core.columns
     if isinstance(core, loops.Attention):
         return (*core.batch[:-1], core.queries, *core.batch[-1:], core.features)  # heads side by side, as they are read
     offsets = [(load.tensor, load.tensor.offset(load.sizes)) for load in stage.loads() if not load.lookups]
     if not offsets:
         return stage.axes
-    _, offset = max(offsets, key=lambda p: (len(symbols_of(p[1]).intersection(stage.axes)), typical(p[0].type.size)))
-    strides = {axis: step for axis in stage.axes if (step := typical_stride(offset, axis))}
+
+    def importance(access: tuple[Tensor, Size]) -> tuple[int, int]:
+        tensor, offset = access
+        return len(symbols_of(offset).intersection(stage.axes)), typical(tensor.type.size)
+
+    _, offset = max(offsets, key=importance)
+    strides = {axis: typical_stride(offset, axis) for axis in stage.axes if axis in symbols_of(offset)}
     moving = iter(sorted(strides, key=lambda axis: -strides[axis]))
     return tuple(next(moving) if axis in strides else axis for axis in stage.axes)
 
@@ -50,10 +58,12 @@ def typical_stride(offset: Size, axis: Axis) -> float:
     def at(position: int) -> int:
         def leaf(atom: Atom) -> int:
             if atom is axis or not isinstance(atom, Symbol):
-                return position * (axis in atom.symbols)
+                return position if axis in atom.symbols else 0
             return 0 if isinstance(atom, Axis) else max(atom.hint, 2)
 
         return evaluate(offset, leaf)
 
     far = max(typical(axis.extent) - 1, 1)
-    return min((step for step in (abs(at(1) - at(0)), abs(at(far) - at(0)) / far) if step), default=1)
+    first_step = abs(at(1) - at(0))
+    mean_step = abs(at(far) - at(0)) / far
+    return min((step for step in (first_step, mean_step) if step), default=1)

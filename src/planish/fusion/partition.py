@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from planish.base.origins import Origins
+from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir.graph import Graph, Kind, Node
 
 FUSION_MODES = ("none", "runs", "full")
@@ -25,10 +25,11 @@ def partition(graph: Graph, nodes: list[Node], mode: str) -> Partition:
         return Partition(None)
     working = [node for node in nodes if node.origins and node.op.kind is not Kind.SOURCE]
     heavy = {min(node.origins) for node in working if node.op.kind not in _LIGHT}
-    operands = [(x, node.origins) for node in working for x in node.inputs] + [(x, frozenset()) for x in graph.outputs]
-    consumers = Counter(
-        min(x.node.origins) for x, reader in operands if x.node and x.node.origins not in (reader, frozenset())
-    )
+    reads = [(x, node.origins) for node in working for x in node.inputs] + [(x, NO_ORIGINS) for x in graph.outputs]
+    consumers: Counter[int] = Counter()
+    for x, reader in reads:
+        if x.node and x.node.origins and x.node.origins != reader:
+            consumers[min(x.node.origins)] += 1
     parts: dict[int, int] = {}
     before = None
     for operation in sorted({min(node.origins) for node in working}):

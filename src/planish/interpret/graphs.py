@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,8 @@ from planish.base.errors import InputError, VerificationError
 from planish.base.origins import Provenance
 from planish.ir.checks import refusal
 from planish.ir.graph import Graph, Kind, Node, Op, Requirement, Value
-from planish.ir.loops import Repeat, Tensor
+from planish.ir.loops import Repeat
+from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType
 from planish.operators import building
 from planish.operators.primitives.control import If, Loop, ReadSize
@@ -63,9 +63,8 @@ def check_requirements(provenance: Provenance, requirements: list[Requirement], 
     for check in requirements:
         if check.symbols <= symbols.keys() and evaluate(check.condition, symbols) < 0:
             place = provenance.describe(check.origins)
-            raise refusal(
-                place, check.message, shape_at(check.shown, symbols), check.origins if check.is_broadcast else None
-            )
+            broadcasting = check.origins if check.is_broadcast else None
+            raise refusal(place, check.message, shape_at(check.shown, symbols), broadcasting)
     return [check for check in requirements if not check.symbols <= symbols.keys()]
 
 
@@ -88,7 +87,8 @@ def _run(node: Node, operands: list[Array], symbols: Bindings, observe: Observer
         symbols[op.symbol] = int(operands[0])
         return []
     if isinstance(op, If):
-        results = interpret(op.branches[evaluate(op.condition, symbols) == 0], operands, symbols, observe)
+        taken = op.branches[0] if evaluate(op.condition, symbols) != 0 else op.branches[1]
+        results = interpret(taken, operands, symbols, observe)
         bind_sizes(op.binds, node.outputs, results, symbols)
         return results
     if isinstance(op, Loop):
@@ -96,8 +96,8 @@ def _run(node: Node, operands: list[Array], symbols: Bindings, observe: Observer
     shape = shape_at(node.output.shape, symbols)
     if 0 in shape:
         return [np.zeros(shape, node.output.dtype.numpy)]
-    known: Any = symbols
-    op = op.map_sizes(lambda size: substitute(size, known)) if op.symbols() else op
+    if op.symbols():
+        op = op.map_sizes(lambda size: substitute(size, symbols))
     return [_expanded(op, node, operands) if op.kind is Kind.COMPOSITE else np.asarray(op.evaluate(*operands))]
 
 
@@ -111,13 +111,17 @@ def _expanded(op: Op, node: Node, operands: list[Array]) -> Array:
 def bind_sizes(
     fresh: Sequence[Symbol], values: Sequence[Value | Tensor], arrays: Sequence[Array], symbols: Bindings
 ) -> None:
+    """Gives each `fresh` symbol in the shapes of `values` the extent that the arrays have there."""
     for value, array in zip(values, arrays):
-        symbols.update({s: n for s, n in zip(value.type.shape, array.shape) if isinstance(s, Symbol) and s in fresh})
+        for extent, number in zip(value.type.shape, array.shape):
+            if isinstance(extent, Symbol) and extent in fresh:
+                symbols[extent] = number
 
 
 def iterate(
     op: Loop | Repeat, operands: list[Array], symbols: Bindings, body: Callable[[list[Array]], list[Array]]
 ) -> list[Array]:
+    """Runs a loop, and gives its last state and then its stacked items."""
     state = operands[: op.carried]
     captured = operands[op.carried :]
     items: list[list[Array]] = []
@@ -132,7 +136,8 @@ def iterate(
     if op.conditional and isinstance(op.trips, Symbol):
         symbols[op.trips] = len(items)
     stacked: Sequence[Value | Tensor] = op.body.outputs[op.carried :]
-    return state + [
-        np.array([row[i] for row in items], type.dtype.numpy).reshape(len(items), *shape_at(type.shape, symbols))
-        for i, type in enumerate(item.type for item in stacked)
-    ]
+    stacks = []
+    for position, item in enumerate(stacked):
+        stack = np.array([row[position] for row in items], item.type.dtype.numpy)
+        stacks.append(stack.reshape(len(items), *shape_at(item.type.shape, symbols)))
+    return state + stacks

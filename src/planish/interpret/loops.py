@@ -18,8 +18,9 @@ from planish.base.errors import InputError, UnsupportedError, VerificationError
 from planish.base.origins import Provenance
 from planish.interpret.graphs import Bindings, bind_sizes, check_requirements, iterate, shape_at
 from planish.ir import loops, scalars
-from planish.ir.loops import Block, Group, Stage, Tensor
+from planish.ir.loops import Block, Group, Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis
 from planish.operators.primitives.expressions import evaluate_apply
 from planish.operators.primitives.indexing import OUT_OF_RANGE, scatter_flat
@@ -29,6 +30,7 @@ from planish.symbolic import Atom, Opaque, Size, evaluate
 
 
 def interpret_block(block: Block, inputs: Sequence[Array], symbols: Bindings, provenance: Provenance) -> list[Array]:
+    """The block's outputs. `symbols` holds the sizes of the inputs, and gains those that are bound on the way."""
     memory = dict(zip(block.inputs, inputs, strict=True))
     for step in block.steps:
         for symbol in loops.symbols_bound(step):
@@ -44,9 +46,8 @@ def interpret_block(block: Block, inputs: Sequence[Array], symbols: Bindings, pr
         if isinstance(step, loops.ReadSize):
             symbols[step.symbol] = operands[0].item()
         elif isinstance(step, loops.Branch):
-            results = interpret_block(
-                step.bodies[evaluate(step.condition, symbols) == 0], operands, symbols, provenance
-            )
+            taken = step.bodies[0] if evaluate(step.condition, symbols) != 0 else step.bodies[1]
+            results = interpret_block(taken, operands, symbols, provenance)
             bind_sizes(step.binds, step.results, results, symbols)
             memory.update(zip(step.results, results))
         else:
@@ -84,9 +85,8 @@ class _Points:
 
     def times(self, axes: Sequence[Axis]) -> _Points:
         """Each point, with every value of these further axes in row-major order."""
-        grid = np.indices((self.count, *self.extents(axes))).reshape(
-            1 + len(axes), self.count * prod(self.extents(axes))
-        )
+        shape = (self.count, *self.extents(axes))
+        grid = np.indices(shape).reshape(len(shape), prod(shape))
         points = self.chosen(grid[0])
         points.axes.update(zip(axes, grid[1:]))
         return points
@@ -130,8 +130,10 @@ class _Points:
         if isinstance(e, scalars.Checked):
             index = operands[0]
             extent = int(self.size(e.sizes[0])[0])
-            for outside in index[(index < -extent) | (index >= extent)][:1]:
-                raise InputError(f"{self.provenance.describe(e.check.origins)}: {OUT_OF_RANGE.format(outside, extent)}")
+            outside = index[(index < -extent) | (index >= extent)]
+            if outside.size:
+                place = self.provenance.describe(e.check.origins)
+                raise InputError(f"{place}: {OUT_OF_RANGE.format(outside[0], extent)}")
             return np.where(index < 0, index + extent, index)
         assert isinstance(e, scalars.Apply), f"{e} has no value here"
         return evaluate_apply(e, operands)
@@ -182,4 +184,6 @@ def _attention(core: loops.Attention, points: _Points) -> Array:
     scores, values = (convert(pairs(e), F64).reshape(points.count, -1) for e in (core.score, core.value))
     weights = np.exp(scores - scores.max(1, keepdims=True, initial=-np.inf))
     weights /= weights.sum(1, keepdims=True)
-    return convert(((np.nan_to_num(weights) if core.zero_undefined else weights) * values).sum(1), core.dtype)
+    if core.zero_undefined:
+        weights = np.nan_to_num(weights)
+    return convert((weights * values).sum(1), core.dtype)

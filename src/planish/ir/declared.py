@@ -33,4 +33,10 @@ class Declared:
         if not match or match[1] not in DTYPES:
             raise InputError(f"'{text}' is not a type such as f32[1,128,T]; the element types are {', '.join(DTYPES)}")
         parts = match[2].split(",") if match[2] else []
-        return cls(DTYPES[match[1]], tuple(int(n) if n.isdigit() else None if n == "?" else n for n in parts))
+        return cls(DTYPES[match[1]], tuple(map(_dimension, parts)))
+
+
+def _dimension(text: str) -> Dimension:
+    if text == "?":
+        return None
+    return int(text) if text.isdigit() else text

@@ -61,6 +61,11 @@ class Op:
         """Whether the data decides which element of an operand is read."""
         return False
 
+    @property
+    def contents(self) -> Array | None:
+        """The result of an op that is a constant."""
+        return None
+
     def in_f32(self) -> Op:
         """The op with f32 for any 16-bit float that it names as the type of its result."""
         return self
@@ -130,6 +135,8 @@ OpType = TypeVar("OpType", bound=Op)
 
 
 class Value:
+    """A tensor in a graph: an input, or a result of `node`. Arithmetic on values adds nodes to the current graph."""
+
     __slots__ = ("graph", "name", "node", "returned_at", "type", "users")
     __array_ufunc__ = None  # NumPy scalars defer to the operators below
     arithmetic: ClassVar[Callable[..., Value]]  # set by `operators`, which builds on this module
@@ -163,7 +170,8 @@ class Value:
 
     @property
     def constant(self) -> Array | None:
-        return getattr(self.node.op, "array", None) if self.node else None
+        """Its contents, if they are known while compiling."""
+        return self.node.op.contents if self.node else None
 
     @property
     def is_output(self) -> bool:
@@ -264,6 +272,8 @@ class ValueLoad(Scalar):
 
 
 class Node:
+    """One use of an op. `origins` are the source operations that it stands for."""
+
     __slots__ = ("inputs", "op", "origins", "outputs")
 
     def __init__(
@@ -404,7 +414,9 @@ class Graph:
         old.users = {}
         for position in old.returned_at:
             self.outputs[position] = new
-        old.returned_at, new.returned_at = (), new.returned_at + old.returned_at
+        moved = old.returned_at
+        old.returned_at = ()
+        new.returned_at += moved
         new.name = new.name or old.name
         return self.discard([old.node] if old.node else [])
 
@@ -420,7 +432,8 @@ class Graph:
             self._forget(node)
             for value in node.inputs:
                 value.users.pop(node, None)
-                pending += [value.node] if value.node else []
+                if value.node:
+                    pending.append(value.node)
         return list(dead)
 
     def _forget(self, node: Node) -> None:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from planish.base.origins import Origins
 from planish.ir.graph import Requirement
-from planish.ir.loops import Cache, Group, Tensor
+from planish.ir.loops import Cache, Group
+from planish.ir.tensors import Tensor
 from planish.symbolic import Size, Symbol
 
 

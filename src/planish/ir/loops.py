@@ -38,6 +38,7 @@ class Core:
         return self.inner_axes
 
     def operands(self) -> dict[str, Scalar]:
+        """Its scalar expressions, by the names of their fields."""
         return {name: item for name, item in vars(self).items() if isinstance(item, Scalar)}
 
     def map(self, rewrite: Rewrite) -> Self:
@@ -46,6 +47,8 @@ class Core:
 
 @dataclass(frozen=True)
 class Reduction(Core):
+    """The `term`s along `axes`, combined into one."""
+
     combine: str  # add, mul, max or min
     axes: tuple[Axis, ...]
     term: Scalar
@@ -116,9 +119,13 @@ class Contraction(Core):
         plain = tuple(row for row in self.rows if row not in windowed)
         return self.batch + plain + tuple(w.position for w in self.windows) + self.depth
 
+    def left_by_taps(self) -> Scalar:
+        """`left`, in terms of each window's row and tap in place of its position."""
+        return self.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in self.windows})
+
     def as_reduction(self) -> Reduction:
-        left = self.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in self.windows})
-        factors = (scalars.cast(factor, self.accumulator) for factor in (left, self.right))
+        """The same sum, for a schedule that has no tiles."""
+        factors = (scalars.cast(factor, self.accumulator) for factor in (self.left_by_taps(), self.right))
         return Reduction("add", self.inner_axes, scalars.apply("mul", *factors))
 
 
@@ -232,7 +239,9 @@ class Stage:
     """A dimension of the target, and how many places along it hold the body's values already. See `Cache`."""
 
     def expressions(self) -> list[Scalar]:
-        return [*(self.core.operands().values() if self.core else ()), self.body]
+        """The operands of its core, and then its body."""
+        operands = self.core.operands() if self.core else {}
+        return [*operands.values(), self.body]
 
     def loads(self) -> list[Load]:
         return [load for load in scalars.loads_in(*self.expressions()) if load.tensor is not self.target]
@@ -241,7 +250,7 @@ class Stage:
         return list(dict.fromkeys(load.tensor for load in self.loads()))
 
     def map(self, rewrite: Rewrite) -> Stage:
-        return replace(self, body=rewrite(self.body), core=self.core and self.core.map(rewrite))
+        return replace(self, body=rewrite(self.body), core=self.core.map(rewrite) if self.core else None)
 
     def reindex(self, axes: tuple[Axis, ...], mapping: dict[Symbol, Size]) -> None:
         """Ranges over other axes, given the old ones in terms of them."""
@@ -347,16 +356,23 @@ class Block:
         """Every group in program order, those inside control flow too."""
         found: list[Group] = []
         for step in self.steps:
-            found += [step] if isinstance(step, Group) else [g for body in bodies_of(step) for g in body.groups()]
+            if isinstance(step, Group):
+                found.append(step)
+            else:
+                found += [group for body in bodies_of(step) for group in body.groups()]
         return found
 
 
 def bodies_of(step: HostStep) -> tuple[Block, ...]:
-    return step.bodies if isinstance(step, Branch) else (step.body,) if isinstance(step, Repeat) else ()
+    if isinstance(step, Branch):
+        return step.bodies
+    return (step.body,) if isinstance(step, Repeat) else ()
 
 
 def symbols_bound(step: Group | HostStep) -> tuple[Symbol, ...]:
-    return () if isinstance(step, Group) else (step.symbol,) if isinstance(step, ReadSize) else step.binds
+    if isinstance(step, Group):
+        return ()
+    return (step.symbol,) if isinstance(step, ReadSize) else step.binds
 
 
 def tensors_read(step: Stage | Group | HostStep) -> list[Tensor]:

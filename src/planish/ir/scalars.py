@@ -77,6 +77,7 @@ class Scalar:
         raise NotImplementedError(f"a {type(self).__name__} has no parts")
 
     def substitute(self, mapping: Mapping[Symbol, Size]) -> Scalar:
+        """The expression with these symbols replaced in all of its sizes."""
         done: dict[Scalar, Scalar] = {}
 
         def visit(part: Scalar) -> Scalar:
@@ -303,10 +304,13 @@ def apply(name: str, *args: Scalar) -> Scalar:
     if name == "select":
         return Apply.make(dtype, name, args)
     wide = tuple(cast(arg, dtype.compute) for arg in args)
-    return Apply.make(BOOL, name, wide) if name in PREDICATES else cast(Apply.make(dtype.compute, name, wide), dtype)
+    if name in PREDICATES:
+        return Apply.make(BOOL, name, wide)
+    return cast(Apply.make(dtype.compute, name, wide), dtype)
 
 
 def guard(conditions: Iterable[Size], inside: Scalar, outside: Scalar) -> Scalar:
+    """`inside` where no condition is negative, else `outside`. What can be proved is not tested."""
     if isinstance(inside, Guard) and inside.args[1] is outside and not inside.lookups:
         conditions = (*conditions, *inside.sizes)
         inside = inside.args[0]
@@ -329,6 +333,7 @@ def choose(position: Size, starts: Sequence[Size], options: Sequence[Scalar]) ->
 
 
 def checked_index(value: Scalar, extent: Size, origins: Origins) -> Size:
+    """An index from data. If it is out of range, the run ends with an error that names `origins`."""
     return _lookup(Checked.make(RangeCheck(origins), cast(value, I64), extent), extent)
 
 
@@ -340,7 +345,8 @@ def _lookup(check: Scalar, extent: Size) -> Size:
         if not any(isinstance(atom, Opaque) for atom in atoms_of(size, nested=True)):
             for candidate in (size, size + extent):
                 if proves_nonnegative(candidate) and proves_nonnegative(extent - 1 - candidate):
-                    return candidate if candidate is size or proves_nonnegative(-1 - size) else Opaque(check, extent)
+                    is_sign_known = candidate is size or proves_nonnegative(-1 - size)
+                    return candidate if is_sign_known else Opaque(check, extent)
     return Opaque(check, extent)
 
 

@@ -21,6 +21,8 @@ class ConstantTraits:
 
 @dataclass(eq=False, repr=False)
 class Tensor:
+    """The result of a stage, an input or a constant. Tensors are compared by identity."""
+
     name: str
     type: TensorType
     order: tuple[int, ...] | None = None
@@ -41,6 +43,7 @@ class Tensor:
         return self.order or tuple(range(self.type.rank))
 
     def offset(self, index: Index) -> Size:
+        """Where an element lies, in elements from the start."""
         if self.panel > 1:
             row, column = index
             return (row // self.panel * self.type.shape[1] + column) * self.panel + row % self.panel

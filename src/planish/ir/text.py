@@ -7,6 +7,7 @@ from itertools import count
 from planish.ir import host, kernel, loops, scalars
 from planish.ir.graph import Graph, Value
 from planish.ir.imperative.routines import Routine
+from planish.ir.imperative.text import format_routine
 from planish.ir.loops import Block, Group, Stage
 from planish.ir.scalars import Scalar
 from planish.ir.tensors import Tensor
@@ -94,7 +95,7 @@ def _stage_lines(stage: Stage) -> list[str]:
     serials = count()
     element = f"{stage.target.name}[{_listed(stage.index)}]"
     if isinstance(core, Routine):
-        return [f"{element} starts as {stage.body}", *core.lines()]
+        return [f"{element} starts as {stage.body}", *format_routine(core)]
     lines = _core_lines(core, serials) if core else []
     lines += _assignments({element: stage.body}, serials)
     if stage.axes:
@@ -173,10 +174,10 @@ def _host_lines(step: host.Step) -> list[str]:
             first, second = (_indented(format_host(body).splitlines()) for body in bodies)
             return [f"if {condition}:", *first, "else:", *second]
         case host.While(iteration, limit, flag, body):
-            condition = f"{iteration} < {limit}"
+            test = f"{iteration} < {limit}"
             if flag:
-                condition += f" and {flag.name}"
-            return [f"while {condition}:", *_indented(format_host(body).splitlines())]
+                test += f" and {flag.name}"
+            return [f"while {test}:", *_indented(format_host(body).splitlines())]
 
 
 def format_function(function: kernel.Function) -> str:

@@ -50,6 +50,7 @@ class Axis(Symbol):
 
 
 def axis(name: str, extent: Size) -> Axis:
+    """A loop variable. Two with one name and one extent are the same variable."""
     return Axis(name, 0, extent - 1, 0)
 
 
@@ -63,6 +64,7 @@ def axes_in(index: Iterable[Size]) -> tuple[Axis, ...]:
 
 
 def volume(axes: Iterable[Axis]) -> Size:
+    """The iterations of a nest of these loops."""
     return product(a.extent for a in axes)
 
 
@@ -85,7 +87,10 @@ def unflatten(position: Size, shape: Sequence[Size]) -> Index:
     for d, extent in enumerate(shape):
         scaled = position // _divisor(product(shape[d + 1 :]))
         outermost = all(outer == 1 for outer in shape[:d])
-        index.append(0 if extent == 1 else scaled if outermost else scaled % _divisor(extent))
+        if extent == 1:
+            index.append(0)
+        else:
+            index.append(scaled if outermost else scaled % _divisor(extent))
     return tuple(index)
 
 

@@ -14,6 +14,7 @@ class Arena:
         self._free: dict[int, list[int]] = defaultdict(list)
 
     def take(self, size: Size) -> int:
+        """The number of a slot for a tensor of so many bytes, which is its own until `give_back`."""
         wanted = max(typical(size), 64).bit_length()
         for near in (wanted, wanted + 1, wanted - 1, wanted + 2, wanted - 2):
             if self._free[near]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir import host, loops
 from planish.ir.graph import SEED
-from planish.ir.loops import Block, Group, Tensor
+from planish.ir.loops import Block, Group
+from planish.ir.tensors import Tensor
 from planish.plan.arena import Arena
 from planish.symbolic import Size, Symbol, symbols_of
 
@@ -23,6 +24,7 @@ class _Context:
 
 
 def plan(block: Block) -> host.HostProgram:
+    """Places the block's checks, launches and memory. The caller provides each output whose size the inputs decide."""
     known = symbols_of(*(extent for tensor in block.inputs for extent in tensor.type.shape))
     provided = {tensor for tensor in block.outputs if symbols_of(*tensor.type.shape) <= known}
     planner = _Planner({tensor: (tensor, 0) for tensor in provided}, {*known, SEED})
@@ -43,20 +45,19 @@ class _Planner:
         own = {tensor for step in block.steps for tensor in _results(step)}.difference(block.outputs)
         dying: dict[object, list[Tensor]] = defaultdict(list)
         for tensor, reader in last_use.items():
-            dying[reader] += [tensor] * (tensor in own)
+            if tensor in own:
+                dying[reader].append(tensor)
         checks = self._checks_by_step(block)
-        steps: list[host.Step] = []
-        for step in (None, *block.steps):
+        steps = list(checks[None])
+        for step in block.steps:
             if isinstance(step, Group):
                 steps += [placed for tensor in step.writes() for placed in self._place(tensor, step.origins)]
-                self.launches.append(
-                    host.Launch(len(self.launches), step, step.origins | context.origins, context.conditions)
-                )
-                steps.append(self.launches[-1])
+                launch = host.Launch(len(self.launches), step, step.origins | context.origins, context.conditions)
+                self.launches.append(launch)
+                steps.append(launch)
             else:
-                if step is not None:
-                    steps += self._host_step(step, context)
-                    self.bound.update(loops.symbols_bound(step))
+                steps += self._host_step(step, context)
+                self.bound.update(loops.symbols_bound(step))
                 steps += checks[step]
             for tensor in dying[step]:
                 self.arena.give_back(self._slot(tensor))
@@ -136,11 +137,14 @@ class _Planner:
         for pair in pairs:
             for slot in pair:
                 self.arena.give_back(slot)
-        return [*before, host.While(step.iteration, step.limit, state[0] if step.conditional else None, inside), *after]
+        flag = state[0] if step.conditional else None
+        return [*before, host.While(step.iteration, step.limit, flag, inside), *after]
 
 
 def _results(step: Group | loops.HostStep) -> list[Tensor]:
-    return step.writes() if isinstance(step, Group) else [] if isinstance(step, loops.ReadSize) else step.results
+    if isinstance(step, Group):
+        return step.writes()
+    return [] if isinstance(step, loops.ReadSize) else step.results
 
 
 def _bind_sizes(fresh: tuple[Symbol, ...], named: list[Tensor], actual: list[Tensor]) -> host.Bind:

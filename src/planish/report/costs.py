@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 
 from planish.ir import loops, scalars
 from planish.ir.graph import Graph, Kind, Node
-from planish.ir.loops import Group, Stage, Tensor
+from planish.ir.loops import Group, Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, loop_index, typical, volume
 from planish.operators.primitives.composites import Attention
 from planish.symbolic import Size, minimum, symbols_of

@@ -37,8 +37,10 @@ def multiply_by_exact_reciprocal(y: Value, x: Value, divisor: Value) -> Value | 
     value = number(divisor)
     if value == 1:
         return x
-    exact = value and x.dtype.is_float and abs(math.frexp(value)[0]) == 0.5 and 2**-14 <= abs(value) <= 2**14
-    return x * (1 / value) if value and exact else None
+    if not value or not x.dtype.is_float:
+        return None
+    is_power_of_two = abs(math.frexp(value)[0]) == 0.5
+    return x * (1 / value) if is_power_of_two and 2**-14 <= abs(value) <= 2**14 else None
 
 
 @rule("neg")
@@ -51,9 +53,15 @@ def cancel_negations(y: Value, x: Value) -> Value | None:
 def multiply_out_power(y: Value, x: Value, exponent: Value) -> Value | None:
     """x^n  ->  products, a reciprocal or a square root, for small constant n"""
     n = number(exponent)
-    if n in (1, 2, 3, 4):
+    if n == 1:
+        return x
+    if n == 2:
+        return x * x
+    if n == 3:
+        return x * x * x
+    if n == 4:
         square = x * x
-        return x if n == 1 else square if n == 2 else square * (x if n == 3 else square)
+        return square * square
     if n == -1 and x.dtype.is_float:
         return 1 / x
     if n in (0.5, -0.5):
@@ -67,7 +75,9 @@ def multiply_out_power(y: Value, x: Value, exponent: Value) -> Value | None:
 def choose_known_side(y: Value, condition: Value, if_true: Value, if_false: Value) -> Value | None:
     """where(true, a, b)  ->  a, and where(c, a, a)  ->  a"""
     known = True if if_true is if_false else number(condition)
-    return None if known is None else ops.broadcast_to(if_true if known else if_false, y.shape)
+    if known is None:
+        return None
+    return ops.broadcast_to(if_true if known else if_false, y.shape)
 
 
 def _holds_all_of(wide: DType, narrow: DType) -> bool:

@@ -34,13 +34,16 @@ def _scale_query(query: Value, before: Value, after: Value) -> Value | None:
     """A constant factor that shrinks the scores can shrink the queries instead, of which there are far fewer."""
     if query.dtype.is_half:
         return None  # scaled, they would no longer fit the instructions that take 16-bit floats
-    for name, low, high in (("mul", 2**-12, 1), ("div", 1, 2**12)):
-        operands = after.operands(name)
-        factor = (
-            number(operands[operands[0] is before]) if operands and (name == "mul" or operands[0] is before) else None
-        )
-        if factor is not None and low <= factor <= high:
-            return ops.elementwise(name, query, factor)
+    if after.operands("mul"):
+        left, right = after.operands("mul")
+        factor = number(right if left is before else left)
+        if factor is not None and 2**-12 <= factor <= 1:
+            return ops.elementwise("mul", query, factor)
+    elif after.operands("div"):
+        left, right = after.operands("div")
+        divisor = number(right)
+        if left is before and divisor is not None and 1 <= divisor <= 2**12:
+            return ops.elementwise("div", query, divisor)
     return None
 
 

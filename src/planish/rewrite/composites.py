@@ -21,7 +21,8 @@ _SHARED = Declined("a value inside the pattern is needed elsewhere")
 def recognise_normalisation(y: Value, centred: Value, spread: Value) -> Outcome:
     """(x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon)  ->  normalise(x)"""
     divides = y.operands("div") == [centred, spread] and spread.operands("sqrt")
-    if not (divides or (y.operands("mul") and spread.operands("rsqrt"))) or not centred.operands("sub"):
+    multiplies = y.operands("mul") and spread.operands("rsqrt")
+    if not (divides or multiplies) or not centred.operands("sub"):
         return None
     x, mean = centred.operands("sub")
     averaged = mean.op(Mean)
@@ -41,9 +42,9 @@ def recognise_normalisation(y: Value, centred: Value, spread: Value) -> Outcome:
 def recognise_softmax(y: Value, e: Value, total: Value) -> Outcome:
     """exp(x - max(x)) / sum(exp(x - max(x)))  ->  softmax(x)"""
     summed = total.op(Reduce)
-    if not (
-        summed and summed.combine == "add" and total.source is e and e.operands("exp") and e.source.operands("sub")
-    ):
+    if summed is None or summed.combine != "add" or total.source is not e:
+        return None
+    if not e.operands("exp") or not e.source.operands("sub"):
         return None
     x, peak = e.source.operands("sub")
     if peak.op(Reduce) != Reduce("max", summed.axes) or peak.source is not x:
@@ -67,11 +68,17 @@ def recognise_gelu(y: Value, product: Value, last: Value) -> Outcome:
     for x, gate in (unknown, unknown[::-1]):
         curve = other_operand(gate, "add", 1)
         for name, wanted in _GELU_ARGUMENTS.items():
-            found = _as_polynomial(curve.source, x) if curve and curve.operands(name) else None
-            tolerance = 2 * ml_dtypes.finfo(x.dtype.compute.numpy).eps if found is not None else 0
-            if curve and found is not None and found.shape == wanted.shape and np.allclose(found, wanted, tolerance, 0):
+            if curve and curve.operands(name) and _is_polynomial(curve.source, x, wanted):
                 return _SHARED if is_shared(product, gate, curve) else ops.gelu(x, approximate=name == "tanh")
     return None
+
+
+def _is_polynomial(y: Value, x: Value, coefficients: Array) -> bool:
+    """Whether y is this polynomial of x, but for the rounding of its constants."""
+    found = _as_polynomial(y, x)
+    if found is None or found.shape != coefficients.shape:
+        return False
+    return np.allclose(found, coefficients, rtol=2 * ml_dtypes.finfo(x.dtype.compute.numpy).eps, atol=0)
 
 
 def _as_polynomial(y: Value, x: Value, depth: int = 6) -> Array | None:
@@ -84,4 +91,6 @@ def _as_polynomial(y: Value, x: Value, depth: int = 6) -> Array | None:
     a, b = (_as_polynomial(operand, x, depth - 1) for operand in y.operands(name))
     if a is None or b is None or (name == "div" and (len(b) > 1 or b[0] == 0)):
         return None
-    return polynomial.polyadd(a, b) if name == "add" else polynomial.polymul(a, b) if name == "mul" else a / b[0]
+    if name == "div":
+        return a / b[0]
+    return polynomial.polyadd(a, b) if name == "add" else polynomial.polymul(a, b)

@@ -43,7 +43,11 @@ RULES: list[Rule] = []
 
 
 def rule(*roots: str, commutative: bool = False, reported: bool = True) -> Callable[[Callable[..., Outcome]], Rule]:
-    """Registers function(result, *operands) for the ops of these names. Its docstring states the identity."""
+    """Registers function(result, *operands) for the ops of these names. Its docstring states the identity.
+
+    The function gives a value of the result's type to take its place, None if the pattern is not there, or `Declined`.
+    With `commutative` it is also tried on the operands in reverse. The report lists each use of a `reported` rule.
+    """
 
     def register(function: Callable[..., Outcome]) -> Rule:
         RULES.append(Rule(function, roots, commutative, reported))
@@ -53,6 +57,7 @@ def rule(*roots: str, commutative: bool = False, reported: bool = True) -> Calla
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule]) -> None:
+    """Changes the graph and its regions in place, until no rule applies."""
     table: dict[str, list[Rule]] = defaultdict(list)
     for each in rules:
         for root in each.roots:
@@ -81,10 +86,14 @@ class _Sweep:
         for node in graph.prune():
             if node not in self.dead and node.op.kind not in (Kind.HOST, Kind.SOURCE):
                 with building(graph, node.origins):
-                    changed |= self._share_or_fold(node) or any(
-                        self._try(r, node) for r in self.table.get(node.op.name, ())
-                    )
+                    changed |= self._visit(node)
         return changed
+
+    def _visit(self, node: Node) -> bool:
+        """Whether the node was replaced. The first rule that applies wins."""
+        if self._share_or_fold(node):
+            return True
+        return any(self._try(each, node) for each in self.table.get(node.op.name, ()))
 
     def _share_or_fold(self, node: Node) -> bool:
         provenance = self.graph.provenance
@@ -99,7 +108,8 @@ class _Sweep:
 
     def _try(self, rule: Rule, node: Node) -> bool:
         graph = self.graph
-        for operands in (node.inputs, node.inputs[::-1])[: 1 + rule.commutative]:
+        orders = [node.inputs, node.inputs[::-1]] if rule.commutative else [node.inputs]
+        for operands in orders:
             created = graph.created = []
             outcome = rule.apply(node.output, *operands)
             graph.created = None

@@ -59,7 +59,10 @@ def _plan(nodes: list[Node]) -> dict[Node, tuple[_Part, list[_Part | None]]]:
 
 def _sliced_part(op: Slice, x: Value) -> _Part | None:
     changed = [d for d, (old, new, step) in enumerate(zip(x.shape, op.shape, op.steps)) if old != new or step != 1]
-    if len(changed) != 1 or op.steps[d := changed[0]] != 1 or 2 * typical(op.shape[d]) > typical(x.shape[d]):
+    if len(changed) != 1:
+        return None
+    (d,) = changed
+    if op.steps[d] != 1 or 2 * typical(op.shape[d]) > typical(x.shape[d]):
         return None
     return _Part(d, op.starts[d], op.shape[d])
 
@@ -97,9 +100,10 @@ def _rebuild(graph: Graph, nodes: list[Node], plans: dict[Node, tuple[_Part, lis
     narrowed: dict[Value, Value] = {}
     for node in nodes:
         if node in plans:
-            (part, parts) = plans[node]
+            part, parts = plans[node]
             op = node.op
-            op = Reshape(ops.replaced(op.shape, part.axis, part.length)) if isinstance(op, Reshape) else op
+            if isinstance(op, Reshape):
+                op = Reshape(ops.replaced(op.shape, part.axis, part.length))
             with ops.building(graph, node.origins):
                 operands = [x if own is None else narrowed.get(x) or own.of(x) for x, own in zip(node.inputs, parts)]
                 narrowed[node.output] = ops.emit(op, *operands)

@@ -67,7 +67,8 @@ def skip_padding(y: Value, *operands: Value) -> Value | None:
         w = operands[side]
         x = operands[1 - side]
         own, others = (op.right, op.left) if side else (op.left, op.right)
-        if not (padding := _padding_of(w)):
+        padding = _padding_of(w)
+        if padding is None:
             continue
 
         def times(x: Value, w: Value, side: int = side) -> Value:
@@ -83,7 +84,9 @@ def skip_padding(y: Value, *operands: Value) -> Value | None:
         if label not in op.result and number(padding.fill) == 0 and x.shape[axis] == w.shape[padding.axis]:
             zeros = ops.full([1 if each in op.result else n for each, n in zip(own, w.shape)], 0, w.dtype)
             inside = times(padding.stripped(x, axis), content)
-            return inside + times(ops.where(padding.is_content(x, axis), 0, x), zeros) if y.dtype.is_float else inside
+            if not y.dtype.is_float:
+                return inside
+            return inside + times(ops.where(padding.is_content(x, axis), 0, x), zeros)
     return None
 
 

@@ -43,7 +43,7 @@ def broadcast_implicitly(y: Value, *operands: Value) -> Value | None:
 def shrink_uniform_constant(y: Value, *operands: Value) -> Value | None:
     """f(x, a large constant of one value)  ->  f(x, that value), as for a mask that hides nothing"""
     op = y.op(Elementwise)
-    shrunk = [ops.constant(a.flat[0]) if _is_large_and_uniform(a := x.constant) else x for x in operands]
+    shrunk = [ops.constant(x.constant.flat[0]) if _is_large_and_uniform(x.constant) else x for x in operands]
     return ops.broadcast_to(ops.emit(op, *shrunk), y.shape) if op and shrunk != list(operands) else None
 
 
@@ -61,6 +61,10 @@ def share_operand_across_batch(y: Value, left: Value, right: Value) -> Value | N
     if op is None or not op.is_matmul:
         return None
     for side, wide in enumerate((left, right)):
-        if wide.operands("broadcast") and (narrow := ops.with_rank(wide.source, y.rank)).shape[-2:] == wide.shape[-2:]:
-            return ops.broadcast_to(ops.emit(op, *((left, narrow) if side else (narrow, right))), y.shape)
+        if not wide.operands("broadcast"):
+            continue
+        narrow = ops.with_rank(wide.source, y.rank)
+        if narrow.shape[-2:] == wide.shape[-2:]:
+            operands = (narrow, right) if side == 0 else (left, narrow)
+            return ops.broadcast_to(ops.emit(op, *operands), y.shape)
     return None

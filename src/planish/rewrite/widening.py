@@ -61,12 +61,16 @@ class _Widening:
         elif any(x.dtype is not dtype for x, dtype in zip(node.inputs, declared)) or not op.is_exact:
             node.inputs = list(map(ops.widen, node.inputs))
         types = node.op.infer(*(x.type for x in node.inputs))
-        for y, type in zip(node.outputs, [types] if isinstance(types, TensorType) else types, strict=True):
+        if isinstance(types, TensorType):
+            types = [types]
+        for y, type in zip(node.outputs, types, strict=True):
             y.type = type
 
     def _retype_cast(self, node: Node, op: Cast) -> None:
         (x,) = node.inputs
-        node.op = op = op if op.is_exact else op.in_f32()
+        if not op.is_exact:
+            op = op.in_f32()
+            node.op = op
         if x.dtype is op.dtype:
             self.replacements[node.output] = x
             x.name = x.name or node.output.name

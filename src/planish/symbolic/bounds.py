@@ -24,11 +24,14 @@ _HUGE = 1 << 256  # wider bounds say nothing, and would overflow on meeting an i
 
 
 def interval(size: Size) -> Interval:
+    """The least and the greatest value that a size may have. Either may be wider than the truth."""
     if not isinstance(size, Expr):
         return size, size
     if size.interval is None:
         low, high = _atom_interval(size) if isinstance(size, Atom) else _polynomial_interval(size)
-        size.interval = (-inf if low < -_HUGE else min(low, _HUGE)), (inf if high > _HUGE else max(high, -_HUGE))
+        low = -inf if low < -_HUGE else min(low, _HUGE)
+        high = inf if high > _HUGE else max(high, -_HUGE)
+        size.interval = low, high
     return size.interval
 
 
@@ -47,7 +50,9 @@ def _polynomial_interval(size: Expr) -> Interval:
 
 def _atom_interval(atom: Atom) -> Interval:
     if isinstance(atom, Symbol):
-        return -inf if atom.low is None else atom.low, inf if atom.high is None else interval(atom.high)[1]
+        low = -inf if atom.low is None else atom.low
+        high = inf if atom.high is None else interval(atom.high)[1]
+        return low, high
     if isinstance(atom, Opaque):
         return 0, max(0, interval(atom.extent)[1] - 1)
     (a, b), (c, d) = map(interval, atom.fields)
@@ -59,11 +64,21 @@ def _atom_interval(atom: Atom) -> Interval:
     d = max(d, 1)
     if isinstance(atom, Mod):
         return 0, min(d - 1, b if a >= 0 else inf)
-    corners = [x if x in (inf, -inf) else (-(x < 0) if y == inf else x // y) for x in (a, b) for y in (c, d)]
+    corners = [_quotient(x, y) for x in (a, b) for y in (c, d)]
     return min(corners), max(corners)
 
 
+def _quotient(numerator: float, divisor: float) -> float:
+    """Floor division of bounds, which may be infinite."""
+    if numerator in (inf, -inf):
+        return numerator
+    if divisor == inf:
+        return -1 if numerator < 0 else 0
+    return numerator // divisor
+
+
 def proves_nonnegative(size: Size) -> bool:
+    """True only if the size is never negative. False may also mean that no proof was found."""
     return _proves(size, _PROOF_DEPTH) if isinstance(size, Expr) else size >= 0
 
 
@@ -86,7 +101,8 @@ def _proves(size: Size, depth: int) -> bool:
             continue
         worst_cases, needs_all = _worst_cases(atom, slope, rest, rising=slope_low >= 0)
         if worst_cases:
-            return (all if needs_all else any)(_proves(case, depth - 1) for case in worst_cases)
+            proofs = (_proves(case, depth - 1) for case in worst_cases)
+            return all(proofs) if needs_all else any(proofs)
     return False
 
 
@@ -99,9 +115,13 @@ def _worst_cases(atom: Atom, slope: Size, rest: Size, *, rising: bool) -> tuple[
         numerator = atom.left - atom.right + 1 if rising else atom.left
         cases = [slope * numerator + (rest + 1) * atom.right - 1]  # an integer above -1 is not negative
         extreme = interval(atom)[0 if rising else 1]
-        return cases + ([slope * extreme + rest] if isinstance(extreme, int) else []), False
+        if isinstance(extreme, int):
+            cases.append(slope * extreme + rest)
+        return cases, False
     if isinstance(atom, Mod):
-        bounds = [0] if rising else [atom.right - 1] + [atom.left] * (interval(atom.left)[0] >= 0)
+        bounds = [0 if rising else atom.right - 1]
+        if not rising and interval(atom.left)[0] >= 0:
+            bounds.append(atom.left)
     elif isinstance(atom, Opaque):
         bounds = [0 if rising else atom.extent - 1]
     elif isinstance(atom, Symbol) and atom.high is not None:

@@ -78,7 +78,9 @@ class Expr:
     def __repr__(self) -> str:
         text = ""
         for monomial, coefficient in self.terms:
-            factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial) + [*map(repr, monomial)]
+            factors = [repr(atom) for atom in monomial]
+            if abs(coefficient) != 1 or not monomial:
+                factors.insert(0, str(abs(coefficient)))
             text += (" - " if coefficient < 0 else " + ") + "*".join(factors)
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
@@ -104,8 +106,7 @@ class Atom(Expr):
             found.interval = None
             found.terms = (((found,), 1),)
             found.symbols = frozenset([found]) if symbols is None else symbols  # type: ignore[list-item]
-            parts = (getattr(f, "digest", f if isinstance(f, int) else 0) for f in fields)
-            found.digest = hash((zlib.crc32(label.encode(errors="replace")), *parts))
+            found.digest = hash((zlib.crc32(label.encode(errors="replace")), *map(_digest, fields)))
             found.leaves = sum(map(_leaves, fields)) if issubclass(cls, Binary) else 1
             found.rank = (label, found.digest)
             found = _interned.setdefault(key, found)
@@ -190,6 +191,8 @@ class Max(Binary):
 
 
 class Payload(Protocol):
+    """What the algebra needs of the expression behind an `Opaque`."""
+
     @property
     def symbols(self) -> frozenset[Symbol]: ...
 
@@ -221,6 +224,12 @@ def abbreviated(text: str, digest: int) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"long_{digest & 0xFFFFFFFF:08x}"
 
 
+def _digest(field: Size | Payload | str | None) -> int:
+    if isinstance(field, int):
+        return field
+    return getattr(field, "digest", 0)  # Python hashes a name differently in each process
+
+
 def _leaves(size: Size) -> int:
     return sum(sum(atom.leaves for atom in monomial) or 1 for monomial, _ in terms_of(size)) or 1
 
@@ -234,6 +243,7 @@ def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[tuple[str, int]]]
 
 
 def from_terms(coefficients: Mapping[Monomial, int]) -> Size:
+    """The size with these coefficients: a number, an atom, or an interned polynomial."""
     items = [term for term in coefficients.items() if term[1]]
     if not items:
         return 0
@@ -259,7 +269,9 @@ def from_terms(coefficients: Mapping[Monomial, int]) -> Size:
 
 def terms_of(size: Size) -> Terms:
     """Highest degree first; a constant term is last, with an empty monomial."""
-    return size.terms if isinstance(size, Expr) else (((), int(size)),) if size else ()
+    if isinstance(size, Expr):
+        return size.terms
+    return (((), int(size)),) if size else ()
 
 
 def symbols_of(*sizes: Size) -> frozenset[Symbol]:

@@ -164,10 +164,12 @@ def _least(a: Size, b: Size) -> Size:
         return a
     if proves_at_most(b, a):
         return b
-    for size, limit in ((a, b), (b, a)):
-        for atom in atoms_of(size) if isinstance(limit, int) else ():
+    size, limit = (b, a) if isinstance(a, int) else (a, b)
+    if isinstance(limit, int):
+        for atom in atoms_of(size):
             if isinstance(atom, Min) and isinstance(atom.right, int):
-                if isinstance(shift := size - atom, int):
+                shift = size - atom
+                if isinstance(shift, int):
                     return _least(atom.left + shift, _least(atom.right + shift, limit))
                 if size + atom == atom.left and proves_nonnegative(limit):  # what is left after cutting k
                     return _least(atom.left, atom.right + limit) - atom
@@ -179,10 +181,13 @@ def _greatest(a: Size, b: Size) -> Size:
         return a
     if proves_at_most(a, b):
         return b
-    for size, limit in ((a, b), (b, a)):
-        for atom in atoms_of(size) if isinstance(limit, int) else ():
-            if isinstance(atom, Max) and isinstance(atom.right, int) and isinstance(shift := size - atom, int):
-                return _greatest(atom.left + shift, _greatest(atom.right + shift, limit))
+    size, limit = (b, a) if isinstance(a, int) else (a, b)
+    if isinstance(limit, int):
+        for atom in atoms_of(size):
+            if isinstance(atom, Max) and isinstance(atom.right, int):
+                shift = size - atom
+                if isinstance(shift, int):
+                    return _greatest(atom.left + shift, _greatest(atom.right + shift, limit))
     return Max(*_ordered(a, b))
 
 
@@ -202,6 +207,7 @@ def is_equal(a: Size, b: Size) -> Size:
 
 
 def select(flag: Size, if_one: Size, if_zero: Size) -> Size:
+    """A choice by a size that is 0 or 1, such as `is_less` gives."""
     return flag * (if_one - if_zero) + if_zero
 
 

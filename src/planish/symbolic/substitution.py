@@ -34,6 +34,8 @@ def map_atoms(size: Size, leaf: Callable[[Atom], Size], affected: Callable[[Expr
 
 
 def substitute(size: Size, mapping: Mapping[Symbol, Size]) -> Size:
+    """The size with these symbols replaced, in normal form again."""
+
     def leaf(atom: Atom) -> Size:
         if isinstance(atom, Opaque):
             return Opaque(atom.payload.substitute(mapping), substitute(atom.extent, mapping))

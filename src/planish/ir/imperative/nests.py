@@ -24,7 +24,7 @@ def linear(offset: Scalar) -> Linear:
             if part.function in ("add", "sub"):
                 scaled = [(1, part.args[0]), (1 if part.function == "add" else -1, part.args[1])]
             elif part.function == "mul":
-                scaled = [(n, x) for c, x in (part.args, part.args[::-1]) if (n := integer(c)) is not None][:1]
+                scaled = _as_multiple(*part.args)
         terms: dict[Scalar, int] = {}
         for factor, operand in scaled:
             for term, coefficient in forms[operand][0].items():
@@ -33,8 +33,18 @@ def linear(offset: Scalar) -> Linear:
         if scaled and all(abs(n) < 1 << 40 for n in (constant, *terms.values())):  # far from wrapping
             forms[part] = {term: n for term, n in terms.items() if n}, constant
         else:
-            forms[part] = ({part: 1}, 0) if (number := integer(part)) is None else ({}, number)
+            number = integer(part)
+            forms[part] = ({part: 1}, 0) if number is None else ({}, number)
     return forms[offset]
+
+
+def _as_multiple(left: Scalar, right: Scalar) -> list[tuple[int, Scalar]]:
+    """A product as one number and its other factor, or nothing if neither factor is a number."""
+    for constant, other in ((left, right), (right, left)):
+        number = integer(constant)
+        if number is not None:
+            return [(number, other)]
+    return []
 
 
 def perfect_nest(body: Body) -> tuple[Loops, Body]:
@@ -59,6 +69,7 @@ def is_zero(value: Scalar) -> bool:
 
 
 def zero_filled(body: Body) -> Strided | None:
+    """The elements that these statements set to zero, if that is all that they do."""
     loops, inner = perfect_nest(body)
     if len(inner) == 1 and isinstance(inner[0], Write) and is_zero(inner[0].value):
         return strided(inner[0].buffer, inner[0].offset, loops)
@@ -116,16 +127,15 @@ def sum_of_products(body: Body) -> SumOfProducts | None:
             inner = (*steps[:-1], Read(total, buffer, offset))
             inner += (Write(buffer, offset, steps[-1].values[0]),)
     found = _update(loops, inner, overwrites)
-    if (
-        found
-        and overwrites
-        and any(not s and n > 1 for i, s, n in zip(loops, found.c.strides, found.c.shape) if i in outer)
-    ):
-        return None  # the sum would start again
+    if found and overwrites:
+        for counter, stride, extent in zip(loops, found.c.strides, found.c.shape):
+            if counter in outer and stride == 0 and extent > 1:
+                return None  # the sum would start again
     return found
 
 
 def _update(loops: Loops, body: Body, overwrites: bool) -> SumOfProducts | None:
+    """Matches three reads and a write that make c += a * b."""
     reads = {s.variable: s for s in body[:-1] if isinstance(s, Read)}
     write = body[-1] if body else None
     if len(body) != 4 or len(reads) != 3 or not isinstance(write, Write) or not scalars.applies(write.value, "add"):

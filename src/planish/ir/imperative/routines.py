@@ -110,9 +110,12 @@ def statements(body: Sequence[Statement]) -> Iterator[Statement]:
     """Every statement at any depth, in the order written."""
     for s in body:
         yield s
-        for part in vars(s).values() if isinstance(s, For | While | If) else ():
-            if isinstance(part, tuple):
-                yield from statements(part)
+        match s:
+            case For(body=inner):
+                yield from statements(inner)
+            case While(before=first, body=second) | If(body=first, otherwise=second):
+                yield from statements(first)
+                yield from statements(second)
 
 
 def has_loop(body: Sequence[Statement]) -> bool:
@@ -178,45 +181,6 @@ def map_body(body: Body, change: Rewrite, rename: Callable[[Buffer], Buffer] = l
     return visit(body)  # type: ignore[return-value]
 
 
-def format_body(body: Sequence[Statement]) -> list[str]:
-    """Parts that are used twice get names, so that the text grows no faster than the expressions."""
-    lines: list[str] = []
-
-    def texts(*roots: Scalar) -> list[str]:
-        parts = scalars.walk(*roots)
-        operands = [argument for part in parts for argument in part.args]
-        found: dict[Scalar, str] = {}
-        for part in parts:
-            found[part] = part.text([found[argument] for argument in part.args])
-            if len(found[part]) > 60 and operands.count(part) > 1:
-                lines.append(f"e{len(lines)} = {found[part]}")
-                found[part] = f"e{len(lines) - 1}"
-        return [found[root] for root in roots]
-
-    def inside(title: str, block: Body) -> None:
-        lines.extend([title, *(f"  {line}" for line in format_body(block))])
-
-    for s in body:
-        if isinstance(s, While):
-            inside("repeat:", s.before)
-            inside(f"while {texts(s.condition)[0]}:", s.body)
-            continue
-        shown = texts(*expressions_of(s))
-        if isinstance(s, Read):
-            lines.append(f"{s.variable} = {s.buffer.name}[{shown[0]}]")
-        elif isinstance(s, Write):
-            lines.append(f"{s.buffer.name}[{shown[0]}] = {shown[1]}")
-        elif isinstance(s, Assign):
-            lines.append(f"{', '.join(map(str, s.variables))} = {', '.join(shown)}")
-        elif isinstance(s, For):
-            inside(f"for {s.counter} < {shown[0]}:", s.body)
-        else:
-            inside(f"if {shown[0]}:", s.body)
-            if s.otherwise:
-                inside("else:", s.otherwise)
-    return lines
-
-
 @dataclass(frozen=True)
 class Routine(Core):
     """Once the stage's body has filled its target, `body` runs. The `written` buffers lie end to end in the target.
@@ -249,7 +213,3 @@ class Routine(Core):
 
     def map(self, rewrite: Rewrite) -> Self:
         return replace(self, sources=tuple(map(rewrite, self.sources)), check=rewrite(self.check))
-
-    def lines(self) -> list[str]:
-        sources = [f"{b.name}[{at}] is {e}" for b, at, e in zip(self.read, self.places, self.sources)]
-        return sources + format_body(self.body)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from planish.base.origins import NO_ORIGINS, Origins, Provenance
-from planish.ir.imperative.routines import Body, Buffer, buffers_of, buffers_read, buffers_written, format_body
+from planish.ir.imperative.routines import Body, Buffer, buffers_of, buffers_read, buffers_written
+from planish.ir.imperative.text import format_body
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ class Strided:
         """Whether these are all of the buffer's elements, with the axes in any order."""
         size = 1
         for stride, extent in self.moving:
-            size = size * extent if stride == size else -1
+            if stride != size:
+                return False
+            size *= extent
         return self.offset == 0 and size == self.buffer.size and self.is_inside
 
     def select(self, axes: list[int]) -> Strided:
@@ -93,6 +96,8 @@ class Task:
 
 @dataclass
 class TaskGraph:
+    """`inputs` are the buffers that the caller fills, and `outputs` those that it gets back, each by name."""
+
     provenance: Provenance
     inputs: dict[str, Buffer] = field(default_factory=dict)
     outputs: dict[str, Buffer] = field(default_factory=dict)

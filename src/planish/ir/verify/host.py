@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from planish.ir import host
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.ir.verify.common import bound_by_caller, expect, expect_bound
 from planish.symbolic import Size, Symbol, symbols_of
 

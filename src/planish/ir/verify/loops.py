@@ -6,7 +6,8 @@ from planish.base.dtypes import I64
 from planish.ir import loops, scalars
 from planish.ir.graph import ValueLoad
 from planish.ir.imperative.routines import Routine, Variable
-from planish.ir.loops import Block, Group, Stage, Tensor
+from planish.ir.loops import Block, Group, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.verify.caches import verify_caches
 from planish.ir.verify.common import bound_by_caller, expect, expect_bound
 from planish.ir.verify.routines import verify_routine

@@ -23,6 +23,10 @@ class Constant(Op):
     """Whether code must load it, however small it is. Layers that differ only in such values share a kernel."""
     kind = Kind.SOURCE
 
+    @property
+    def contents(self) -> Array:
+        return self.array
+
     @cached_property
     def _identity(self) -> Any:
         array = self.array

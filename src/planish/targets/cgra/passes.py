@@ -8,8 +8,9 @@ from planish.frontends.request import Frontend, Request
 from planish.frontends.tasks import TaskFrontend
 from planish.ir import host
 from planish.ir.graph import Graph, Kind
-from planish.ir.imperative.routines import Buffer, format_body
+from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import Task, TaskGraph
+from planish.ir.imperative.text import format_body
 from planish.ir.verify import verified
 from planish.report.records import Command, LaunchRecord
 from planish.rewrite import rewrite

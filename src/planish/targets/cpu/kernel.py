@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from planish.base.dtypes import I32, I64, U8, Array, DType
 from planish.codegen.builder import Builder
 from planish.ir.kernel import POINTER, Function, Reg
-from planish.ir.loops import Tensor
 from planish.ir.scalars import RangeCheck
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, TensorType, axis
 from planish.runtime.cpu.abi import ALIGNMENT, MAX_THREADS, Cell
 from planish.symbolic import Size, Symbol, ceil_div, hint, interval, minimum, product, proves_at_most, round_up

@@ -8,7 +8,8 @@ from planish.fusion.canonical import Canonicaliser
 from planish.ir import loops
 from planish.ir.imperative.routines import Routine
 from planish.ir.kernel import Function
-from planish.ir.loops import Group, Tensor
+from planish.ir.loops import Group
+from planish.ir.tensors import Tensor
 from planish.targets.cpu.gemm.attention import schedule_attention
 from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow

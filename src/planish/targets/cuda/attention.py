@@ -33,9 +33,8 @@ def schedule_attention(plan: Plan, stage: Stage) -> bool:
     if instruction is None:
         return False
     extent = core.features.extent
-    fragments = -(
-        -(min(extent or 1, _MOST_FEATURES) if isinstance(extent, int) else _MOST_FEATURES) // instruction.columns
-    )
+    most = min(max(extent, 1), _MOST_FEATURES) if isinstance(extent, int) else _MOST_FEATURES
+    fragments = math.ceil(most / instruction.columns)
     height = _WARPS[0] * instruction.rows
     width = fragments * instruction.columns
     count = staged_depth(instruction)

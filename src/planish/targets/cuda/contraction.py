@@ -1,9 +1,11 @@
 """Matrix products, einsums and convolutions on Tensor Cores."""
 
-from planish.ir import loops, scalars
+import math
+
+from planish.ir import loops
 from planish.ir.loops import Stage
 from planish.ir.types import axis, volume
-from planish.symbolic import Size, ceil_div, is_less, symbols_of
+from planish.symbolic import Size, ceil_div
 from planish.targets.cuda.fragments import Operand, WarpSums, narrowest, staged_depth
 from planish.targets.cuda.instructions import WARP, MatrixInstruction, instruction_for
 from planish.targets.gpu import contraction as portable
@@ -11,23 +13,20 @@ from planish.targets.gpu.kernel import Plan
 from planish.targets.gpu.tiles import Side
 
 _WARP_TILE = 32  # along each side, which gives a lane 32 sums
-_THINNEST = 4  # rows or columns below which a reduction wastes less
-_DEEPEST = 1 << 15  # terms that one register may sum
 
 
 def schedule_contraction(plan: Plan, stage: Stage) -> bool:
+    """Whether it added kernels for the stage, which it does if a matrix instruction takes its types."""
     core = stage.core
     if not isinstance(core, loops.Contraction):
         return False
     left = narrowest(core.left).dtype
     right = narrowest(core.right).dtype
     instruction = instruction_for(left, right, core.accumulator, plan.precision)
-    fits = is_less(volume(core.inner_axes), _DEEPEST + 1)
-    for side in (core.rows, core.columns):
-        fits *= is_less(_THINNEST - 1, volume(side))
+    fits = portable.fills_tiles(core)
     if instruction is None or fits == 0:
         return False
-    _store_weights_depth_innermost(plan, core)
+    portable.order_weights(plan, core, core.batch + core.columns + core.inner_axes)
     for _ in plan.when(fits):
         _tiled(plan, portable.flatten_contraction(plan, stage), instruction)
     for _ in plan.when(1 - fits):
@@ -35,25 +34,17 @@ def schedule_contraction(plan: Plan, stage: Stage) -> bool:
     return True
 
 
-def _store_weights_depth_innermost(plan: Plan, core: loops.Contraction) -> None:
-    rank: dict[Size, int] = {a: number for number, a in enumerate(core.batch + core.columns + core.inner_axes)}
-    for load in scalars.loads_in(core.right):
-        if load.tensor.constant is not None:
-            depths = [max((rank.get(s, -1) for s in symbols_of(i)), default=-1) for i in load.sizes]
-            plan.orders.setdefault(load.tensor, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
-
-
 def _along(extent: Size, unit: int) -> tuple[int, int]:
     """Warps, and the fragments of each, along one side: two full warps unless the side is known to be short."""
     if not isinstance(extent, int) or extent > _WARP_TILE:
         return 2, _WARP_TILE // unit
-    return 1, -(-extent // unit)
+    return 1, math.ceil(extent / unit)
 
 
 def _tiled(plan: Plan, stage: Stage, instruction: MatrixInstruction) -> None:
     core = stage.core
     assert isinstance(core, loops.Contraction)
-    left = core.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in core.windows})
+    left = core.left_by_taps()
     warps, fragments = zip(
         _along(volume(core.rows), instruction.rows), _along(volume(core.columns), instruction.columns)
     )

@@ -53,7 +53,7 @@ INSTRUCTIONS = (
     MatrixInstruction("m16n8k16.row.col.bf16", "bf16", BF16, BF16, F32, 16, 8, 16),
     MatrixInstruction("m16n8k8.row.col.tf32", "TF32", F32, F32, F32, 16, 8, 8),
     *(
-        MatrixInstruction(f"m16n8k32.row.col.{a}{f'.{b}' * (a != b)}", "int8", left, right, I32, 16, 8, 32)
+        MatrixInstruction(f"m16n8k32.row.col.{a if a == b else f'{a}.{b}'}", "int8", left, right, I32, 16, 8, 32)
         for left, a in _BYTES.items()
         for right, b in _BYTES.items()
     ),

@@ -68,7 +68,8 @@ class CudaQueue:
 
     def submit(self, batch: list[Dispatch]) -> None:
         if self.submitted is not None:
-            self.submitted.append(batch := Batch(batch))
+            batch = Batch(batch)
+            self.submitted.append(batch)
         key = self.times is not None, *(dispatch.kernel for dispatch in batch)
         graph = self._graphs.pop(key, None) or self._instantiate(batch)  # left out if an update fails halfway
         if graph.batch is None or graph.batch() is not batch:
@@ -133,10 +134,9 @@ class CudaQueue:
         self.gpu.call("cuStreamSynchronize", STREAM)
         for dispatch, start, end in zip(batch, events, events[1:]):
             ran = dispatch.indirect is None or self.read([(dispatch.indirect, 4)])[0].any()
-            times[dispatch.id] += (
-                round(self.gpu.call("cuEventElapsedTime", start, end) * 1e6),
-                ran and not dispatch.first_group,
-            )
+            nanoseconds = round(self.gpu.call("cuEventElapsedTime", start, end) * 1e6)
+            calls = 1 if ran and dispatch.first_group == 0 else 0
+            times[dispatch.id] += (nanoseconds, calls)
 
 
 def read_bytes(gpu: Gpu, address: int, size: int) -> Array:

@@ -58,9 +58,8 @@ class _PtxModule(Module):
 
     def routine(self, function: Function) -> None:
         """One that returns nothing works on memory, on a rare path, and is better left out of line."""
-        returns, inlining = (
-            (element_type(function.returns), "alwaysinline") if function.returns else ("void", "noinline")
-        )
+        returns = element_type(function.returns) if function.returns else "void"
+        inlining = "alwaysinline" if function.returns else "noinline"
         parameters = ", ".join(map(typed, function.parameters))
         self.emit(f"define internal {returns} @{function.name}({parameters}) nounwind {inlining} {{", "entry:")
         self.block(function.body)
@@ -80,7 +79,8 @@ class _PtxModule(Module):
         body = Block()
         for statement in function.body.statements:
             is_cell = isinstance(statement, Instruction) and statement.op in ("variable", "array")
-            (cells if is_cell else body).statements.append(statement)
+            block = cells if is_cell else body
+            block.statements.append(statement)
         self.block(cells)  # only in the entry block do they become registers
         self.emit("%direct = icmp eq ptr %gate, null", "br i1 %direct, label %body, label %gated", "gated:")
         self.emit("%groups = load i32, ptr %gate", "%shut = icmp eq i32 %groups, 0")
@@ -101,7 +101,8 @@ class _PtxModule(Module):
         self.emit(f"br label %{label}.next", f"{label}.next:", f"{counter}.next = add nsw {kind} {counter}, 1")
         # A register tile is unrolled already. Unrolled further by ptxas, its loads crowd the sums out of registers.
         is_tile = sum(isinstance(s, Instruction) and s.op == "fma" for s in loop.body.statements) >= _TILE_PRODUCTS
-        self.emit(f"br label %{label}" + ", !llvm.loop !1" * is_tile, f"{self.exits.pop()}:")
+        no_unrolling = ", !llvm.loop !1" if is_tile else ""
+        self.emit(f"br label %{label}{no_unrolling}", f"{self.exits.pop()}:")
 
     def _thread(self, i: Instruction) -> str:
         return self.call("i32", "llvm.nvvm.read.ptx.sreg.tid.x")

@@ -2,18 +2,16 @@
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import count, groupby
 
 from planish.base.errors import UnsupportedError
 from planish.base.origins import NO_ORIGINS, Origins, Provenance
 from planish.ir import host, scalars
-from planish.ir.graph import SEED
-from planish.ir.loops import Group, Stage, Tensor
+from planish.ir.loops import Group, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType, axis, typical
 from planish.runtime.signature import Signature
-from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, round_up, symbols_of, terms_of
-from planish.symbolic.polynomial import Binary
+from planish.symbolic import Size, Symbol, round_up, symbols_of
 from planish.targets.gpu import commands
 from planish.targets.gpu.commands import Command, CommandGraph, Port, Shader
 from planish.targets.gpu.device import Device
@@ -21,9 +19,8 @@ from planish.targets.gpu.gate import gate_kernel
 from planish.targets.gpu.kernel import CONTROL, Kernel
 from planish.targets.gpu.predicates import Predicates
 from planish.targets.gpu.schedule import Scheduler
+from planish.targets.gpu.sizes import SizeTable, symbol_name
 from planish.targets.gpu.weights import Weights
-
-_OPERATORS = {FloorDiv: "//", Mod: "%", Min: "min", Max: "max"}
 
 
 @dataclass
@@ -40,6 +37,8 @@ class Node:
 
 
 class Assembler:
+    """`assemble` gives the command graph. Afterwards `kernels` has the code to render, and `nodes` what to report."""
+
     def __init__(
         self, program: host.HostProgram, signature: Signature, provenance: Provenance, device: Device, precision: str
     ) -> None:
@@ -54,8 +53,7 @@ class Assembler:
         """The source of each of the graph's shaders."""
         self.nodes: list[Node] = []
         self._shaders: dict[Hashable, tuple[int, Shader]] = {}
-        self._sizes: dict[tuple, int] = {}
-        self._size_rows: dict[Size, int] = {}
+        self._sizes = SizeTable()
         self._tensors: dict[Hashable, int] = {CONTROL: commands.CONTROL_TENSOR}
         self._constants: dict[int, tuple[int, int]] = {}
         self._slots = count(program.slots)
@@ -63,8 +61,9 @@ class Assembler:
         self._flags: dict[Symbol, Tensor] = {}
         self._gate: Kernel | None = None
         self._origins = NO_ORIGINS
-        self._conditions = tuple[str, ...]()
-        self._depth = self._deepest = 0
+        self._conditions: tuple[str, ...] = ()
+        self._depth = 0  # of the gated regions that are open
+        self._deepest = 0
 
     def assemble(self) -> CommandGraph:
         program = self.program
@@ -72,42 +71,28 @@ class Assembler:
         provided = [t for t in program.outputs if t in program.provided]
         outputs = [host.Allocate(t, next(self._slots), t.type.bytes, NO_ORIGINS) for t in provided]
         body = self.steps([*program.steps[:checks], *outputs, *program.steps[checks:]])
-        ports = [
-            [Port(name, t.type.dtype.name, self.tensor(t), [*map(self.size, t.type.shape)]) for name, t in zip(*side)]
-            for side in ((self.signature.inputs, program.inputs), (self.signature.outputs, program.outputs))
-        ]
+        input_ports = list(map(self._port, self.signature.inputs, program.inputs))
+        output_ports = list(map(self._port, self.signature.outputs, program.outputs))
         return CommandGraph(
             gate=self._gate_number() if self._gate else None,
-            sizes=[list(row) for row in self._sizes],
+            sizes=self._sizes.rows(),
             commands=body,
             kernels=[shader for _, shader in self._shaders.values()],
-            inputs=ports[0],
-            outputs=ports[1],
+            inputs=input_ports,
+            outputs=output_ports,
             constants=[[tensor, *place] for tensor, place in self._constants.items()],
             nodes=len(self.nodes),
             depth=self._deepest,
             has_checks=any(kernel.checks for kernel in self.kernels),
         )
 
+    def _port(self, name: str, tensor: Tensor) -> Port:
+        return Port(name, tensor.type.dtype.name, self.tensor(tensor), [self.size(n) for n in tensor.type.shape])
+
     # Numbering
 
     def size(self, size: Size) -> int:
-        if size not in self._size_rows:
-            if isinstance(size, int | Symbol):
-                found = self._row("number", int(size)) if isinstance(size, int) else self._row("symbol", _name(size))
-            elif isinstance(size, Binary):
-                found = self._row(_OPERATORS[type(size)], self.size(size.left), self.size(size.right))
-            else:
-                factors: list[list[Size]] = [
-                    [*monomial, *[c] * (c != 1 or not monomial)] for monomial, c in terms_of(size)
-                ]
-                terms = [reduce(lambda a, b: self._row("*", a, b), map(self.size, term)) for term in factors]
-                found = reduce(lambda a, b: self._row("+", a, b), terms)
-            self._size_rows[size] = found
-        return self._size_rows[size]
-
-    def _row(self, *row: object) -> int:
-        return self._sizes.setdefault(row, len(self._sizes))
+        return self._sizes.add(size)
 
     def tensor(self, tensor: Tensor, order: tuple[int, ...] | None = None) -> int:
         if tensor.constant is None:
@@ -126,7 +111,7 @@ class Assembler:
         key = kernel, tuple(bindings)
         if key not in self._shaders:
             name = f"{kernel.kind.replace(' ', '_')}_{len(self.kernels)}"
-            writes = [*map(kernel.writes.__contains__, kernel.operands)]
+            writes = [operand in kernel.writes for operand in kernel.operands]
             shader = Shader(name, kernel.threads, bindings, writes, len(kernel.arguments), kernel.in_order)
             self._shaders[key] = len(self.kernels), shader
             self.kernels.append(kernel)
@@ -141,12 +126,33 @@ class Assembler:
     def steps(self, steps: list[host.Step]) -> list[Command]:
         found: list[Command] = []
         for step, following in zip(steps, [*steps[1:], None]):
-            self._origins = getattr(step, "origins", self._origins)
-            if isinstance(step, host.ReadScalar):
-                found += self._read(step, following)
-            else:
-                found += getattr(self, f"_{type(step).__name__.lower()}")(step)
+            if isinstance(step, host.Allocate | host.Launch):
+                self._origins = step.origins
+            found += self._step(step, following)
         return found
+
+    def _step(self, step: host.Step, following: host.Step | None) -> list[Command]:
+        match step:
+            case host.Check():
+                return self._check(step)
+            case host.Allocate():
+                return self._allocate(step)
+            case host.View():
+                return self._view(step)
+            case host.Swap():
+                return [commands.Swap(list(step.slots))]
+            case host.Bind():
+                return self._bind(step)
+            case host.Copy():
+                return self._copy(step)
+            case host.Launch():
+                return self._launch(step)
+            case host.ReadScalar():
+                return self._read(step, following)
+            case host.If():
+                return self._if(step)
+            case host.While():
+                return self._while(step)
 
     def _check(self, step: host.Check) -> list[Command]:
         check = step.requirement
@@ -162,11 +168,8 @@ class Assembler:
     def _view(self, step: host.View) -> list[Command]:
         return [commands.View(self.tensor(step.tensor), self.tensor(step.base), self.size(step.offset))]
 
-    def _swap(self, step: host.Swap) -> list[Command]:
-        return [commands.Swap(list(step.slots))]
-
     def _bind(self, step: host.Bind) -> list[Command]:
-        values = {_name(symbol): self.size(value) for symbol, value in step.values.items()}
+        values = {symbol_name(symbol): self.size(value) for symbol, value in step.values.items()}
         return [commands.Bind(values)] if values else []
 
     def _copy(self, step: host.Copy) -> list[Command]:
@@ -217,11 +220,11 @@ class Assembler:
         pooled = self._pool(launch, tensors, buffers, written)
         if pooled:
             pool = Tensor("pool", CONTROL.type)
-            offset = 0
+            offset: Size = 0
             views = []
             for at, member in pooled.items():
                 views += self._view(host.View(member, pool, offset))
-                offset += round_up(member.type.bytes, 16)  # type: ignore[assignment]
+                offset += round_up(member.type.bytes, 16)
                 numbers[at] = self.tensor(member)
                 buffers[at] = "pool"
             yield from (self._scratch(pool, "pool", offset), *views)
@@ -229,8 +232,9 @@ class Assembler:
                 yield from self._copy(host.Copy(member, tensors[at]))
         distinct = list(dict.fromkeys(buffers))
         shader = self._shader(kernel, [*map(distinct.index, buffers)])
-        names = [[t.name for t, writes in zip(tensors, written) if writes == side] for side in (False, True)]
-        id = self._node(launch, kind, shader, kernel.groups, *names)
+        reads = [tensor.name for tensor, is_written in zip(tensors, written) if not is_written]
+        writes = [tensor.name for tensor, is_written in zip(tensors, written) if is_written]
+        id = self._node(launch, kind, shader, kernel.groups, reads, writes)
         arguments = [*map(self.size, kernel.arguments)]
         places = [*map(self.provenance.describe, blamed)]
         yield commands.Compute(
@@ -258,9 +262,11 @@ class Assembler:
         self.provenance.decide(launch.group.origins, f"copied {len(chosen)} operands into one buffer", reason)
         return {at: Tensor(tensors[at].name, tensors[at].type) for at in chosen}
 
-    def _node(self, launch: host.Launch, kind: str, shader: int, groups: Size, *names: list[str]) -> int:
+    def _node(
+        self, launch: host.Launch, kind: str, shader: int, groups: Size, reads: list[str], writes: list[str]
+    ) -> int:
         id = len(self.nodes)
-        self.nodes.append(Node(replace(launch, id=id), kind, shader, groups, names[0], names[1], self._depth > 0))
+        self.nodes.append(Node(replace(launch, id=id), kind, shader, groups, reads, writes, self._depth > 0))
         return id
 
     # Control flow
@@ -268,7 +274,7 @@ class Assembler:
     def _read(self, step: host.ReadScalar, following: host.Step | None) -> list[Command]:
         branches = self.predicates.device_branches(step.symbol)
         if not branches:
-            return [commands.Read(_name(step.symbol), self.tensor(step.source))]
+            return [commands.Read(symbol_name(step.symbol), self.tensor(step.source))]
         if branches == [following]:
             self._flags[step.symbol] = step.source
             return []
@@ -276,13 +282,15 @@ class Assembler:
         return [self._scratch(kept, step.symbol, kept.type.bytes), *self._copy(host.Copy(kept, step.source))]
 
     def _region(self, steps: list[host.Step], condition: str, *, gated: bool) -> list[Command]:
-        outer = self._conditions
+        outer_conditions = self._conditions
+        outer_depth = self._depth
         self._conditions = (*self._conditions, condition)
-        self._depth += gated
+        if gated:
+            self._depth += 1
         self._deepest = max(self._deepest, self._depth)
         found = self.steps(steps)
-        self._depth = self._depth - gated
-        self._conditions = outer
+        self._depth = outer_depth
+        self._conditions = outer_conditions
         return found
 
     def _gate_node(self, step: host.If | host.While, flag: Tensor) -> int:
@@ -307,7 +315,7 @@ class Assembler:
         origins = self.predicates.origins(step)
         condition = f"{step.iteration} < {step.limit}"
         flag = self.tensor(step.flag) if step.flag else None
-        repeat = commands.Repeat(0, _name(step.iteration), self.size(step.limit), flag, [])
+        repeat = commands.Repeat(0, symbol_name(step.iteration), self.size(step.limit), flag, [])
         if step.flag is None or carried is None:
             if step.flag:
                 reason = "the sizes of the state change from one iteration to the next"
@@ -332,7 +340,3 @@ class Assembler:
         repeat.counts = self.predicates.is_counted(step)
         repeat.settle = self._region(settle, "the loop stopped an odd number of iterations early", gated=True)
         return [*found, repeat]
-
-
-def _name(symbol: Symbol) -> str:
-    return commands.SEED_NAME if symbol is SEED else symbol.name

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from planish.codegen.axes import flatten_stage
 from planish.ir import loops, scalars
-from planish.ir.loops import Stage, Tensor
+from planish.ir.loops import Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Index, axis, flatten, volume
-from planish.symbolic import Size, ceil_div, is_less, symbols_of
+from planish.symbolic import Size, Symbol, ceil_div, is_less, symbols_of
 from planish.targets.gpu.device import Device
 from planish.targets.gpu.kernel import Plan, power_of_two
 from planish.targets.gpu.rows import schedule_reduction
@@ -24,8 +25,7 @@ def schedule_contraction(plan: Plan, stage: Stage) -> None:
     stage = flatten_contraction(plan, stage)
     rows = volume(core.rows)
     columns = volume(core.columns)
-    tiled = is_less(volume(core.inner_axes), _DEEPEST + 1) * is_less(_THINNEST - 1, rows)
-    tiled = tiled * is_less(_THINNEST - 1, columns)
+    tiled = fills_tiles(core)
     for _ in plan.when(tiled):
         _tiled(plan, stage)
     for _ in plan.when(1 - tiled):
@@ -36,15 +36,26 @@ def schedule_contraction(plan: Plan, stage: Stage) -> None:
         plan.notes.append(("a reduction, not tiles", f"{shape} would not fill a tile, or overflow its depth"))
 
 
+def fills_tiles(core: loops.Contraction) -> Size:
+    """1 at the sizes for which tiles are better than a reduction, else 0."""
+    is_shallow = is_less(volume(core.inner_axes), _DEEPEST + 1)
+    return is_shallow * is_less(_THINNEST - 1, volume(core.rows)) * is_less(_THINNEST - 1, volume(core.columns))
+
+
+def order_weights(plan: Plan, core: loops.Contraction, axes: tuple[Axis, ...]) -> None:
+    """Stores the right operand's constants with these axes from outermost to innermost, unless they have an order."""
+    rank: dict[Symbol, int] = {a: number for number, a in enumerate(axes)}
+    for load in scalars.loads_in(core.right):
+        if load.tensor.constant is not None:
+            depths = [max((rank.get(s, -1) for s in symbols_of(i)), default=-1) for i in load.sizes]
+            plan.orders.setdefault(load.tensor, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
+
+
 def flatten_contraction(plan: Plan, stage: Stage) -> Stage:
     """The stage with flat offsets, and with the constants of the right operand stored columns innermost."""
     core = stage.core
     assert isinstance(core, loops.Contraction)
-    rank = {a: number for number, a in enumerate(core.batch + core.inner_axes + core.columns)}
-    for load in scalars.loads_in(core.right):
-        if load.tensor.constant is not None:
-            depths = [max((rank.get(s, -1) for s in symbols_of(i)), default=-1) for i in load.sizes]  # type: ignore[call-overload]
-            plan.orders.setdefault(load.tensor, tuple(sorted(range(len(depths)), key=depths.__getitem__)))
+    order_weights(plan, core, core.batch + core.inner_axes + core.columns)
 
     def offset(tensor: Tensor, index: Index) -> Size:
         order = plan.orders.get(tensor, tensor.dimensions)
@@ -76,7 +87,7 @@ def _tiled(plan: Plan, stage: Stage) -> None:
     core = stage.core
     device = plan.device
     assert isinstance(core, loops.Contraction)
-    left = core.left.substitute({w.position: w.row * w.stride + w.tap * w.dilation for w in core.windows})
+    left = core.left_by_taps()
     dtype = core.accumulator
     depth = volume(core.inner_axes)
     threads, registers = _tiling(device, volume(core.rows), volume(core.columns), dtype.bytes)
@@ -94,15 +105,14 @@ def _tiled(plan: Plan, stage: Stage) -> None:
         right = scalars.cast(core.right, dtype)
         with k.b.loop(ceil_div(depth, deep)) as step:
             terms = Side(core.inner_axes, step * deep, deep)
-            fill_tile(k, left_tile := new_tile(k, dtype, deep, height), left, at, terms, rows)
-            if (
-                threads[0] == 1
-                and len(scalars.walk(right)) <= _MOST_DIRECT_PARTS
-                and follows_width(right, terms, columns)
-            ):
+            left_tile = new_tile(k, dtype, deep, height)
+            fill_tile(k, left_tile, left, at, terms, rows)
+            is_short = len(scalars.walk(right)) <= _MOST_DIRECT_PARTS
+            if threads[0] == 1 and is_short and follows_width(right, terms, columns):
                 read_right = direct_reader(k, right, at, terms, columns)
             else:
-                fill_tile(k, right_tile := new_tile(k, dtype, deep, width), right, at, terms, columns)
+                right_tile = new_tile(k, dtype, deep, width)
+                fill_tile(k, right_tile, right, at, terms, columns)
                 read_right = tile_reader(k, right_tile)
             k.b.barrier()
             sums.add_product(tile_reader(k, left_tile), read_right, deep)

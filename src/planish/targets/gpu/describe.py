@@ -21,7 +21,8 @@ def launch_records(graph: CommandGraph, nodes: list[Node], language: str) -> lis
 
 def report_sections(graph: CommandGraph, nodes: list[Node]) -> dict[str, Any]:
     transfers = [("upload", port.name, "each call") for port in graph.inputs]
-    transfers += [("upload", "the weights", "the first call")] * bool(graph.constants)
+    if graph.constants:
+        transfers.append(("upload", "the weights", "the first call"))
     for c in commands.all_commands(graph.commands):
         if isinstance(c, commands.Read):
             transfers.append(("read-back", f"the size {c.symbol}", "each call"))
@@ -41,7 +42,8 @@ def report_sections(graph: CommandGraph, nodes: list[Node]) -> dict[str, Any]:
 
 def format_commands(graph: CommandGraph, nodes: list[Node]) -> str:
     def block(head: str, body: list[Command]) -> Iterator[str]:
-        if inside := [f"  {line}" for line in lines(body)]:
+        inside = [f"  {line}" for line in lines(body)]
+        if inside:
             yield from (head, *inside)
 
     def lines(body: list[Command]) -> Iterator[str]:
@@ -49,7 +51,9 @@ def format_commands(graph: CommandGraph, nodes: list[Node]) -> str:
             if isinstance(c, commands.Compute):
                 node = nodes[c.id]
                 shader = graph.kernels[c.kernel]
-                geometry = f"{'indirect ' * node.is_gated}{node.groups} x {shader.threads}"
+                geometry = f"{node.groups} x {shader.threads}"
+                if node.is_gated:
+                    geometry = f"indirect {geometry}"
                 yield f"{c.id}: {', '.join(node.writes)} = {shader.name}({', '.join(node.reads)}) [{geometry}]"
             elif isinstance(c, commands.Read):
                 yield f"read back {c.symbol}"

@@ -1,7 +1,7 @@
 """The kernel that decides, on the device, whether a region runs, and writes the geometry of its launches to match."""
 
 from planish.base.dtypes import BOOL, I32, U8
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType
 from planish.symbolic import Symbol, ceil_div
 from planish.targets.gpu.commands import MOST_LAUNCHES, Control, GateTest
@@ -18,10 +18,13 @@ def gate_kernel(device: Device) -> Kernel:
     for tensor in (CONTROL, flag, counts, indirect):
         k.pointer(tensor, write=tensor in (CONTROL, indirect))
     names = "test", "depth", "iteration", "flag_bytes", "first", "launches"
-    arguments = [b.argument(Symbol(name)) for name in names]
-    test = arguments[0]
-    iteration = arguments[2]
-    depth, flag_bytes, first, launches = (b.name(arguments[n]) for n in (1, 3, 4, 5))
+    arguments = {name: b.argument(Symbol(name)) for name in names}
+    test = arguments["test"]
+    iteration = arguments["iteration"]
+    depth = b.name(arguments["depth"])
+    flag_bytes = b.name(arguments["flag_bytes"])
+    first = b.name(arguments["first"])
+    launches = b.name(arguments["launches"])
     cell = Control.GATES + 2 * depth
     is_set = b.variable(False, BOOL)
     with b.loop(flag_bytes, most=8) as byte:

@@ -11,8 +11,9 @@ from planish.base.errors import UnsupportedError
 from planish.codegen.emitter import ScalarEmitter
 from planish.ir import scalars
 from planish.ir.kernel import POINTER, Function, Reg
-from planish.ir.loops import Stage, Tensor
+from planish.ir.loops import Stage
 from planish.ir.scalars import RangeCheck, Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, TensorType, unflatten
 from planish.ir.verify import verified
 from planish.symbolic import Size, Symbol, ceil_div, substitute

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir import host
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.symbolic import Size, Symbol, symbols_of
 
 
@@ -59,12 +59,16 @@ def _all_steps(steps: list[host.Step]) -> Iterator[host.Step]:
 def _symbols_used(step: host.Step) -> frozenset[Symbol]:
     if isinstance(step, host.Check):
         return step.requirement.symbols
-    sizes: list[Size] = [getattr(step, name, 0) for name in ("bytes", "offset", "condition", "limit")]
-    if isinstance(step, host.Bind):
-        sizes += step.values.values()
-    if isinstance(step, host.Launch):
-        for stage in step.group.stages:
-            axes = stage.axes + (stage.core.inner_axes if stage.core else ())
-            sizes += [a.extent for a in axes] + [s for e in stage.expressions() for s in e.symbols]
-            sizes += [n for tensor in stage.reads() for n in tensor.type.shape]
+    sizes: list[Size] = []
+    match step:
+        case host.Allocate(bytes=size) | host.View(offset=size) | host.If(condition=size) | host.While(limit=size):
+            sizes.append(size)
+        case host.Bind():
+            sizes += step.values.values()
+        case host.Launch():
+            for stage in step.group.stages:
+                axes = stage.axes + (stage.core.inner_axes if stage.core else ())
+                sizes += [a.extent for a in axes]
+                sizes += [symbol for expression in stage.expressions() for symbol in expression.symbols]
+                sizes += [n for tensor in stage.reads() for n in tensor.type.shape]
     return symbols_of(*sizes)

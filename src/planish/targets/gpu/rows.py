@@ -1,5 +1,6 @@
 """Pointwise stages and reductions. A few lanes of one workgroup take each row through every stage of its group."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,8 @@ from planish.codegen.axes import flatten_stage, simplify
 from planish.fusion.layout import typical_stride
 from planish.ir import loops, scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Group, Stage, Tensor
+from planish.ir.loops import Group, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Index, axis, flatten, typical, unflatten, volume
 from planish.operators.primitives.reductions import identity_of
 from planish.symbolic import Size, Symbol, ceil_div, is_less, maximum, product, symbols_of
@@ -43,7 +45,8 @@ def schedule_reduction(plan: Plan, stage: Stage, kind: str = "reduction", *, lon
     stage = simplify(stage)
     shape = _shape(plan.device, [stage], [stage.axes])
     fits = _fits([stage], [stage.axes], shape)
-    fits = 0 if long and not isinstance(fits, int) else fits
+    if long and not isinstance(fits, int):
+        fits = 0
     for _ in plan.when(fits):
         _row_kernel(plan, kind, [stage], [stage.axes], shape, {})
     for _ in plan.when(1 - fits):
@@ -77,6 +80,11 @@ def by_stride(axes: Sequence[Axis], offset: Size) -> list[Axis]:
     return sorted(axes, key=lambda a: -(typical_stride(offset, a) or float("inf")))
 
 
+def other_axes(stage: Stage, along: Size) -> list[Axis]:
+    """A flat stage's axes but one, outermost first."""
+    return by_stride([a for a in stage.axes if a is not along], stage.index[0])
+
+
 def _elements(tensor: Tensor, dimensions: list[int]) -> Size:
     return product(tensor.type.shape[d] for d in dimensions)
 
@@ -95,10 +103,11 @@ def _main_offset(stage: Stage) -> Size:
         return stage.index[0]
     everything = {*stage.axes, *_inner(stage)}
     loads = [load for load in stage.loads() if not load.lookups]
-    ranked = sorted(
-        loads, key=lambda x: (typical(volume(everything & symbols_of(*x.sizes))), typical(x.tensor.type.size))
-    )
-    return ranked[-1].sizes[0] if ranked else stage.index[0]
+
+    def traffic(load: scalars.Load) -> tuple[int, int]:
+        return typical(volume(everything & symbols_of(*load.sizes))), typical(load.tensor.type.size)
+
+    return sorted(loads, key=traffic)[-1].sizes[0] if loads else stage.index[0]
 
 
 def _length(stage: Stage, own: Sequence[Axis]) -> int:
@@ -117,9 +126,10 @@ def _shape(device: Device, stages: list[Stage], shared: Sequence[Sequence[Axis]]
         most = 1 if typical(count) >= _MANY_ROWS and length <= 128 else device.max_threads // min(rows, device.wave)
     else:
         most = device.max_threads if typical(count) < device.wave else 2 * device.wave
-    lanes = min(power_of_two(ceil_div(length, _LANE_ELEMENTS)), most)  # type: ignore[arg-type]
+    lanes = min(power_of_two(math.ceil(length / _LANE_ELEMENTS)), most)
     threads = device.max_threads if across else max(lanes, 2 * device.wave)
-    threads = min(threads, max(lanes, 1 << (device.shared_bytes // (8 * len(stages))).bit_length() - 1))
+    cells = device.shared_bytes // (8 * len(stages))  # each stage may need one for every thread
+    threads = min(threads, max(lanes, 1 << (cells.bit_length() - 1)))
     return Shape(min(rows, threads // lanes), lanes, across)
 
 
@@ -129,6 +139,7 @@ def _cooperates(stage: Stage, own: Sequence[Axis], lanes: int) -> bool:
 
 
 def _fits(stages: list[Stage], shared: Sequence[Sequence[Axis]], shape: Shape) -> Size:
+    """1 at the sizes for which no lane has too many steps to make, else 0."""
     steps: list[Size] = []
     for stage, own in zip(stages, shared):
         rest = volume(_rest(stage, own))
@@ -183,9 +194,12 @@ class _Rows:
         self.k = k
         self.b = k.b
         self.shape = shape
-        fast, slow = (shape.rows, shape.lanes) if shape.across else (shape.lanes, shape.rows)
-        pair = k.b.below(k.thread % fast, fast), k.b.below(k.thread // fast, slow)
-        self.row, self.lane = pair if shape.across else pair[::-1]
+        if shape.across:
+            self.row = k.b.below(k.thread % shape.rows, shape.rows)
+            self.lane = k.b.below(k.thread // shape.rows, shape.lanes)
+        else:
+            self.lane = k.b.below(k.thread % shape.lanes, shape.lanes)
+            self.row = k.b.below(k.thread // shape.lanes, shape.rows)
         self.lane_stride = shape.rows if shape.across else 1
 
     def emit(self, stage: Stage, own: Sequence[Axis], point: Point) -> None:
@@ -257,6 +271,7 @@ def in_pieces(combine: str, axes: Sequence[Axis], term: scalars.Scalar, piece: A
 
 
 def _staged_reduction(plan: Plan, stage: Stage, shape: Shape) -> None:
+    """One kernel reduces pieces of each row, and a second their results."""
     core = stage.core
     assert isinstance(core, loops.Reduction)
     length = shape.lanes * _STAGED_LANE_STEPS

@@ -13,8 +13,10 @@ from planish.targets.gpu.attention import schedule_attention
 from planish.targets.gpu.contraction import schedule_contraction
 from planish.targets.gpu.device import Device
 from planish.targets.gpu.kernel import Plan
+from planish.targets.gpu.ranking import schedule_ranking
 from planish.targets.gpu.rows import schedule_pointwise, schedule_reduction, schedule_rows
-from planish.targets.gpu.sequential import schedule_ranking, schedule_scan, schedule_scatter
+from planish.targets.gpu.scan import schedule_scan
+from planish.targets.gpu.scatter import schedule_scatter
 
 
 class Scheduler:
@@ -56,14 +58,22 @@ def _schedule_group(plan: Plan, group: Group) -> None:
 def _schedule_stage(plan: Plan, stage: Stage, *, long: bool) -> None:
     core = stage.core
     if isinstance(core, loops.Contraction | loops.Attention):
-        if not any(schedule(plan, stage) for schedule in plan.device.special):
-            (schedule_contraction if isinstance(core, loops.Contraction) else schedule_attention)(plan, stage)
+        for schedule in plan.device.special:
+            if schedule(plan, stage):
+                return
+    if isinstance(core, loops.Contraction):
+        schedule_contraction(plan, stage)
+    elif isinstance(core, loops.Attention):
+        schedule_attention(plan, stage)
     elif isinstance(core, loops.Reduction):
         schedule_reduction(plan, flatten_stage(stage), long=long)
     elif core is None:
         schedule_pointwise(plan, flatten_stage(stage))
+    elif isinstance(core, loops.Scan):
+        schedule_scan(plan, flatten_stage(stage))
+    elif isinstance(core, loops.Ranking):
+        schedule_ranking(plan, flatten_stage(stage))
+    elif isinstance(core, loops.Scatter):
+        schedule_scatter(plan, flatten_stage(stage))
     else:
-        sequential = {loops.Scan: schedule_scan, loops.Ranking: schedule_ranking, loops.Scatter: schedule_scatter}
-        if type(core) not in sequential:
-            raise UnsupportedError("a loop nest whose iterations must run in order needs the cpu target")
-        sequential[type(core)](plan, flatten_stage(stage))
+        raise UnsupportedError("a loop nest whose iterations must run in order needs the cpu target")

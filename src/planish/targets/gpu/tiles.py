@@ -9,8 +9,8 @@ from planish.codegen.builder import Variable
 from planish.fusion.layout import typical_stride
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Tensor
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, volume
 from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.gpu.kernel import KernelBuilder, Point

@@ -17,6 +17,7 @@ from planish.targets.gpu.commands import INDEX_LIMIT, MOST_LAUNCHES, Command, Co
 
 Place = tuple[Any, int]  # a buffer of the queue's, and an offset in bytes
 
+_ALIGNMENT = 256
 _FIRST_CHUNK = 16
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -76,7 +77,7 @@ class _SkippedError(Exception):
 
 
 class Walk:
-    """One call."""
+    """One call: `upload` its inputs, `run` the graph's commands, and `download` its outputs."""
 
     def __init__(
         self, graph: CommandGraph, queue: Queue, frame: Frame, constants: dict[int, Place], symbols: dict[str, int]
@@ -111,7 +112,10 @@ class Walk:
 
     def take_outputs(self) -> list[Any]:
         """Their buffers, which no later call reuses."""
-        self.read([]) if self.graph.has_checks else self.flush()
+        if self.graph.has_checks:
+            self.read([])
+        else:
+            self.flush()
         taken = [self.places[port.tensor][0] for port in self.graph.outputs]
         for slot in [slot for slot, buffer in self.slots.items() if any(buffer is output for output in taken)]:
             del self.slots[slot]
@@ -141,7 +145,8 @@ class Walk:
             if size > most:
                 needed = f"needs {size / 2**20:,.0f} MiB in one buffer"
                 raise InputError(f"{place}: {needed}, and this device binds at most {most >> 20:,} MiB")
-            self.slots[slot] = self.queue.allocate(min(-(-max(size * (1 + keep), 1) // 256) * 256, most))
+            wanted = 2 * size if keep else size  # what is kept grows again, and is copied each time
+            self.slots[slot] = self.queue.allocate(min(math.ceil(max(wanted, 1) / _ALIGNMENT) * _ALIGNMENT, most))
             if keep and old is not None:
                 self.flush()
                 self.queue.copy(self.slots[slot], old)
@@ -203,7 +208,7 @@ class Walk:
         self._set({c.symbol: int(self.read([(self.places[c.tensor], 8)])[0].view(np.int64)[0])})
 
     def _choose(self, c: commands.Choose) -> None:
-        self.run(c.bodies[not self.size(c.condition)])
+        self.run(c.bodies[0] if self.size(c.condition) else c.bodies[1])
 
     def _compute(self, c: commands.Compute) -> None:
         groups = self.size(c.groups)
@@ -214,7 +219,8 @@ class Walk:
         for value in (groups * kernel.threads, *arguments):
             if not -INDEX_LIMIT <= value < INDEX_LIMIT:
                 raise InputError(f"{c.places[0]}: the size {value} does not fit in the 32 bits of a GPU's indices")
-        if self.queue.max_steps and (steps := self.size(c.steps)) > self.queue.max_steps:
+        if self.queue.max_steps and self.size(c.steps) > self.queue.max_steps:
+            steps = self.size(c.steps)
             most = f"this software adapter stops after {self.queue.max_steps:,}"
             raise InputError(f"{c.places[0]}: a thread would make {steps:,} loop iterations, and {most}")
         operands = [self.places[t] for t in c.operands]

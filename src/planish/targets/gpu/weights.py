@@ -1,5 +1,6 @@
 """Packs a program's constants, each once, into blocks that a kernel can bind."""
 
+import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -22,7 +23,7 @@ class Weights:
         """The block and the offset of an array whose dimensions are stored in this order."""
         key = Constant(array), order
         if key not in self._places:
-            size = -(-max(array.nbytes, 1) // _ALIGNMENT) * _ALIGNMENT
+            size = math.ceil(max(array.nbytes, 1) / _ALIGNMENT) * _ALIGNMENT
             if not self._sizes or self._sizes[-1] + size > self.block_bytes:
                 self._sizes.append(0)
             self._places[key] = len(self._sizes) - 1, self._sizes[-1]

@@ -14,8 +14,9 @@ from planish.ir import loops, scalars
 from planish.ir.graph import SEED
 from planish.ir.imperative.routines import Assign, Buffer, For, If, Read, Routine, Statement, Write
 from planish.ir.imperative.tasks import Task
-from planish.ir.loops import Stage, Tensor
+from planish.ir.loops import Stage
 from planish.ir.scalars import Load, Scalar, index_value, literal
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Index, TensorType, axis
 from planish.operators.primitives import expressions
 from planish.operators.primitives.expressions import TRUE, compute

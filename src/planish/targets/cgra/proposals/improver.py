@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from planish.base.errors import PlanishError
-from planish.ir.imperative.routines import format_body
+from planish.ir.imperative.text import format_body
 from planish.targets.cgra.hardware import fields
 from planish.targets.cgra.mapping.mapped import MappedTask
 from planish.targets.cgra.mapping.placed import PlacedKernel

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from planish.base.origins import Provenance
 from planish.ir import loops
-from planish.ir.loops import Block, Contraction, Group, ScaledContraction, Tensor
+from planish.ir.loops import Block, Contraction, Group, ScaledContraction
+from planish.ir.tensors import Tensor
 from planish.targets.cpu.gemm.scaled import has_packed_weights
 from planish.targets.cpu.gemm.strategy import has_constant_right, reason_not_to_tile
 

@@ -8,8 +8,9 @@ from planish.codegen.axes import flatten_stage, substituted
 from planish.codegen.evaluate import Evaluator, lane_axis
 from planish.codegen.sequential import open_loops
 from planish.ir import scalars
-from planish.ir.loops import Contraction, Group, Stage, Tensor
+from planish.ir.loops import Contraction, Group, Stage
 from planish.ir.scalars import Load, Scalar, as_load
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.operators.primitives.sources import numbers
 from planish.symbolic import Size, Symbol, ceil_div, maximum, product, round_up, substitute

@@ -6,8 +6,9 @@ from contextlib import ExitStack, nullcontext
 from planish.base.dtypes import I64
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Stage, Tensor
+from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, axis, flatten, unflatten
 from planish.symbolic import Size, Symbol, ceil_div, linear_in, product, recombine, round_up, substitute
 from planish.targets.cpu.gemm import winograd

@@ -8,8 +8,9 @@ import numpy as np
 from planish.base.dtypes import Array
 from planish.codegen.winograd import Filtering
 from planish.ir import scalars
-from planish.ir.loops import Contraction, Tensor
+from planish.ir.loops import Contraction
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, TensorType, volume
 from planish.operators.primitives.sources import numbers
 from planish.symbolic import ceil_div

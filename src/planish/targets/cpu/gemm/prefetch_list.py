@@ -9,8 +9,9 @@ from contextlib import ExitStack
 from planish.base.dtypes import I64
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Stage, Tensor
+from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, axis
 from planish.symbolic import Size, Symbol, ceil_div, linear_in, recombine, substitute, symbols_of
 from planish.targets.cpu.gemm.operands import spread_over

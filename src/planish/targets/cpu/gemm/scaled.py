@@ -8,8 +8,9 @@ from planish.fusion.traits import exact_half
 from planish.ir import loops, scalars
 from planish.ir.formats import WeightFormat
 from planish.ir.graph import Graph, Value
-from planish.ir.loops import Block, Core, ScaledContraction, Stage, Tensor
+from planish.ir.loops import Block, Core, ScaledContraction, Stage
 from planish.ir.scalars import Load, Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import volume
 from planish.operators.primitives.scaled import ScaledProduct, ScaledRows
 from planish.operators.primitives.sources import numbers

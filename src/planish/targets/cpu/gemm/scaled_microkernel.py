@@ -19,7 +19,7 @@ from planish.codegen.functions import convert
 from planish.ir import scalars
 from planish.ir.formats import BlockScaled
 from planish.ir.kernel import POINTER, Function, Reg
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.symbolic import Size, ceil_div
 from planish.targets.cpu.gemm.microkernel import broadcast_terms
 from planish.targets.cpu.machine.instructions import FLOAT_MULTIPLY_ADD, DotProduct

@@ -15,8 +15,9 @@ from planish.codegen.evaluate import Evaluator, lane_axis, lanes_below
 from planish.codegen.maths import Maths
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Attention, Reduction, Stage, Tensor
+from planish.ir.loops import Attention, Reduction, Stage
 from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
 from planish.ir.types import axis, volume
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, minimum, round_up
 from planish.targets.cpu.gemm.microkernel import Microkernel

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from planish.base.dtypes import DType
 from planish.codegen import winograd
 from planish.ir.kernel import Reg
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.ir.types import flatten
 from planish.symbolic import Size, ceil_div, product
 from planish.targets.cpu.gemm.tiling import Dimension, Tiling

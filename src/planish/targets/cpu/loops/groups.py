@@ -3,7 +3,8 @@
 from planish.codegen.axes import flatten_stage, simplify, substituted
 from planish.fusion.layout import typical_stride
 from planish.ir import loops
-from planish.ir.loops import Group, Stage, Tensor
+from planish.ir.loops import Group, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Index, axis, flatten, volume
 from planish.symbolic import Size, ceil_div, maximum, product
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Span, derived, within
