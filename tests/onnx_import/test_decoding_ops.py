@@ -146,7 +146,10 @@ def test_a_decoder_s_layer_is_one_attention_kernel_and_grows_its_cache_in_place(
     model.graph.node.insert(0, helper.make_node("Cast", ["size"], ["total"], to=6))
     model.graph.node.insert(0, helper.make_node("Size", ["x6"], ["size"]))
     program, peer = planish.compile(model), session(model)
-    assert launches(program)[-1] == "attention" and "attention by rows" in choices(program)
+    assert launches(program).count("scatter") == 2 and launches(program)[-1] == "attention"
+    assert "attention by rows" in choices(program)
+    stored = [result for launch in program.report.to_dict()["launches"] for result in launch["results"]]
+    assert sum(result.startswith("f32") and "T" in result for result in stored) == 2  # the cache, and no copy of it
 
     past = expected = [np.zeros((1, SHARED, 0, SIZE), np.float32)] * 2
     total = 0

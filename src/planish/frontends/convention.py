@@ -42,6 +42,7 @@ class Tree:
     made_by: type | None = field(default=None, compare=False)
 
     def names(self) -> Iterator[str]:
+        """Those of its arrays, in order."""
         if self.kind == "array":
             yield self.label
         for child in self.children:
@@ -73,8 +74,10 @@ class Tree:
 
     def put_together(self, arrays: Mapping[str, Any], sparse: Callable[..., Any] | None = None) -> Any:
         """The nested value. `sparse(data, indices, indptr, shape)` makes a matrix; by default SciPy's."""
-        if self.kind in ("array", "fixed"):
-            return arrays[self.label] if self.kind == "array" else self.label
+        if self.kind == "array":
+            return arrays[self.label]
+        if self.kind == "fixed":
+            return self.label
         parts = [child.put_together(arrays, sparse) for child in self.children]
         if self.kind == "sparse":
             return (sparse or _scipy_matrix)(*parts, shape=tuple(self.label))
@@ -82,15 +85,20 @@ class Tree:
             return tuple(parts) if self.kind == "tuple" else parts
         if self.kind == "namedtuple":
             made = self._loaded_class(tuple)
-            fits = made is not None and getattr(made, "_fields", None) == self.keys
-            return (made if fits else namedtuple(self.label[1].rpartition(".")[2], self.keys))(*parts)
+            if getattr(made, "_fields", None) == self.keys:
+                return made(*parts)
+            return namedtuple(self.label[1].rpartition(".")[2], self.keys)(*parts)
         entries = dict(zip(self.keys, parts))
         made = self._loaded_class(dict)
         # Only a dataclass, such as the results of transformers, is known to take its entries as keywords.
         return made(**entries) if made and hasattr(made, "__dataclass_fields__") else entries
 
     def _loaded_class(self, base: type) -> Any:
-        found = self.made_by or (self.label and vars(sys.modules.get(self.label[0], object)).get(self.label[1]))
+        """The class that the label names, if its module is imported already and it derives from `base`."""
+        found = self.made_by
+        if found is None and self.label:
+            module, name = self.label
+            found = vars(sys.modules.get(module, object)).get(name)
         return found if isinstance(found, type) and issubclass(found, base) else None
 
     def to_data(self) -> list[Any]:
@@ -114,6 +122,7 @@ def describe(value: Any, name: str) -> tuple[Tree, dict[str, Any]]:
             return Tree("fixed", part)
         made = type(part)
         label: Any = (made.__module__, made.__qualname__)
+        keys: tuple[Any, ...]
         if is_sparse(part):
             kind = "sparse"
             label = tuple(map(int, part.shape))
@@ -128,7 +137,10 @@ def describe(value: Any, name: str) -> tuple[Tree, dict[str, Any]]:
             keys = part._fields
             parts = list(part)
         elif isinstance(part, tuple | list):
-            kind, label, keys, parts = "tuple" if isinstance(part, tuple) else "list", None, (), list(part)  # type: ignore[assignment]
+            kind = "tuple" if isinstance(part, tuple) else "list"
+            label = None
+            keys = ()
+            parts = list(part)
         else:
             while path in leaves:
                 path += "_"
@@ -157,6 +169,8 @@ def describe_result(value: Any) -> tuple[Tree, dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Convention:
+    """The arguments and the result of a program whose source was a Python function or a module."""
+
     parameters: tuple[tuple[str, Tree], ...]
     """In the order of the function. One whose arrays are all weights, or that is fixed, may be left out of a call."""
     result: Tree
@@ -172,6 +186,7 @@ class Convention:
     """The outputs that the model returns as Python numbers."""
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
+        """Takes the arguments of a call apart into feeds. `finish` puts its outputs together."""
         trees = dict(self.parameters)
         if len(args) > len(trees):
             raise InputError(f"the program takes {len(trees)} arguments ({', '.join(trees)}), not {len(args)}")
@@ -231,7 +246,8 @@ class Call:
 
     def seed(self) -> int | None:
         """Drawn once from PyTorch's generator, so that `torch.manual_seed` repeats the call."""
-        if self._seed is None and (torch := sys.modules.get("torch")):
+        torch = sys.modules.get("torch")
+        if self._seed is None and torch is not None:
             self._seed = int(torch.randint(1 << 62, (), device="cpu"))
         return self._seed
 
@@ -242,7 +258,8 @@ def _check_layout(name: str, feed: Any, given: Any, layout: str) -> None:
         return
     strides = [stride for stride, extent in zip(array.strides, array.shape) if extent > 1 and stride]
     fits = strides == sorted(strides, reverse=True) if layout == "ordered" else array.flags.c_contiguous
-    if not fits or (layout == "whole" and hasattr(given, "storage_offset") and given.storage_offset()):
+    starts_its_storage = not hasattr(given, "storage_offset") or given.storage_offset() == 0
+    if not fits or (layout == "whole" and not starts_its_storage):
         raise InputError(
             f"the model depends on how '{name}' lies in memory, and was compiled for a tensor {LAYOUTS[layout]}: "
             "pass its clone(memory_format=torch.contiguous_format), or use torch.compile"

@@ -32,14 +32,17 @@ class TensorList:
         return self.packed().at(position)
 
     def spliced(self, position: Size, removed: int, added: Sequence[Value]) -> TensorList:
+        """A copy with `added` in place of `removed` tensors from `position` on."""
         return self.packed().spliced(position, removed, added)
 
     def joined(self, axis: int, *, stacked: bool) -> Value:
+        """All its tensors as one: along an axis of theirs, or if `stacked` along a new one."""
         raise NotImplementedError
 
     def place(self, position: Size, *, may_be_end: bool = False) -> Size:
         """Checks a position, which counts from the end if it is negative."""
-        for room in (position + self.length, self.length - position - (not may_be_end)):
+        last = self.length if may_be_end else self.length - 1
+        for room in (position + self.length, last - position):
             ops.require(room, OUT_OF_RANGE.replace("an axis", "a sequence"), position, self.length)
         return position if ops.is_known_nonnegative(position) else position + is_less(position, 0) * self.length
 
@@ -137,12 +140,12 @@ class Packed(TensorList):
 
     def at(self, position: Size) -> Value:
         pattern = self._sizes()
-        shape = [
-            ops.read_size(ops.narrow(self.extents, 0, position * len(pattern) + d, 1), at_least_zero=True)
-            if n is None
-            else n
-            for d, n in enumerate(pattern)
-        ]
+        shape = []
+        for d, extent in enumerate(pattern):
+            if extent is None:
+                stored = ops.narrow(self.extents, 0, position * len(pattern) + d, 1)
+                extent = ops.read_size(stored, at_least_zero=True)
+            shape.append(extent)
         return ops.reshape(ops.narrow(self.data, 0, self._start(position), product(shape)), shape)
 
     def spliced(self, position: Size, removed: int, added: Sequence[Value]) -> TensorList:
@@ -164,14 +167,18 @@ class Packed(TensorList):
 
     def joined(self, axis: int, *, stacked: bool) -> Value:
         pattern = self._sizes()
-        axis = ops.normalise_axis(axis, len(pattern) + stacked)
+        axis = ops.normalise_axis(axis, len(pattern) + 1 if stacked else len(pattern))
         table = ops.reshape(self.extents, (self.length, len(pattern)))
         columns = [ops.squeeze(ops.narrow(table, 1, d, 1), 1) for d in range(len(pattern))]
         is_ragged = not stacked and pattern[axis] is None
-        shape = [
-            n if n is not None else _total(column) if is_ragged and d == axis else _agreed(column, d)
-            for d, (n, column) in enumerate(zip(pattern, columns))
-        ]
+        shape = []
+        for d, (extent, column) in enumerate(zip(pattern, columns)):
+            if extent is not None:
+                shape.append(extent)
+            elif is_ragged and d == axis:
+                shape.append(_total(column))
+            else:
+                shape.append(_agreed(column, d))
         if is_ragged and product(shape[:axis]) == 1:
             return ops.reshape(self.data, shape)
         if is_ragged:
@@ -268,9 +275,9 @@ class Form:
     def of(x: Item) -> Form:
         if isinstance(x, OptionalValue):
             return replace(Form.of(x.content), is_sequence=not x.holds_tensor, is_optional=True)
-        return (
-            Form(x.dtype, pattern=x.shape) if isinstance(x, Value) else Form(x.dtype, True, False, x.packed().pattern)
-        )
+        if isinstance(x, Value):
+            return Form(x.dtype, pattern=x.shape)
+        return Form(x.dtype, is_sequence=True, pattern=x.packed().pattern)
 
     @property
     def is_tensor(self) -> bool:
@@ -285,7 +292,8 @@ class Form:
         if self.is_tensor and other.is_tensor:
             return self
         pattern = _common(self.pattern, other.pattern)
-        pattern = pattern and tuple(n if n is not None and symbols_of(n) <= visible else None for n in pattern)
+        if pattern is not None:
+            pattern = tuple(n if n is not None and symbols_of(n) <= visible else None for n in pattern)
         return replace(self, is_optional=self.is_optional or other.is_optional, pattern=pattern)
 
     def take_apart(self, x: Item) -> list[Value]:
@@ -293,7 +301,8 @@ class Form:
             return [as_tensor(x)]
         optional = OptionalValue.of(x)
         packed = optional.content.packed()
-        return [packed.data, packed.counts, packed.extents, *[optional.is_present] * self.is_optional]
+        parts = [packed.data, packed.counts, packed.extents]
+        return [*parts, optional.is_present] if self.is_optional else parts
 
     def put_together(self, parts: Iterator[Value]) -> Item:
         if self.is_tensor:

@@ -1,6 +1,6 @@
 """What the `onnx` package knows about an op: its signature, its defaults, and perhaps a body of simpler ops."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -26,6 +26,16 @@ class _Parameter:
     kinds: frozenset[str]
 
 
+def _parameter(formal: OpSchema.FormalParameter, later_types: Iterable[str]) -> _Parameter:
+    types = " ".join([*formal.types, *later_types])
+    return _Parameter(
+        formal.name,
+        type_name=formal.type_str if formal.is_homogeneous else None,
+        is_required=formal.option != OpSchema.FormalParameterOption.Optional,
+        kinds=frozenset(kind for kind, words in _TYPE_NAMES.items() if any(word in types for word in words)),
+    )
+
+
 class Schema:
     """A copy in Python of what is needed for every node, since each look into `OpSchema` rebuilds its answer."""
 
@@ -41,21 +51,10 @@ class Schema:
         self._counts = (schema.min_input, schema.max_input), (0, schema.max_output)
         # Later opsets only added element types, and exporters have not always waited for them.
         later_types = {p.name: p.types for p in newest.inputs}
-        self._inputs = [
-            _Parameter(
-                p.name,
-                p.type_str if p.is_homogeneous else None,
-                p.option != OpSchema.FormalParameterOption.Optional,
-                frozenset(
-                    kind
-                    for kind, words in _TYPE_NAMES.items()
-                    if any(word in type for type in (*p.types, *later_types.get(p.name, ())) for word in words)
-                ),
-            )
-            for p in schema.inputs
-        ]
+        self._inputs = [_parameter(formal, later_types.get(formal.name, ())) for formal in schema.inputs]
 
     def check(self, attributes: Mapping[str, onnx.AttributeProto], inputs: Sequence[Item | None], outputs: int) -> None:
+        """Refuses a node whose counts, attributes or element types do not fit, so that converters need not."""
         for count, (least, most), what in zip((len(inputs), outputs), self._counts, ("inputs", "outputs")):
             if not least <= count <= most:
                 limit = f"at least {least}" if count < least else f"at most {most}"
@@ -92,7 +91,8 @@ class Schema:
     def body(self, node: onnx.NodeProto, inputs: Sequence[Item | None], opset: int) -> onnx.FunctionProto:
         """The op in terms of others. `node` holds its attributes' values, not references to them."""
         schema = self.schema
-        fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+        fixed = schema.function_opset_versions  # type: ignore[attr-defined]
+        dependent = schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
         version = max((v for v in fixed + dependent if v <= opset), default=min(fixed + dependent))
         try:
             if version in dependent:
@@ -139,7 +139,9 @@ def is_outdated(op_type: str, opset: int) -> bool:
 
 
 def _kind(dtype: DType) -> str:
-    return "floats" if dtype.is_float else "integers" if dtype.is_integer else "booleans"
+    if dtype.is_float:
+        return "floats"
+    return "integers" if dtype.is_integer else "booleans"
 
 
 def _type_of(x: Item | None) -> onnx.TypeProto:

@@ -24,7 +24,6 @@ from planish.frontends.onnx.structure import (
     name_of,
     needed_nodes,
     opsets_of,
-    subgraphs,
 )
 from planish.frontends.onnx.survey import function_key, local_functions
 from planish.ir.graph import Value
@@ -78,8 +77,8 @@ class Context:
         """Gives the report a node that is never converted, and the nodes inside it."""
         if not self.is_definition:
             ops.current().provenance.add(*self.identity(node))
-            for attribute in node.attribute if subgraphs(node) else ():
-                for inner in attribute.g.node:
+            for attribute in node.attribute:
+                for inner in attribute.g.node:  # any other attribute reads as an empty graph
                     self.inside(node, attribute.name).record_unused(inner)
 
 
@@ -164,11 +163,8 @@ class Scope:
         context = self._context
         if not context.is_definition:
             context.reading.count_node()
-        with (
-            nullcontext(NO_ORIGINS)
-            if context.is_definition
-            else ops.source_operation(*context.identity(node)) as origins
-        ):
+        recording = nullcontext(NO_ORIGINS) if context.is_definition else ops.source_operation(*context.identity(node))
+        with recording as origins:
             try:
                 results = self._apply(node)
             except ModelError as error:
@@ -185,7 +181,8 @@ class Scope:
         key = (domain_of(node), node.op_type)
         inputs = [self.find(name, node.op_type) for name in node.input]
         attributes = self._attributes(node)
-        if function := None if context.is_definition else context.reading.functions.get(function_key(node)):
+        function = context.reading.functions.get(function_key(node))
+        if function is not None and not context.is_definition:
             defaults = {attribute.name: attribute for attribute in function.attribute_proto}
             return _call(function, node, inputs, replace(context.inside(node), attributes=defaults | attributes), None)
         opset = context.opsets.get(key[0], 1)
@@ -199,7 +196,8 @@ class Scope:
             inputs.pop()
         if key not in CONVERTERS:
             return self._expand(node, schema, attributes, inputs, opset)
-        values = {name: self._value(node, a) for name, a in ((schema.defaults if schema else {}) | attributes).items()}
+        defaults = schema.defaults if schema else {}
+        values = {name: self._value(node, attribute) for name, attribute in (defaults | attributes).items()}
         counted = len(node.output) if node.op_type == "Split" else outputs
         narrow_inputs = [self._narrow_type(name) for name in node.input]
         narrow = narrow_result(node.op_type, narrow_inputs, attributes)
@@ -222,10 +220,13 @@ class Scope:
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
         if len({a.name for a in node.attribute}) < len(node.attribute):
             raise ModelError("it has two attributes of one name")
-        found = (
-            (a.name, self._context.attributes.get(a.ref_attr_name) if a.ref_attr_name else a) for a in node.attribute
-        )
-        return {name: attribute for name, attribute in found if attribute is not None}
+        found = {}
+        for attribute in node.attribute:
+            if not attribute.ref_attr_name:
+                found[attribute.name] = attribute
+            elif attribute.ref_attr_name in self._context.attributes:  # in a function, it names one of the call's
+                found[attribute.name] = self._context.attributes[attribute.ref_attr_name]
+        return found
 
     def _value(self, node: onnx.NodeProto, attribute: onnx.AttributeProto) -> Any:
         value: Any = onnx.helper.get_attribute_value(attribute)

@@ -25,7 +25,10 @@ def function_key(node: onnx.NodeProto) -> FunctionKey:
 
 
 def is_supported(domain: str, op_type: str, opset: int) -> bool:
-    return (domain, op_type) in CONVERTERS or bool((schema := schema_of(domain, op_type, opset)) and schema.has_body)
+    if (domain, op_type) in CONVERTERS:
+        return True
+    schema = schema_of(domain, op_type, opset)
+    return schema is not None and schema.has_body
 
 
 def survey(model: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> int:
@@ -33,9 +36,11 @@ def survey(model: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> int:
     walk = _Survey(local_functions(model))
     count, _ = walk.visit(nodes, opsets_of(model), 0)
     if walk.unsupported:
-        advice = f"; convert the model to opset {OLDEST_OPSET} or later with onnx.version_converter" * walk.is_old
         listed = ", ".join(f"{op} ({uses})" for op, uses in walk.unsupported.items())
-        raise UnsupportedError(f"unsupported ops: {listed}{advice}")
+        message = f"unsupported ops: {listed}"
+        if walk.is_old:
+            message += f"; convert the model to opset {OLDEST_OPSET} or later with onnx.version_converter"
+        raise UnsupportedError(message)
     if count > MAX_NODES:
         raise UnsupportedError(f"it has {count:,} nodes once its functions are inlined; the limit is {MAX_NODES:,}")
     return count

@@ -86,7 +86,8 @@ class Aliases:
 
     def __init__(self, module: fx.GraphModule) -> None:
         inputs = list(module.graph.find_nodes(op="placeholder"))
-        self._symbols = {str(s): place for place, node in enumerate(inputs) if (s := _symbol(example_of(node)))}
+        symbols = [_symbol(example_of(node)) for node in inputs]
+        self._symbols = {str(symbol): place for place, symbol in enumerate(symbols) if symbol}
         output = module.graph.output_node()
         owners: list[Any] = list(inputs)
         self._results = []
@@ -98,7 +99,7 @@ class Aliases:
             view = None if is_owner else _View(example_of(node), example_of(owner))
             self._results.append(_Result(owners.index(owner), view))
         computed = owners[len(inputs) :]
-        self._orders = [memory_order(x) if _is_plain(x := example_of(node)) else None for node in computed]
+        self._orders = [memory_order(x) if _is_plain(x) else None for x in map(example_of, computed)]
         output.args = (tuple(computed),)
         module.recompile()
 

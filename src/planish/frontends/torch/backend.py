@@ -28,7 +28,7 @@ from planish.frontends.torch.captured import compile_graph
 from planish.frontends.torch.exported import tracing
 from planish.frontends.torch.importer import decompositions
 from planish.frontends.torch.registry import CONVERTERS
-from planish.frontends.torch.sharing import Arrangement, Groups, entangled
+from planish.frontends.torch.sharing import Arrangement, Groups, aliased
 from planish.frontends.torch.storage import check_strides_kept, strided_nodes
 from planish.targets import target_named, targets_that
 
@@ -52,7 +52,7 @@ class _Compiled:
             self._uses_strides = any(strided_nodes(graph.graph))
             if self._uses_strides:
                 _guard_offsets(module)
-            if not self._entangled(examples):
+            if not self._aliased(examples):
                 return make_boxed_func(self._compile(graph))
             later = cache(lambda: self._compile(graph))  # no call may ever need it
             return make_boxed_func(lambda *arguments: later()(*arguments))
@@ -63,13 +63,13 @@ class _Compiled:
             self._apart = lower(module, examples)
 
     def __call__(self, *arguments: Any) -> Any:
-        if groups := self._entangled(arguments):
+        if groups := self._aliased(arguments):
             arrangement = Arrangement.of(groups, arguments)
             return self._arranged(arrangement)(*arrangement.inputs(arguments))
         return self._apart(*arguments)
 
-    def _entangled(self, arguments: Sequence[Any]) -> Groups:
-        return entangled(arguments, self._written, uses_strides=self._uses_strides) if self._written else ()
+    def _aliased(self, arguments: Sequence[Any]) -> Groups:
+        return aliased(arguments, self._written, uses_strides=self._uses_strides) if self._written else ()
 
     def _compile(self, graph: fx.GraphModule) -> Callable[..., Any]:
         check_strides_kept(self._module.graph, graph.graph)
@@ -122,8 +122,9 @@ def backend(
     module: fx.GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: Any = None
 ) -> Callable[..., Any]:
     """`options` holds keywords of `planish.compile`."""
-    for name in set(options or ()).difference(_OPTIONS):
-        raise InputError(f"'{name}' is not an option of this backend; there are {', '.join(_OPTIONS)}")
+    for name in options or ():
+        if name not in _OPTIONS:
+            raise InputError(f"'{name}' is not an option of this backend; there are {', '.join(_OPTIONS)}")
     aliases = Aliases(module)
     compiled = _Compiled(module, examples, options or {})
 

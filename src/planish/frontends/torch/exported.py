@@ -123,8 +123,10 @@ class Exported:
         arguments = self.nested(inputs)
         for name, value in list(arguments.items()):  # guards write args[0] for the argument args_0
             stem, _, number = name.rpartition("_")
-            if number.isdigit() and isinstance(starred := arguments.setdefault(stem, {}), dict):
-                starred[int(number)] = value
+            if number.isdigit():
+                starred = arguments.setdefault(stem, {})
+                if isinstance(starred, dict):
+                    starred[int(number)] = value
         for text in self.guards:
             require(evaluate(text, {"L": arguments}) - 1, text)
 
@@ -159,12 +161,12 @@ class Exported:
         if name not in self._weights:
             raise UnsupportedError(f"'{name}' is not a tensor")
         weight = ops.constant(self._weights[name])
-        weight.name = weight.name or name
+        weight.name = weight.name or name or ""
         return weight
 
 
 def _require(condition: Size, what: str, can_retrace: bool) -> None:
-    message = f"the model was traced for sizes where {what}".replace("{", "{{").replace("}", "}}")
+    message = ops.escaped(f"the model was traced for sizes where {what}")
     if can_retrace:
         ops.require(condition, message, 1, is_broadcast=True)
     ops.require(condition, message)
@@ -176,7 +178,9 @@ def _weights_of(program: ExportedProgram, weights: Weights) -> dict[str | None, 
     for name, x in {**program.state_dict, **program.constants}.items():
         if isinstance(x, torch.Tensor):
             key = identity(x) if x.layout is torch.strided else name
-            found[name] = arrays[key] = arrays[key] if key in arrays else weights.array(x)
+            if key not in arrays:
+                arrays[key] = weights.array(x)
+            found[name] = arrays[key]
     return found
 
 
@@ -192,8 +196,12 @@ def _assumed_layouts(graph: fx.Graph, inputs: Sequence[fx.Node]) -> dict[int, st
                 continue
             if not example.is_contiguous() or example.storage_offset():
                 raise UnsupportedError("it calls as_strided, so export it with inputs that are contiguous copies")
-            # Most ops give their result the order of axes that their operands have.
-            layout = "ordered" if each is not source else "whole" if has_offset else "contiguous"
+            if each is not source:
+                layout = "ordered"  # most ops give their result the order of axes that their operands have
+            elif has_offset:
+                layout = "whole"
+            else:
+                layout = "contiguous"
             layouts[place] = max(layout, layouts.get(place, layout), key=list(LAYOUTS).index)
     return layouts
 
@@ -206,8 +214,10 @@ def add_outputs(request: Request, result: Tree, outputs: Mapping[str, Any], inne
         if name not in known:
             raise InputError(f"{graph.provenance.model} has no value '{name}'{suggestion(name, known)}")
         graph.add_output(name, as_tensor(known[name]))
-    arrays = tuple(Tree("array", name) for name in request.outputs or ())
-    return result if not arrays else arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays)
+    if not request.outputs:
+        return result
+    arrays = tuple(Tree("array", name) for name in request.outputs)
+    return arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays)
 
 
 def add_writes(request: Request, changed: Mapping[str, Value]) -> dict[str, str]:

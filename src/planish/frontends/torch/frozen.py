@@ -190,15 +190,21 @@ def _named_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
     """All that it reaches through global and enclosing variables, each with its path."""
     named = {name: function.__globals__.get(name) for name in function.__code__.co_names}
     for name, value in (named | _enclosing(function)).items():
-        is_container = isinstance(value, torch.nn.Module | tuple | list | dict)
-        for path, part in reachable(value) if is_container else [("", value)]:
-            yield name + path, part
+        if isinstance(value, torch.nn.Module | tuple | list | dict):
+            for path, part in reachable(value):
+                yield name + path, part
+        else:
+            yield name, value
 
 
 def outside(module: torch.nn.Module) -> dict[str, Any]:
     """The tensors and numbers that the module's code reads without holding them, by their paths."""
-    found = ((function, *each) for function in _functions(module) for each in _named_by(function))
-    return {f"{path} in {f.__qualname__}": x for f, path, x in found if isinstance(x, torch.Tensor | int | float)}
+    found = {}
+    for function in _functions(module):
+        for path, value in _named_by(function):
+            if isinstance(value, torch.Tensor | int | float):
+                found[f"{path} in {function.__qualname__}"] = value
+    return found
 
 
 @contextmanager
@@ -208,9 +214,9 @@ def _no_traced_tensor_escapes(module: torch.nn.Module) -> Iterator[None]:
     reached = [value for function in functions for _, value in _named_by(function)]
     holders = {id(x): x for x in (*reached, *(f.__globals__ for f in functions)) if type(x) in (list, *_MAPPINGS)}
     saved = [(holder, copy.copy(holder)) for holder in holders.values()]
-    cells = [
-        (cell, _enclosing(f)[name]) for f in functions for name, cell in _cells(f).items() if name in _enclosing(f)
-    ]
+    cells = []
+    for function in functions:
+        cells += [(_cells(function)[name], value) for name, value in _enclosing(function).items()]
     try:
         yield
     finally:

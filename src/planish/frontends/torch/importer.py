@@ -84,7 +84,9 @@ def as_tensor(result: Any) -> Value:
     """A result of a graph, which may be a Python number."""
     if isinstance(result, Value):
         return result
-    return typed(result, BOOL if isinstance(result, bool) else F64 if isinstance(result, float) else I64)
+    if isinstance(result, bool):
+        return typed(result, BOOL)
+    return typed(result, F64 if isinstance(result, float) else I64)
 
 
 def _listed(results: Any) -> list[Any]:
@@ -97,6 +99,8 @@ def _is_truth_value(node: Any) -> bool:
 
 
 class Importer:
+    """Adds the nodes of FX graphs to the graph being built. It notes their values by name, and any random draw."""
+
     def __init__(self, root: str = "") -> None:
         self.root = root
         """What the paths of the model's modules start with, if a wrapper was traced."""
@@ -119,7 +123,8 @@ class Importer:
             elif node.op == "call_function":
                 values[node] = self._convert(node, args, kwargs, storages)
                 self.draws |= draws(node)
-            if isinstance(value := values.get(node), Value) and value.graph.parent is None:
+            value = values.get(node)
+            if isinstance(value, Value) and value.graph.parent is None:
                 value.name = value.name or node.name
                 self.named[node.name] = value
         returned = zip(_listed(node.args[0]), _listed(args[0]))
@@ -164,7 +169,8 @@ class Importer:
         def step(_: Any, state: list[Value]) -> tuple[list[Value], list[Value]]:
             return tested(self._results(body, [*restored(state[1:]), *others])), []
 
-        return restored(ops.loop(None, tested([as_tensor(x) for x in carried]), step, conditional=True)[0][1:])
+        (_, *last), _ = ops.loop(None, tested([as_tensor(x) for x in carried]), step, conditional=True)
+        return restored(last)
 
 
 def _source_line(node: fx.Node) -> tuple[str | None, int | None]:
@@ -207,7 +213,7 @@ def _conformed(found: Any, example: Any) -> Any:
         return [_conformed(*pair) for pair in zip(found, example)]
     if not isinstance(example, torch.Tensor) or found is None:
         return found
-    extents = [*example.shape, *[2] * example.is_complex()]
+    extents = [*example.shape, 2] if example.is_complex() else example.shape
     if found.rank != len(extents):
         raise UnsupportedError(f"this form is not supported: it would give {found.type}, not rank {len(extents)}")
     shape = [want if isinstance(want, int) else have for have, want in zip(found.shape, extents)]

@@ -150,8 +150,10 @@ class ModuleModel(Frontend):
         self._signature = signature_of(module.forward)
         if isinstance(inputs, Mapping):
             self._given = dict(with_types(inputs))
+        elif inputs is None:
+            self._given = named_arguments(self._signature, (), {})
         else:
-            args = () if inputs is None else inputs if isinstance(inputs, tuple | list) else (inputs,)
+            args = inputs if isinstance(inputs, tuple | list) else (inputs,)
             self._given = named_arguments(self._signature, with_types(args), {})
         with tracing():
             self._frozen = FrozenModule(module)
@@ -299,8 +301,9 @@ def _attempts(types: Sequence[Declared]) -> Iterator[tuple[tuple[torch.Tensor, .
             for type, shape in zip(types, shapes)
         )
 
-    for tried in _TRIED_SIZES if names else ():
-        yield examples(*tried), dynamic
+    if names:
+        for tried in _TRIED_SIZES:
+            yield examples(*tried), dynamic
     yield examples(*_TRIED_SIZES[0]), []
 
 

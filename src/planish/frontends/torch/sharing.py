@@ -25,7 +25,7 @@ def whole_storage(x: torch.Tensor) -> torch.Tensor:
     return x.detach().as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
 
 
-def entangled(arguments: Sequence[Any], written: Sequence[int], *, uses_strides: bool) -> Groups:
+def aliased(arguments: Sequence[Any], written: Sequence[int], *, uses_strides: bool) -> Groups:
     """The groups in which a write cannot be made by computing an argument's new value alone."""
     sharers = defaultdict(list)
     for place, x in enumerate(arguments):
@@ -37,10 +37,10 @@ def entangled(arguments: Sequence[Any], written: Sequence[int], *, uses_strides:
         group = sharers[x.untyped_storage().data_ptr()]
         others = [arguments[other] for other in group if other != place]
         if uses_strides:
-            is_entangled = bool(others) or not fills_storage(x)
+            is_aliased = bool(others) or not fills_storage(x)
         else:
-            is_entangled = any(y.dtype != x.dtype or compute_overlapping_tensors([x, y], False) for y in others)
-        if is_entangled or may_overlap(x.shape, x.stride()):
+            is_aliased = any(y.dtype != x.dtype or compute_overlapping_tensors([x, y], False) for y in others)
+        if is_aliased or may_overlap(x.shape, x.stride()):
             groups[tuple(group)] = None
     return tuple(groups)
 

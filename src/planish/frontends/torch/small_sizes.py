@@ -43,7 +43,10 @@ def squeezes_in(graph: fx.Graph) -> Iterator[Assumption]:
         if getattr(node.target, "overloadpacket", None) in (torch.ops.aten.squeeze, torch.ops.aten.squeeze_copy):
             shape = node.all_input_nodes[0].meta["val"].shape
             axes: Any = node.args[1] if len(node.args) > 1 else range(len(shape))
-            for axis in ([axes] if isinstance(axes, int) else axes) if shape else ():
+            if not shape:
+                continue
+            listed = [axes] if isinstance(axes, int) else axes
+            for axis in listed:
                 yield Assumption(lambda extent: extent == 1, (shape[axis],), False)
 
 

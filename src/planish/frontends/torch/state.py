@@ -126,7 +126,8 @@ def _ancestors(results: Sequence[Any]) -> set[fx.Node]:
     found: set[fx.Node] = set()
     pending = [x for x in _pytree.tree_leaves(results) if isinstance(x, fx.Node)]
     while pending:
-        if (node := pending.pop()) not in found:
+        node = pending.pop()
+        if node not in found:
             found.add(node)
             pending += node.all_input_nodes
     return found

@@ -151,7 +151,8 @@ class Storages:
         if _name(node) in _KEEP_STORAGE and not fills_storage(example):
             before = self.of(node.args[0])
             return ops.scatter(before, [places(before, value.shape, *self.geometry(example))], value)
-        if (order := memory_order(example)) is None:
+        order = memory_order(example)
+        if order is None:
             raise UnsupportedError("the strides of a tensor with gaps in its storage are not supported")
         return ops.reshape(ops.transpose(value, order), (value.size,))
 

@@ -5,26 +5,27 @@ from collections import Counter
 
 from planish.base.errors import ModelError
 from planish.ir.graph import Value
-from planish.ir.types import typical
+from planish.ir.types import Shape, typical
 from planish.operators.primitives.contractions import Labels, contract
 from planish.operators.primitives.reductions import reduce
 from planish.operators.primitives.views import broadcast_shape, broadcast_to, reindex, transpose
+from planish.symbolic import Size
 
 Term = tuple[Value, list[str]]
 
 
 def einsum(equation: str, *operands: Value) -> Value:
+    """As NumPy's, with `...`, diagonals and an implied result."""
     names, result = _parse(equation, operands)
-    extents = {
-        name: broadcast_shape(
-            *((x.shape[d],) for x, own in zip(operands, names) for d, n in enumerate(own) if n == name)
-        )[0]
-        for name in dict.fromkeys(name for own in names for name in own)
-    }
-    terms = [
-        _take_diagonals(broadcast_to(x, [1 if n == 1 else extents[name] for name, n in zip(own, x.shape)]), own)
-        for x, own in zip(operands, names)
-    ]
+    shapes: dict[str, list[Shape]] = {}
+    for x, own in zip(operands, names):
+        for name, extent in zip(own, x.shape):
+            shapes.setdefault(name, []).append((extent,))
+    extents = {name: broadcast_shape(*each)[0] for name, each in shapes.items()}
+    terms = []
+    for x, own in zip(operands, names):
+        shape = [1 if extent == 1 else extents[name] for name, extent in zip(own, x.shape)]
+        terms.append(_take_diagonals(broadcast_to(x, shape), own))
     numbers = {name: number for number, name in enumerate(extents)}
 
     def labels(own: list[str]) -> Labels:
@@ -76,9 +77,11 @@ def _take_diagonals(x: Value, own: list[str]) -> Term:
     if len(distinct) == len(own):
         return x, own
     shape = [next((n for other, n in zip(own, x.shape) if other == name and n != 1), 1) for name in distinct]
-    return reindex(
-        x, shape, lambda *at: [0 if n == 1 else at[distinct.index(o)] for o, n in zip(own, x.shape)]
-    ), distinct
+
+    def source(*at: Size) -> list[Size]:
+        return [0 if extent == 1 else at[distinct.index(name)] for name, extent in zip(own, x.shape)]
+
+    return reindex(x, shape, source), distinct
 
 
 def _spanned(term: Term) -> set[str]:
@@ -96,9 +99,13 @@ def _cheapest_order(terms: list[Term], result: list[str]) -> list[tuple[int, ...
         return [tuple(range(len(terms)))]
     import opt_einsum
 
-    letters = {name: opt_einsum.get_symbol(i) for i, name in enumerate({n: 0 for _, own in terms for n in own})}
-    inputs = ",".join("".join(letters[name] for name in own) for _, own in terms)
+    names = dict.fromkeys(name for _, own in terms for name in own)
+    letters = {name: opt_einsum.get_symbol(number) for number, name in enumerate(names)}
+
+    def spelt(own: list[str]) -> str:
+        return "".join(letters[name] for name in own)
+
+    inputs = ",".join(spelt(own) for _, own in terms)
     shapes = [tuple(map(typical, x.shape)) for x, _ in terms]
-    return list(
-        opt_einsum.contract_path(f"{inputs}->{''.join(map(letters.__getitem__, result))}", *shapes, shapes=True)[0]
-    )
+    order, _ = opt_einsum.contract_path(f"{inputs}->{spelt(result)}", *shapes, shapes=True)
+    return list(order)

@@ -14,7 +14,7 @@ from planish.base.errors import ModelError
 from planish.ir.graph import Value
 from planish.symbolic import Size, minimum
 
-DIRECT_LENGTH = 256  # up to here the basis stays in the second-level cache, and one product does it all
+DIRECT_LENGTH = 256  # up to here the basis stays in the L2 cache, and one product does it all
 
 
 def dft(x: Value, axis: int, length: Size | None = None, *, inverse: bool = False, onesided: bool = False) -> Value:
@@ -110,7 +110,7 @@ def _transform(x: Value, bins: Size, sign: int) -> Value:
     if second == 1:
         return _by_convolution(x, bins, sign)
     first = length // second
-    rows = -(-bins // (length // second))
+    rows = math.ceil(bins / first)
     y = _transform(ops.move_axis(ops.reshape(x, (*outer, first, second, parts)), -2, -3), first, sign)
     y = multiply_complex(y, ops.constant(_roots(second, first, length, sign), x.dtype))
     y = ops.move_axis(_transform(ops.move_axis(y, -2, -3), rows, sign), -2, -3)
@@ -153,4 +153,5 @@ def _halving(x: Value, passes: Size, sign: int) -> Value:
         even, odd = (ops.gather(state[0], [source + offset], -2) for offset in (0, length // 2))
         return [even + multiply_complex(odd, _turns(place, span, sign))], []
 
-    return ops.loop(passes, [x], butterflies)[0][0]
+    (transformed,), _ = ops.loop(passes, [x], butterflies)
+    return transformed

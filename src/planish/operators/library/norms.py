@@ -18,6 +18,15 @@ def log_sum_exp(x: Value, axes: Axes = None, *, keepdims: bool = False) -> Value
     return found if keepdims else squeeze(found, normalise_axes(axes, x.rank))
 
 
+def unscaled_norm(magnitudes: Value, p: float, axes: Axes, *, keepdims: bool) -> Value:
+    """The p-norm of elements that are not negative, by its plain formula, whose powers may overflow."""
+    if p == 1:
+        return reduce("add", magnitudes, axes, keepdims=keepdims)
+    if p == 2:
+        return elementwise("sqrt", reduce("add", magnitudes * magnitudes, axes, keepdims=keepdims))
+    return power(reduce("add", power(magnitudes, float(p)), axes, keepdims=keepdims), 1 / p)
+
+
 def scaled_norm(x: Value, p: float, axes: Axes) -> tuple[Value, Value]:
     """The p-norm as two factors in the compute type, neither of which overflows or underflows. The axes stay."""
     if p <= 0:
@@ -26,11 +35,11 @@ def scaled_norm(x: Value, p: float, axes: Axes) -> tuple[Value, Value]:
     largest = _finite_or(reduce("max", magnitude, axes, keepdims=True), 1)
     scale = where(equal(largest, 0), 1, largest)
     part = magnitude / scale
-    total = reduce("add", part if p == 1 else part * part if p == 2 else power(part, float(p)), axes, keepdims=True)
-    return scale, total if p == 1 else elementwise("sqrt", total) if p == 2 else power(total, 1 / p)
+    return scale, unscaled_norm(part, p, axes, keepdims=True)
 
 
 def norm(x: Value, p: float, axes: Axes = None, *, keepdims: bool = False) -> Value:
+    """The p-norm. It overflows only where the result does."""
     scale, rest = scaled_norm(x, p, axes)
     found = cast(scale * rest, x.dtype)
     return found if keepdims else squeeze(found, normalise_axes(axes, x.rank))

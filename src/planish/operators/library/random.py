@@ -29,7 +29,8 @@ def random_bits(shape: Sequence[Size], seed: int | None = None) -> Value:
     graph: Graph | None = ops.current()
     counters: list[Size] = [SEED if seed is None else seed, next(ops.current().serials)]
     while graph:
-        counters += [] if graph.iteration is None else [graph.iteration]
+        if graph.iteration is not None:
+            counters.append(graph.iteration)
         graph = graph.parent
     golden = ops.constant(_GOLDEN, U64)
     key = ops.constant(0, U64)

@@ -66,7 +66,7 @@ def gru(
 ) -> list[Value]:
     """As `rnn`. `order` places the update (z) and reset (r) gates; the candidate (h) comes last."""
     weights = _state_weights(layer, 3)
-    (squash, propose) = activations
+    gate_activation, candidate_activation = activations
     size = weights.shape[1]
 
     def cell(given: Value, state: list[Value]) -> list[Value]:
@@ -75,9 +75,9 @@ def gru(
         if reset_after and layer.state_bias is not None:
             recurrent += ops.unsqueeze(ops.widen(layer.state_bias), 1)
         own = _gates(recurrent, order if reset_after else order[:2])
-        update, reset = (layer.gate(squash, inputs[name] + own[name]) for name in "zr")
+        update, reset = (layer.gate(gate_activation, inputs[name] + own[name]) for name in "zr")
         past = reset * own["h"] if reset_after else ops.matmul(reset * state[0], ops.narrow(weights, 2, 2 * size, size))
-        return [(1 - update) * layer.gate(propose, past + inputs["h"]) + update * state[0]]
+        return [(1 - update) * layer.gate(candidate_activation, past + inputs["h"]) + update * state[0]]
 
     return _run(x, layer, [layer.input_bias, None if reset_after else layer.state_bias], [hidden], lengths, cell)
 
@@ -96,23 +96,23 @@ def lstm(
 ) -> list[Value]:
     """As `rnn`, and then the last cell state. `order` places the input, output, forget and cell gates."""
     weights = _state_weights(layer, 4)
-    (squash, propose, emit) = activations
-    peeps = {}
+    gate_activation, candidate_activation, output_activation = activations
+    peephole = {}
     if peepholes is not None:
         peepholes = ops.match_shape(peepholes, (weights.shape[0], 3 * weights.shape[1]), "the peephole weights")
-        peeps = _gates(ops.unsqueeze(ops.widen(peepholes), 1), "iof")
+        peephole = _gates(ops.unsqueeze(ops.widen(peepholes), 1), "iof")
 
     def cell(given: Value, state: list[Value]) -> list[Value]:
         recurrent = layer.packed.of_state(state[0]) if layer.packed else ops.matmul(state[0], weights)
         gates = _gates(recurrent + given, order)
 
         def opening(name: str, seen: Value) -> Value:
-            return layer.gate(squash, gates[name] + peeps[name] * seen if peeps else gates[name])
+            return layer.gate(gate_activation, gates[name] + peephole[name] * seen if peephole else gates[name])
 
-        admit = opening("i", state[1])
-        keep = 1 - admit if coupled else opening("f", state[1])
-        kept = keep * state[1] + admit * layer.gate(propose, gates["c"])
-        return [opening("o", kept) * emit(kept), kept]
+        input_gate = opening("i", state[1])
+        forget_gate = 1 - input_gate if coupled else opening("f", state[1])
+        kept = forget_gate * state[1] + input_gate * layer.gate(candidate_activation, gates["c"])
+        return [opening("o", kept) * output_activation(kept), kept]
 
     return _run(x, layer, [layer.input_bias, layer.state_bias], [hidden, memory], lengths, cell)
 
@@ -133,8 +133,8 @@ def _run(
 ) -> list[Value]:
     if x.rank != 3 or not x.dtype.is_float:
         raise ModelError(f"a recurrent layer takes floats of rank 3, not {x.type}")
-    (steps, batch, features) = x.shape
-    (_, width, size) = layer.state_weights.shape
+    steps, batch, features = x.shape
+    _, width, size = layer.state_weights.shape
     directions = len(layer.backward)
     ops.match_shape(layer.input_weights, (directions, width, features), "the input weights")
     weights = ops.transpose(ops.reshape(layer.input_weights, (directions * width, layer.input_weights.shape[2])))

@@ -6,7 +6,6 @@ Coordinates are computed in f32 and in onnxruntime's order, since their rounding
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -56,19 +55,24 @@ def scaled_length(extent: Size, scale: Value) -> Size:
     """floor(extent * scale) with the product in f32. It stays symbolic where a plain fraction gives the same."""
     if scale.constant is None:
         ops.require(ops.read_size(scale > 0, at_least_zero=True) - 1, "a scale must be greater than 0")
-    elif not 0 < (factor := float(scale.constant)) < np.inf:
-        raise ModelError(f"a scale must be greater than 0, but one is {factor}")
-    elif not isinstance(extent, int):
+    else:
+        factor = float(scale.constant)
+        if not 0 < factor < np.inf:
+            raise ModelError(f"a scale must be greater than 0, but one is {factor}")
         plain = Fraction(factor).limit_denominator(4096)
         # A scale just below the fraction still rounds up to each whole product.
-        if -(2**-25) * factor <= Fraction(factor) - plain <= 2**-24 * factor:
+        is_as_good = -(2**-25) * factor <= Fraction(factor) - plain <= 2**-24 * factor
+        if is_as_good and not isinstance(extent, int):
             return extent * plain.numerator // plain.denominator
     return ops.read_size(_real(extent) * scale, at_least_zero=True)
 
 
 def resize(x: Value, stretches: Sequence[Stretch], sampler: Sampler) -> Value:
+    """Gives each axis of `stretches` its new length, and leaves the others. The result has the type of x."""
     blends = sampler.mode != "nearest"
-    y = x if not blends else ops.widen(x) if x.dtype.is_float else ops.cast(x, F32)
+    y = x
+    if blends:
+        y = ops.widen(x) if x.dtype.is_float else ops.cast(x, F32)
     masks = []
     for stretch in reversed(stretches):
         axis = stretch.axis
@@ -154,8 +158,15 @@ def _nearest(at: Value, scale: Value, rounding: str) -> Value:
     if rounding == "floor":
         return below
     past = at - below
-    up = past > 0.5 if rounding == "round_prefer_floor" else past >= 0.5 if rounding.startswith("round") else past > 0
-    return ops.where(up & (scale < 1) if rounding == "legacy" else up, below + 1, below)
+    if rounding == "round_prefer_floor":
+        goes_up = past > 0.5
+    elif rounding == "round_prefer_ceil":
+        goes_up = past >= 0.5
+    elif rounding == "legacy":
+        goes_up = (past > 0) & (scale < 1)
+    else:
+        goes_up = past > 0
+    return ops.where(goes_up, below + 1, below)
 
 
 def _take(x: Value, places: Value, axis: int) -> Value:
@@ -178,9 +189,9 @@ def _linear(x: Value, at: Value, axis: int) -> Value:
 
 def _filtered(x: Value, at: Value, scale: Value, axis: int, sampler: Sampler) -> Value:
     """A weighted sum of neighbours. Against aliasing the filter widens as the axis shrinks."""
-    radius: Any = 1 if sampler.mode == "linear" else 2
+    support = 1 if sampler.mode == "linear" else 2
     narrowing = ops.minimum(scale, 1) if sampler.antialias else _real(1)
-    reach = ops.where(narrowing > 0, ops.elementwise("ceil", radius / narrowing), 1)
+    reach = ops.where(narrowing > 0, ops.elementwise("ceil", support / narrowing), 1)
     radius = ops.read_size(reach, at_least_zero=True)
     offsets = ops.cast(ops.iota(2 * radius) + (1 - radius), F32)
     below = ops.unsqueeze(ops.elementwise("floor", at), 1)

@@ -47,7 +47,8 @@ def _part(x: Value, axis: int, at: int) -> Value:
 
 
 def _reflected(position: Value, extent: Size, align_corners: bool) -> Value:
-    low, span = (0.0, extent - 1) if align_corners else (-0.5, extent)
+    low = 0.0 if align_corners else -0.5
+    span = extent - 1 if align_corners else extent
     period = maximum(as_value(2 * span, position.dtype), 1)
     distance = elementwise("abs", position - low)
     distance = distance - elementwise("floor", distance / period) * period
@@ -87,17 +88,19 @@ def roi_align(
     A bin combines `ratio` points along each axis; with 0, about one for each pixel that it covers.
     """
     count = boxes.shape[0]
+    shift = 0.5 if half_pixel else 0.0
     taps = []
     counts = []
     valid = []
     for axis, (extent, parts) in enumerate(zip(x.shape[2:], bins, strict=True)):
-        start, end = (reshape(_part(boxes, 1, i - axis), (count, 1, 1, 1, 1)) - 0.5 * half_pixel for i in (1, 3))
+        start = reshape(_part(boxes, 1, 1 - axis), (count, 1, 1, 1, 1)) - shift
+        end = reshape(_part(boxes, 1, 3 - axis), (count, 1, 1, 1, 1)) - shift
         size = (end - start if half_pixel else maximum(end - start, 1)) / parts
         points = as_value(ratio, size.dtype) if ratio > 0 else elementwise("ceil", size)
         most = ratio if ratio > 0 else read_size(reduce("max", cast(points, I64)), at_least_zero=True)
-        part, point = (
-            reshape(cast(iota(n), size.dtype), (n, *(1,) * (later - axis))) for n, later in ((parts, 3), (most, 1))
-        )
+        # The axes are [box, bin's row, bin's column, point's row, point's column].
+        part = reshape(cast(iota(parts), size.dtype), (parts, *(1,) * (3 - axis)))
+        point = reshape(cast(iota(most), size.dtype), (most, *(1,) * (1 - axis)))
         position = start + part * size + (point + 0.5) * size / points
         is_near = (position >= -1) & (position <= extent)
         taps.append(_taps(where(is_near, minimum(maximum(position, 0), extent - 1), -2), "linear"))
@@ -125,7 +128,7 @@ def deformable_conv(
     offset_groups: int,
 ) -> Value:
     """A convolution whose every tap is moved by its own offset. `windows` holds strides, dilations and pads."""
-    (batch, channels) = x.shape[:2]
+    batch, channels = x.shape[:2]
     kernel = w.shape[2:]
     rank = x.rank - 2
     places = [window_count(n + sum(pad), k, s, d) for n, k, s, d, pad in zip(x.shape[2:], kernel, *windows)]

@@ -47,7 +47,10 @@ def unique(x: Value, axis: int, *, in_order_of_appearance: bool = False) -> Dist
         keys = gather(squeeze(narrow(rows, 1, width - 1 - step, 1), 1), state)
         return [gather(state[0], [argsort(keys, 0)])], []
 
-    order = argsort(squeeze(rows, 1), 0) if width == 1 else loop(width, [iota(length)], sort_by_column)[0][0]
+    if width == 1:
+        order = argsort(squeeze(rows, 1), 0)
+    else:
+        (order,), _ = loop(width, [iota(length)], sort_by_column)
     ranked = gather(rows, [order])
     previous = pad(ranked, (1, 0), (-1, 0))
     differs = elementwise("ne", ranked, previous)
@@ -113,9 +116,8 @@ def determinant(x: Value) -> Value:
 
     def eliminate(step: Symbol, state: list[Value]) -> tuple[list[Value], list[Value]]:
         matrix, found = state
-        best = arg_extreme(
-            "max", where(row >= step, elementwise("abs", narrow(matrix, -1, step, 1)), -1), -2, keepdims=True
-        )
+        candidates = where(row >= step, elementwise("abs", narrow(matrix, -1, step, 1)), -1)
+        best = arg_extreme("max", candidates, -2, keepdims=True)
         pivot_row = take_along(matrix, broadcast_to(best, (*x.shape[:-2], 1, order)), -2)
         matrix = where(equal(row, best), narrow(matrix, -2, step, 1), matrix)
         pivot = narrow(pivot_row, -1, step, 1)

@@ -58,7 +58,10 @@ def _range_length(start: Value, stop: Value, step: Value) -> Size:
     elif not is_known_nonnegative(stride - 1) and not is_known_nonnegative(-1 - stride):
         require(maximum(stride, -stride) - 1, "the step of a range cannot be 0")
     elif first is not None and last is not None:
-        span, stride = (last - first, stride) if is_known_nonnegative(stride) else (first - last, -stride)
+        span = last - first
+        if not is_known_nonnegative(stride):
+            span = -span
+            stride = -stride
         return ceil_div(span if is_known_nonnegative(span) else maximum(span, 0), stride)
     if start.dtype.is_float:
         return read_size(
@@ -108,10 +111,12 @@ def nonzero(x: Value) -> Value:
     for axis, extent in enumerate(x.shape):
         stride = product(x.shape[axis + 1 :])
         along = flat if stride == 1 else flat / stride
-        leading = product(x.shape[:axis]) == 1
-        rows.append(
-            full(flat.shape, 0, I64) if extent == 1 else along if leading else elementwise("rem", along, extent)
-        )
+        if extent == 1:
+            rows.append(full(flat.shape, 0, I64))
+        elif product(x.shape[:axis]) == 1:
+            rows.append(along)
+        else:
+            rows.append(elementwise("rem", along, extent))
     return stack(rows, 0)
 
 

@@ -98,7 +98,7 @@ def conv_transpose(
 
         def source(group: Size, *rest: Size) -> list[Size]:
             phases = rest[:rank]
-            (feature, channel) = rest[rank : rank + 2]
+            feature, channel = rest[rank : rank + 2]
             places = rest[rank + 2 :]
             spread = (run.last_tap + phase - j * run.tap_step for run, phase, j in zip(runs, phases, places))
             return [group * channels + channel, feature, *spread]

@@ -37,6 +37,7 @@ def building(graph: Graph, origins: Origins | None = None) -> Iterator[Graph]:
 
 
 def current() -> Graph:
+    """The graph that is being built."""
     graph = _current.get(None)
     if graph is None:
         raise PlanishError("tensor operations can only be used while a function is being traced")
@@ -62,15 +63,18 @@ def source_operation(
 
 
 def emit(op: Op, *inputs: Value) -> Value:
+    """Adds an op of one result to the graph. It may be folded to a constant, or be a node that is there already."""
     return emit_all(op, *inputs)[0]
 
 
 def emit_all(op: Op, *operands: Value) -> list[Value]:
+    """As `emit`, for any number of results."""
     graph = current()
     inputs = [value if value.graph is graph else capture(value) for value in operands]
     types = op.infer(*(value.type for value in inputs))
     if isinstance(types, TensorType):
-        if op.kind not in (Kind.SOURCE, Kind.HOST) and (folded := fold(op, inputs, types)) is not None:
+        folded = None if op.kind in (Kind.SOURCE, Kind.HOST) else fold(op, inputs, types)
+        if folded is not None:
             graph.provenance.folded.update(graph.origins)
             if op.name in ("reshape", "transpose") and folded.rank > 1:  # weights keep their name in any view
                 folded.name = folded.name or inputs[0].name
@@ -116,7 +120,7 @@ def fold(op: Op, inputs: list[Value], type: TensorType) -> Value | None:
         return constant(np.zeros(type.shape, type.dtype.numpy))
     if not all(value.node and isinstance(value.node.op, Constant | Sizes) for value in inputs) or op.symbols():
         return None
-    arrays = [array for value in inputs if (array := value.constant) is not None]
+    arrays = [value.constant for value in inputs if value.constant is not None]
     try:
         if len(arrays) == len(inputs):
             limit = FOLDED_VIEW_ELEMENTS if op.kind is Kind.VIEW else FOLDED_ELEMENTS
@@ -144,6 +148,7 @@ def _fold_if_it_fits(op: Op, arrays: list[Array], half: DType) -> Value | None:
 
 
 def constant(array: Any, dtype: DType | None = None) -> Value:
+    """A tensor of known elements. It may share the memory of `array`, which must not change afterwards."""
     array = np.asarray(array)
     wanted = (dtype or dtype_of(array.dtype)).numpy
     with np.errstate(all="ignore"):
@@ -157,9 +162,10 @@ def sizes(values: Any, dtype: DType = I64) -> Value:
     if not any(isinstance(v, Expr) for v in flat):
         wrapped = np.array([v % (1 << 64) for v in flat], np.uint64).view(np.int64)
         return constant(wrapped.reshape(array.shape), dtype)
-    for value in flat if dtype is I32 else ():
-        for room in (value - int(I32.lowest), int(I32.highest) - value):
-            require(room, "the size {} does not fit in 32 bits", value)
+    if dtype is I32:
+        for value in flat:
+            for room in (value - int(I32.lowest), int(I32.highest) - value):
+                require(room, "the size {} does not fit in 32 bits", value)
     return emit(Sizes(flat, array.shape, dtype))
 
 
@@ -174,11 +180,15 @@ def size_array(value: Value) -> Array | None:
 
 
 def iota(extent: Size) -> Value:
+    """0, 1, 2, ... as a vector of i64, which takes no memory."""
     return emit(Iota(extent))
 
 
 def require(condition: Size, message: str, *shown: Size, is_broadcast: bool = False) -> None:
-    """Refuses any call for which `condition` is negative. `message` has a {} for each size shown."""
+    """Refuses any call for which `condition` is negative. `message` has a {} for each size shown.
+
+    With `is_broadcast` it is only a guess: a call that breaks it, with a 1 among the sizes shown, is compiled again.
+    """
     graph = current()
     if is_known_nonnegative(condition):
         return
@@ -187,14 +197,21 @@ def require(condition: Size, message: str, *shown: Size, is_broadcast: bool = Fa
     # Listing a symbol among those shown holds the check back until that has a value.
     shown += tuple(sorted({graph.settled_by[s] for s in symbols_of(condition) if s in graph.settled_by}, key=str))
     if is_broadcast and (unknown := graph.binders.keys() & symbols_of(*shown)):
-        graph.settled_by.update(dict.fromkeys(symbols_of(condition), max(unknown, key=lambda s: (len(s.name), s.name))))
+        latest = max(unknown, key=lambda symbol: (len(symbol.name), symbol.name))  # they are named #9, #10, ...
+        graph.settled_by.update(dict.fromkeys(symbols_of(condition), latest))
     graph.requirements[Requirement(condition, message, shown, graph.origins, is_broadcast)] = None
     variable, offset = _split_constant(condition)
     if not is_broadcast:
         graph.lower_bounds[variable] = -offset
 
 
+def escaped(text: str) -> str:
+    """Text that a message of `require` shows as it is, even if it has braces."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 def require_equal(a: Size, b: Size, message: str, *shown: Size, is_broadcast: bool = False) -> None:
+    """As `require`. Without `shown`, the message has a {} for each of the two sizes."""
     for difference in (a - b, b - a):
         require(difference, message, *(shown or (a, b)), is_broadcast=is_broadcast)
 

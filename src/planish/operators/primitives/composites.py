@@ -160,16 +160,22 @@ def log_softmax(x: Value, axes: Axes = -1) -> Value:
 
 
 def normalise(x: Value, axes: Axes, epsilon: float) -> Value:
+    """Zero mean and unit variance along `axes`. `epsilon` is added to the variance."""
     return _composite(Normalise(normalise_axes(axes, x.rank), float(epsilon)), x)
 
 
 def layer_norm(
     x: Value, scale: Value | None = None, bias: Value | None = None, *, axes: Axes = -1, epsilon: float = 1e-5
 ) -> Value:
+    """`normalise`, then a scale and a bias that broadcast with x. The result has the type of x."""
     y = normalise(widen(x), axes, epsilon)
-    y = y if scale is None else y * cast(scale, y.dtype)
-    return cast(y if bias is None else y + cast(bias, y.dtype), x.dtype)
+    if scale is not None:
+        y *= cast(scale, y.dtype)
+    if bias is not None:
+        y += cast(bias, y.dtype)
+    return cast(y, x.dtype)
 
 
 def gelu(x: Value, *, approximate: bool = False) -> Value:
+    """Exact, unless `approximate` asks for the form with tanh."""
     return _composite(Gelu(approximate), x)

@@ -13,7 +13,7 @@ from planish.ir import loops, scalars
 from planish.ir.graph import Kind, Node, Op, Value
 from planish.ir.scalars import Scalar
 from planish.ir.types import Index, Shape, TensorType, axes_in, axis, loop_index
-from planish.operators.primitives.build import emit, require, require_equal
+from planish.operators.primitives.build import emit, escaped, require, require_equal
 from planish.operators.primitives.pointwise import cast, convert
 from planish.operators.primitives.views import (
     align,
@@ -157,6 +157,7 @@ def _after_three(index: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def window_count(extent: Size, taps: Size, stride: int, dilation: int) -> Size:
+    """How many windows of a convolution fit along an axis that is padded already."""
     return maximum((extent - (taps - 1) * dilation - 1) // stride + 1, 0)
 
 
@@ -185,7 +186,7 @@ def matmul(a: Value, b: Value, dtype: DType | None = None) -> Value:
         return squeeze(matmul(unsqueeze(a, 0), b, dtype), -2 if b.rank > 1 else -1)
     if b.rank == 1:
         return squeeze(matmul(a, unsqueeze(b, 1), dtype), -1)
-    described = f"cannot multiply {a.type} by {b.type}".replace("{", "{{").replace("}", "}}")
+    described = escaped(f"cannot multiply {a.type} by {b.type}")
     require_equal(a.shape[-1], b.shape[-2], described + ": the inner sizes are {} and {}")
     rank = max(a.rank, b.rank)
     depth = simplest([a.shape[-1], b.shape[-2]])

@@ -1,6 +1,6 @@
 """What the host decides at run time: sizes that come from data, branches and loops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -125,6 +125,7 @@ class Loop(Control):
 
 
 def fresh_symbol(low: int | None = 0, high: Size | None = None) -> Symbol:
+    """A new size that only a run can tell, with its bounds."""
     return Symbol(f"#{next(current().serials)}", low, high)
 
 
@@ -150,8 +151,9 @@ def elements_of(x: Value) -> list[Value]:
 
 def _element(x: Value, at: int, depth: int = _TRACED_DEPTH) -> Value:
     """Follows one element back through the ops that assemble shapes, so that equal ones are seen to be equal."""
-    op, operands = (x.node.op, x.node.inputs) if x.node and depth and x.rank <= 1 else (None, [])
-    if all(isinstance(part.size, int) for part in operands):
+    if x.node and depth and x.rank <= 1 and all(isinstance(part.size, int) for part in x.node.inputs):
+        op = x.node.op
+        operands = x.node.inputs
         if isinstance(op, Reshape):
             return _element(operands[0], at, depth - 1)
         if isinstance(op, Slice) and not op.symbols():
@@ -228,7 +230,8 @@ def visible_symbols() -> set[Symbol]:
     graph: Graph | None = current()
     while graph:
         found.update(graph.binders, symbols_of(*(n for x in graph.inputs for n in x.shape)))
-        found.update([] if graph.iteration is None else [graph.iteration])
+        if graph.iteration is not None:
+            found.add(graph.iteration)
         graph = graph.parent
     return found
 
@@ -241,7 +244,11 @@ def _needs(what: str, pending: list[Value], symbols: frozenset[Symbol]) -> Unsup
     root = graphs[-1]
     seen = set()
     values = set()
-    pending = pending + [x for graph in graphs for node in graph.binders_of(symbols) for x in node.inputs]
+
+    def sources_of(bound: Set[Symbol]) -> list[Value]:
+        return [x for graph in graphs for node in graph.binders_of(bound) for x in node.inputs]
+
+    pending = pending + sources_of(symbols)
     while pending:
         x = pending.pop()
         if x in seen:
@@ -249,9 +256,7 @@ def _needs(what: str, pending: list[Value], symbols: frozenset[Symbol]) -> Unsup
         seen.add(x)
         if x.node:
             symbols |= x.node.symbols()
-            pending += x.node.inputs + [
-                v for g in graphs for node in g.binders_of(x.node.symbols()) for v in node.inputs
-            ]
+            pending += x.node.inputs + sources_of(x.node.symbols())
         elif x.graph is root:
             values.add(x.name)
         else:
@@ -268,7 +273,7 @@ def _region() -> Graph:
     depth = 1
     graph = parent
     while graph.parent:
-        depth = depth + 1
+        depth += 1
         graph = graph.parent
     if depth > MAX_NESTING:
         raise UnsupportedError(f"branches and loops are nested more than {MAX_NESTING} deep")
@@ -313,9 +318,10 @@ def cond(
         with building(region):
             _finish(region, build())
     guessed = _guessed_symbols(*branches)
-    for region in branches if guessed else ():
-        with building(region):
-            region.add_output("marker", constant(0, I64))
+    if guessed:
+        for region in branches:
+            with building(region):
+                region.add_output("marker", constant(0, I64))
     first, second = ([value.type for value in region.outputs] for region in branches)
     if [t.dtype for t in first] != [t.dtype for t in second]:
         raise ModelError(f"one branch gives {first}, and the other {second}")
@@ -349,7 +355,8 @@ def loop(
     """
     limit = ENDLESS if limit is None else larger(limit, 0)
     iteration = fresh_symbol(0, limit - 1 if limit != 0 else None)
-    state = [cast(reshape(x, ()), BOOL) if conditional and i == 0 else x for i, x in enumerate(state)]
+    if conditional:
+        state = [cast(reshape(state[0], ()), BOOL), *state[1:]]
     changing: dict[tuple[int, int], Symbol] = {}
     provenance = current().provenance
     recorded = len(provenance.operations)
@@ -378,8 +385,11 @@ def loop(
     varying = {iteration, *changing.values(), *region.binders}
     if any(varying & symbols_of(*item.shape) for item in items):
         raise UnsupportedError("a loop stacks values whose shape may change from one iteration to the next")
-    trips = fresh_symbol() if conditional else limit
-    fresh = (*changing.values(), *([trips] if isinstance(trips, Symbol) and conditional else []))
+    trips = limit
+    fresh = tuple(changing.values())
+    if conditional:
+        trips = fresh_symbol()
+        fresh += (trips,)
     carried = [*state, *(constant(0, I64) for _ in marker)]
     op = Loop(limit, iteration, trips, len(carried), conditional, region, fresh)
     results = emit_all(op, *carried, *region.captures)

@@ -135,6 +135,7 @@ def _as_indices(x: Value, first: int, indices: Sequence[Value]) -> list[Value]:
 
 
 def gather(x: Value, indices: Sequence[Value], axis: int = 0) -> Value:
+    """As NumPy's x[:, ..., i, j]: the indices broadcast together, and stand for the axes from `axis` on."""
     axis = normalise_axis(axis, x.rank)
     indices = _as_indices(x, axis, indices)
     shape = _selected_shape(x.shape, axis, indices)
@@ -154,7 +155,10 @@ def gather(x: Value, indices: Sequence[Value], axis: int = 0) -> Value:
 
 
 def scatter(x: Value, indices: Sequence[Value], updates: Value, axis: int = 0, combine: str | None = None) -> Value:
-    """`combine` is add, mul, max or min; with none, the last update of a place wins."""
+    """A copy of x with `updates` where `gather` would read them.
+
+    `combine` is add, mul, max or min; with none, the last update of a place wins.
+    """
     axis = normalise_axis(axis, x.rank)
     indices = _as_indices(x, axis, indices)
     updates = broadcast_to(updates, _selected_shape(x.shape, axis, indices))
@@ -172,4 +176,5 @@ def indices_along(x: Value, indices: Value, axis: int) -> list[Value]:
 
 
 def take_along(x: Value, indices: Value, axis: int) -> Value:
+    """As NumPy's `take_along_axis`. The result has the shape of `indices`."""
     return gather(x, indices_along(x, indices, axis))

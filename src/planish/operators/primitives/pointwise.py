@@ -1,7 +1,7 @@
 """Functions of single elements, with NumPy's broadcasting."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,9 +21,11 @@ from planish.symbolic import Expr, Size, is_equal, is_less
 
 @dataclass(frozen=True)
 class Function:
+    """A row of `FUNCTIONS`. `meaning` computes it in NumPy, and `on_sizes` in the size algebra, where that can."""
+
     meaning: Callable[..., Array]
     domain: str  # the kinds of operand: f for floats, i for integers, b for booleans
-    cost: int = 1
+    cost: int = 1  # in vector instructions, roughly
     arity: int = 1
     on_sizes: Callable[..., Size | None] | None = None
 
@@ -128,6 +130,12 @@ def convert(x: Array, dtype: DType) -> Array:
     return x.astype(source.compute.numpy, copy=False).astype(dtype.compute.numpy).astype(dtype.numpy, copy=False)
 
 
+def _domain_letter(dtype: DType) -> str:
+    if dtype.is_float:
+        return "f"
+    return "i" if dtype.is_integer else "b"
+
+
 def common_shape(*shapes: Shape) -> Shape:
     """The broadcast of aligned shapes."""
     rank = max(map(len, shapes))
@@ -154,10 +162,9 @@ class Elementwise(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         dtype = operands[-1].dtype
-        selects = self.function == "select"
-        letter = "f" if dtype.is_float else "i" if dtype.is_integer else "b"
-        expected = [BOOL] * selects + [dtype] * (FUNCTIONS[self.function].arity - selects)
-        if letter not in FUNCTIONS[self.function].domain or [x.dtype for x in operands] != expected:
+        function = FUNCTIONS[self.function]
+        expected = [BOOL, dtype, dtype] if self.function == "select" else [dtype] * function.arity
+        if _domain_letter(dtype) not in function.domain or [x.dtype for x in operands] != expected:
             raise ModelError(f"{self.function} cannot take {' and '.join(map(str, operands))}")
         return TensorType(BOOL if self.function in PREDICATES else dtype, common_shape(*(x.shape for x in operands)))
 
@@ -242,10 +249,17 @@ def as_value(operand: Any, dtype: DType) -> Value:
     return cast(sizes(operand), dtype) if isinstance(operand, Expr) else constant(operand, dtype)
 
 
+def _type_of(operands: Sequence[Any]) -> DType:
+    """That of the first tensor. Numbers alone are f32 if one is a float, and otherwise i64."""
+    for x in operands:
+        if isinstance(x, Value):
+            return x.dtype
+    return F32 if any(isinstance(x, float) for x in operands) else I64
+
+
 def elementwise(function: str, *operands: Any) -> Value:
     """Applies one of `FUNCTIONS`. Numbers and sizes take the type of the tensors beside them."""
-    typed = [x for x in operands[function == "select" :] if isinstance(x, Value)]
-    dtype = typed[0].dtype if typed else F32 if any(isinstance(x, float) for x in operands) else I64
+    dtype = _type_of(operands[1:] if function == "select" else operands)
     if dtype.is_half and function not in _EXACT:  # a number such as an epsilon may be beyond 16 bits
         operands = tuple(cast(as_value(x, F32), dtype) if isinstance(x, int | float) else x for x in operands)
     values = [as_value(x, BOOL if function == "select" and i == 0 else dtype) for i, x in enumerate(operands)]
@@ -269,6 +283,7 @@ def rounding_cast(x: Value, dtype: DType) -> Value:
 
 
 def bitcast(x: Value, dtype: DType) -> Value:
+    """The same bits, read as another type of the same width."""
     return x if x.dtype is dtype else emit(Bitcast(dtype), x)
 
 

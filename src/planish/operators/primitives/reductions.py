@@ -64,9 +64,9 @@ class Reduce(Op):
     def evaluate_sizes(self, *operands: Array) -> Array | None:
         combine: Any = FUNCTIONS[self.combine].on_sizes
         x = operands[0]
-        return (
-            np.array([fold_left(combine, x.flat)], object).reshape((1,) * x.ndim) if len(self.axes) == x.ndim else None
-        )
+        if len(self.axes) != x.ndim:
+            return None
+        return np.array([fold_left(combine, x.flat)], object).reshape((1,) * x.ndim)
 
     def core(self, node: Node, index: Index) -> loops.Core:
         x = node.inputs[0]
@@ -143,10 +143,12 @@ def reduce(combine: str, x: Value, axes: Axes = None, *, keepdims: bool = False)
 
 
 def count_of(x: Value, axes: Axes) -> Size:
+    """How many elements a reduction along these axes combines into each result."""
     return product(x.shape[d] for d in normalise_axes(axes, x.rank))
 
 
 def cumulate(combine: str, x: Value, along: int) -> Value:
+    """Running totals that include the element itself. `combine` is as for `reduce`."""
     along = normalise_axis(along, x.rank)
     return x if x.shape[along] in (0, 1) else emit(Cumulate(combine, along), x)
 
@@ -167,9 +169,9 @@ def arg_extreme(
     hit = equal(x, reduce(combine, x, along, keepdims=True))
     if x.dtype.is_float:
         hit |= elementwise("isnan", x)
-    return reduce(
-        "max" if last else "min", where(hit, positions(x, along), 0 if last else extent), along, keepdims=keepdims
-    )
+    if last:
+        return reduce("max", where(hit, positions(x, along), 0), along, keepdims=keepdims)
+    return reduce("min", where(hit, positions(x, along), extent), along, keepdims=keepdims)
 
 
 def argsort(x: Value, along: int, count: Size | None = None, *, descending: bool = False) -> Value:
@@ -181,11 +183,17 @@ def argsort(x: Value, along: int, count: Size | None = None, *, descending: bool
         require(room, "cannot take the first {} of {} elements", count, extent)
     if extent == 0:
         return full(replaced(x.shape, along, 0), 0, I64)
-    keys = _ordered_bits(widen(x)) if x.dtype.is_float else cast(x, I64) if x.dtype is BOOL else x
+    if x.dtype.is_float:
+        keys = _ordered_bits(widen(x))
+    elif x.dtype is BOOL:
+        keys = cast(x, I64)
+    else:
+        keys = x
     return emit(Rank(along, count), ~keys if descending else keys)
 
 
 def _ordered_bits(x: Value) -> Value:
+    """Integers that sort as these floats do."""
     integer = dtype_of(np.dtype(f"int{x.dtype.bits}"))
     magnitude = bitcast(x, integer) & integer.highest
     return where(elementwise("isnan", x), integer.highest, where(x < 0, -magnitude, magnitude))

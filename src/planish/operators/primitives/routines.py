@@ -60,7 +60,8 @@ class Interpreter:
                 continue
             found = self._evaluate(expressions_of(s))
             if isinstance(s, Read | Write):
-                if not 0 <= (offset := int(found[0])) < s.buffer.size:
+                offset = int(found[0])
+                if not 0 <= offset < s.buffer.size:
                     raise IndexError(OUT_OF_RANGE.format(offset, s.buffer.size))
                 if isinstance(s, Read):
                     self.values[s.variable] = np.asarray(self.memory[s.buffer][offset])

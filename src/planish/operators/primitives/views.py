@@ -13,7 +13,15 @@ from planish.ir import scalars
 from planish.ir.graph import Kind, Node, Op, Value
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, Index, Shape, TensorType, broadcast_index, loop_index, reshape_index
-from planish.operators.primitives.build import constant, current, emit, is_known_nonnegative, require, require_equal
+from planish.operators.primitives.build import (
+    constant,
+    current,
+    emit,
+    escaped,
+    is_known_nonnegative,
+    require,
+    require_equal,
+)
 from planish.operators.primitives.sources import numbers
 from planish.symbolic import (
     Size,
@@ -97,10 +105,12 @@ class Slice(View):
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, x: Array) -> Array:
-        parts = zip(numbers(self.starts), numbers(self.steps), numbers(self.shape))
-        return x[
-            (*(slice(a, a + n * s if a + n * s >= 0 else None, s or 1) if n else slice(0) for a, s, n in parts), ...)
-        ]
+        slices = []
+        for start, step, count in zip(numbers(self.starts), numbers(self.steps), numbers(self.shape)):
+            stop = start + count * step
+            # Going backward to the first element has no stop, since a negative one would count from the end.
+            slices.append(slice(start, stop if stop >= 0 else None, step or 1) if count else slice(0))
+        return x[(*slices, ...)]
 
     def element(self, node: Node, index: Index) -> Scalar:
         return node.inputs[0].load([start + i * step for start, step, i in zip(self.starts, self.steps, index)])
@@ -192,10 +202,12 @@ class Reindex(View):
 
 
 def replaced(items: Sequence[Size], at: int, item: Size) -> tuple[Size, ...]:
+    """A shape or an index with one item exchanged."""
     return (*items[:at], item, *items[at + 1 :])
 
 
 def normalise_axis(axis: int, rank: int) -> int:
+    """Checks an axis, and counts a negative one from the end."""
     if not -rank <= axis < rank:
         raise ModelError(f"axis {axis} is out of range for rank {rank}")
     return int(axis) % rank
@@ -203,7 +215,9 @@ def normalise_axis(axis: int, rank: int) -> int:
 
 def normalise_axes(axes: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     """Sorted and non-negative; None stands for every axis."""
-    listed = range(rank) if axes is None else [axes] if isinstance(axes, int) else axes
+    if axes is None:
+        return tuple(range(rank))
+    listed = [axes] if isinstance(axes, int) else axes
     found = sorted(normalise_axis(axis, rank) for axis in listed)
     if len(set(found)) < len(found):
         raise ModelError(f"axes {list(listed)} name one axis twice")
@@ -215,6 +229,7 @@ def scalar(value: Any, dtype: DType) -> Value:
 
 
 def full(shape: Sequence[Size], value: Any, dtype: DType) -> Value:
+    """One number, or a tensor of one element, in every place. It takes no memory."""
     return broadcast_to(scalar(value, dtype), shape)
 
 
@@ -241,6 +256,7 @@ def reshape(x: Value, shape: Sequence[Size]) -> Value:
 
 
 def transpose(x: Value, order: Sequence[int] | None = None) -> Value:
+    """Axis d of the result is axis order[d] of x. By default the axes are reversed."""
     order = tuple(reversed(range(x.rank))) if order is None else tuple(normalise_axis(d, x.rank) for d in order)
     if sorted(order) != list(range(x.rank)):
         raise ModelError(f"{list(order)} is not an order of the axes of {x.type}")
@@ -254,6 +270,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 
 def unsqueeze(x: Value, axes: int | Sequence[int]) -> Value:
+    """Adds axes of size 1, at these places of the result."""
     shape = list(x.shape)
     for axis in normalise_axes(axes, x.rank + (1 if isinstance(axes, int) else len(axes))):
         shape.insert(axis, 1)
@@ -261,6 +278,7 @@ def unsqueeze(x: Value, axes: int | Sequence[int]) -> Value:
 
 
 def squeeze(x: Value, axes: int | Sequence[int]) -> Value:
+    """Drops these axes, whose sizes are required to be 1."""
     dropped = normalise_axes(axes, x.rank)
     for axis in dropped:
         require_equal(x.shape[axis], 1, f"cannot squeeze axis {axis}, whose size is {{}}", x.shape[axis])
@@ -269,6 +287,7 @@ def squeeze(x: Value, axes: int | Sequence[int]) -> Value:
 
 
 def with_rank(x: Value, rank: int) -> Value:
+    """Adds axes of size 1 in front."""
     return reshape(x, (1,) * (rank - x.rank) + x.shape)
 
 
@@ -295,6 +314,7 @@ def window(x: Value, starts: Sequence[Size], shape: Sequence[Size], steps: Seque
 
 
 def narrow(x: Value, axis: int, start: Size, length: Size) -> Value:
+    """x[start : start + length] along an axis, which is required to hold all of that."""
     axis = normalise_axis(axis, x.rank)
     for room in (start, length, x.shape[axis] - start - length):
         require(
@@ -355,6 +375,7 @@ def flip(x: Value, axes: int | Sequence[int]) -> Value:
 
 
 def split(x: Value, axis: int, lengths: Sequence[Size]) -> list[Value]:
+    """Consecutive parts along an axis, which their lengths are required to fill."""
     axis = normalise_axis(axis, x.rank)
     require_equal(sum(lengths), x.shape[axis], f"the parts add up to {{}}, but axis {axis} has {{}} elements")
     return [narrow(x, axis, start, length) for start, length in zip(accumulate(lengths, initial=0), lengths)]
@@ -375,6 +396,7 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 
 
 def pad(x: Value, before: Sequence[Size], after: Sequence[Size], fill: Any = 0) -> Value:
+    """Adds so many elements of `fill` before and after each axis. A negative amount cuts instead."""
     if len(before) != x.rank or len(after) != x.rank:
         raise ModelError(f"padding {x.type} takes {x.rank} pairs of amounts")
     if all(amount == 0 for amount in (*before, *after)):
@@ -397,7 +419,10 @@ def reindex(x: Value, shape: Sequence[Size], source: Callable[..., Sequence[Size
     places = Reindex.places(len(shape))
     index = tuple(source(*(0 if extent == 1 else place for place, extent in zip(places, shape))))
     bounded = dict(zip(places, loop_index("i", shape)))
-    conditions = [c for i, extent in zip(index, x.shape, strict=True) for c in (i, extent - 1 - i) if fill is not None]
+    conditions: list[Size] = []
+    for i, extent in zip(index, x.shape, strict=True):
+        if fill is not None:
+            conditions += [i, extent - 1 - i]
     needed = tuple(c for c in conditions if not proves_nonnegative(substitute(c, bounded)))
     return emit(Reindex(tuple(shape), index, needed), x, scalar(0 if fill is None else fill, x.dtype))
 
@@ -460,7 +485,7 @@ def _stretch(x: Value, shape: Shape, others: str) -> Value:
         return x
     general = _may_be_stretched()
     for axis, (have, want) in enumerate(zip(x.shape, wanted), len(shape) - x.rank):
-        described = f"cannot broadcast {x.type} with {others}".replace("{", "{{").replace("}", "}}")
+        described = escaped(f"cannot broadcast {x.type} with {others}")
         message = f"{described}: axis {axis} is {{}} in one and {{}} in the other"
         if general:
             require_equal(maximum(is_equal(have, want), is_equal(have, 1)), 1, message, have, want)

@@ -109,9 +109,9 @@ def tensor_scatter(node: OnnxNode, cache: Value, update: Value, starts: Value | 
     count = update.shape[axis]
     update = ops.match_shape(update, ops.replaced(cache.shape, axis, count), "the update")
     ops.require(room - count, "{} elements do not fit in a cache of {}", count, room)
-    leading = [
-        ops.reshape(ops.iota(n), ops.replaced((1,) * (axis + 1), d, n)) for d, n in enumerate(update.shape[: axis + 1])
-    ]
+    leading = []
+    for d, extent in enumerate(update.shape[: axis + 1]):
+        leading.append(ops.reshape(ops.iota(extent), ops.replaced((1,) * (axis + 1), d, extent)))
     if starts is not None:
         leading[-1] += ops.reshape(ops.match_shape(starts, cache.shape[:1], "the write indices"), leading[0].shape)
     if node.choice("mode", "linear", "circular") == "circular":

@@ -52,7 +52,7 @@ def if_(node: OnnxNode, predicate: Value) -> list[Item]:
             continue
         except _BranchFailed as failure:
             side = 1 - failure.side
-            ops.require(holds[side], str(failure.error).replace("{", "{{").replace("}", "}}"))
+            ops.require(holds[side], ops.escaped(str(failure.error)))
         except _RanksDiffer:
             side = 0 if hint(condition) else 1
             if ops.size_array(predicate) is None or not guess_rank(holds[side], f"it runs its {_NAMES[side]} branch"):

@@ -105,7 +105,9 @@ def quantised_attention(
     weight_zero: Value | None = None,
     past: Value | None = None,
 ) -> list[Value]:
-    total = integer_matmul(x, weights, x_zero and ops.reshape(x_zero, ()), weight_zero)
+    if x_zero is not None:
+        x_zero = ops.reshape(x_zero, ())
+    total = integer_matmul(x, weights, x_zero, weight_zero)
     scale = ops.widen(ops.reshape(x_scale, ())) * ops.widen(weight_scale)
     return _self_attend(node, dequantise(total, scale, dtype=bias.dtype) + bias, mask, past)
 

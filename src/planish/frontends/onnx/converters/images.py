@@ -15,7 +15,8 @@ def _blocks(node: OnnxNode, x: Value) -> tuple[int, tuple[int, ...]]:
     """The block size, and the order that takes [n, *split channels, h, w] to [n, c, h, block, w, block]."""
     if x.rank != 4 or node["blocksize"] < 1:
         raise ModelError(f"cannot divide {x.type} into blocks of {node['blocksize']}")
-    return node["blocksize"], (0, 3, 4, 1, 5, 2) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 4, 2, 5, 3)
+    order = (0, 3, 4, 1, 5, 2) if node.choice("mode", "DCR", "CRD") == "DCR" else (0, 1, 4, 2, 5, 3)
+    return node["blocksize"], order
 
 
 @converter("DepthToSpace")
@@ -75,10 +76,12 @@ def max_roi_pool(node: OnnxNode, x: Value, regions: Value) -> Value:
     count = regions.shape[0]
     sample, *corners = ops.split(ops.widen(ops.match_shape(regions, (count, 5), "the regions")), 1, [1] * 5)
     scaled = [corner * node["spatial_scale"] for corner in corners]
-    corners = [ops.elementwise("trunc", c + ops.where(c < 0, -0.5, ops.as_value(0.5, c.dtype))) for c in scaled]
+    left, top, right, bottom = [
+        ops.elementwise("trunc", c + ops.where(c < 0, -0.5, ops.as_value(0.5, c.dtype))) for c in scaled
+    ]
     found = ops.gather(x, [ops.cast(ops.squeeze(sample, 1), I64)])
     filled = []
-    for axis, parts, start, end in zip((2, 3), node["pooled_shape"], corners[1::-1], corners[:1:-1], strict=True):
+    for axis, parts, start, end in zip((2, 3), node["pooled_shape"], (top, left), (bottom, right), strict=True):
         size = ops.maximum(end - start + 1, 1) / parts
         part = ops.cast(ops.iota(parts), start.dtype)
         low = ops.unsqueeze(ops.elementwise("floor", part * size) + start, 2)
@@ -111,7 +114,12 @@ def non_max_suppression(
     if scores.rank != 3:
         raise ModelError(f"the scores are {scores.type}, but must have rank 3")
     a, b = ops.split(ops.match_shape(boxes, (scores.shape[0], scores.shape[2], 4), "the boxes"), 2, (2, 2))
-    low, high = (a - b / 2, a + b / 2) if node["center_point_box"] else (ops.minimum(a, b), ops.maximum(a, b))
+    if node["center_point_box"]:  # a is the centre, and b the size
+        low = a - b / 2
+        high = a + b / 2
+    else:  # they are any two opposite corners
+        low = ops.minimum(a, b)
+        high = ops.maximum(a, b)
     return suppress_overlaps(
         low,
         high,

@@ -6,6 +6,7 @@ from planish.base.errors import ModelError
 from planish.frontends.onnx.registry import OnnxNode, converter
 from planish.ir.graph import Value
 from planish.ir.types import MAX_RANK
+from planish.operators.library.arithmetic import floor_divide
 from planish.operators.library.searching import unique
 
 
@@ -45,10 +46,11 @@ def _scatter(node: OnnxNode, x: Value, indices: list[Value], updates: Value) -> 
     reduction = node.choice("reduction", "none", "add", "mul", "max", "min", "mean")
     if reduction != "mean":
         return ops.scatter(x, indices, updates, combine=None if reduction == "none" else reduction)
-    wide = F64 if x.dtype.is_float else I64 if x.dtype.is_signed else U64
+    integer = I64 if x.dtype.is_signed else U64
+    wide = F64 if x.dtype.is_float else integer
     total = ops.scatter(ops.cast(x, wide), indices, ops.cast(updates, wide), combine="add")
     count = ops.scatter(ops.full(x.shape, 1, wide), indices, ops.constant(1, wide), combine="add")
-    return ops.cast((total if wide is F64 else total - ops.modulo(total, count)) / count, x.dtype)
+    return ops.cast(total / count if x.dtype.is_float else floor_divide(total, count), x.dtype)
 
 
 @converter("Scatter", "ScatterElements")

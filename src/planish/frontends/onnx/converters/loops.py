@@ -94,20 +94,29 @@ def loop(node: OnnxNode, count: Item | None = None, condition: Item | None = Non
     # A list that only grows is written in place, as the stacked outputs are, and not copied in every iteration.
     grown = [i for i, x in enumerate(start) if isinstance(x, Listed) and not x.items and _only_appends(body.proto, i)]
     kept = [i for i in range(len(start)) if i not in grown]
+    # The condition is carried only by a loop that may stop early.
     stops = [] if limit is not None and _is_true(going) and _never_stops(body) else [going]
 
     def step(iteration: Symbol, state: list[Item]) -> list[Item]:
-        firsts = ops.sizes(iteration), ops.constant(True, BOOL)
-        ranks = (len(declared.type.tensor_type.shape.dim) for declared in body.proto.input)
         carried = dict(zip(kept, state[len(stops) :]))
-        goes_on, *results = body(*map(ops.with_rank, firsts, ranks), *(carried.get(i, x) for i, x in enumerate(start)))
+        goes_on, *results = body(
+            _as_declared(ops.sizes(iteration), body.proto.input[0]),
+            _as_declared(ops.constant(True, BOOL), body.proto.input[1]),
+            *(carried.get(i, x) for i, x in enumerate(start)),
+        )
         appended = [as_sequence(results[i]).at(0) for i in grown]
-        return [*[goes_on] * len(stops), *(results[i] for i in kept), *appended, *results[len(start) :]]
+        next_stops = [goes_on] if stops else []
+        return [*next_stops, *(results[i] for i in kept), *appended, *results[len(start) :]]
 
     state = [*stops, *(start[i] for i in kept)]
     results = _repeat(limit, state, step, conditional=bool(stops), listed=len(grown))[len(stops) :]
     last = dict(zip(kept + grown, results))
     return [*(last[i] for i in range(len(start))), *results[len(start) :]]
+
+
+def _as_declared(scalar: Value, declared: onnx.ValueInfoProto) -> Value:
+    """Some bodies take the iteration and the condition as vectors."""
+    return ops.with_rank(scalar, len(declared.type.tensor_type.shape.dim))
 
 
 def _only_appends(body: onnx.GraphProto, number: int) -> bool:

@@ -88,7 +88,7 @@ def recurrent(
     activations = _activations(node, kind, len(backward))
     if node.get("layout"):
         x = ops.move_axis(x, 0, 1)
-        hidden, memory = (state and ops.move_axis(state, 0, 1) for state in (hidden, memory))
+        hidden, memory = (None if state is None else ops.move_axis(state, 0, 1) for state in (hidden, memory))
 
     def run(first: int, count: int) -> list[Value]:
         def part(value: Value) -> Value:
@@ -98,7 +98,7 @@ def recurrent(
         packed = pack(range(first, first + count)) if pack else None
         sides = backward[first : first + count]
         layer = Layer(part(w), part(r), halves[0], halves[1], sides, node.get("clip"), packed)
-        h, c, p = (value and part(value) for value in (hidden, memory, peepholes))
+        h, c, p = (None if value is None else part(value) for value in (hidden, memory, peepholes))
         if kind == "RNN":
             return rnn(x, layer, h, lengths, activations[first][0])
         if kind == "GRU":

@@ -28,10 +28,12 @@ def dft(node: OnnxNode, x: Value, length: Value | None = None, axis: Value | Non
 @converter("STFT")
 def stft(node: OnnxNode, signal: Value, step: Value, window: Value | None = None, length: Value | None = None) -> Value:
     signal = ops.unsqueeze(signal, -1) if signal.rank == 2 else signal
-    size = _length(length) if length else window.size if window else ops.count_of(signal, 1)
-    if window:
-        ops.require_equal(window.size, size, "the window has {} elements, but a frame has {}")
+    if window is not None:
         size = window.size
+        if length is not None:
+            ops.require_equal(size, _length(length), "the window has {} elements, but a frame has {}")
+    else:
+        size = ops.count_of(signal, 1) if length is None else _length(length)
     return fourier.stft(signal, _length(step), size, window, onesided=bool(node["onesided"]))
 
 

@@ -25,9 +25,10 @@ def tf_idf_vectorizer(node: OnnxNode, x: Value) -> Value:
     for n, (start, end) in enumerate(zip(starts, [*starts[1:], len(pool)]), 1):
         grams = np.array(pool[start:end], np.int64).reshape(-1, n)
         counts.append(ops.full((rows.shape[0], len(grams)), 0, F32))
-        is_counted = node["min_gram_length"] <= n <= node["max_gram_length"]
-        for stride in range(1, 2 + node["max_skip_count"] * (n > 1)) if is_counted else ():
-            counts[-1] += _occurrences(rows, ops.constant(grams), n, stride)
+        if node["min_gram_length"] <= n <= node["max_gram_length"]:
+            most_skips = node["max_skip_count"] if n > 1 else 0
+            for skips in range(most_skips + 1):
+                counts[-1] += _occurrences(rows, ops.constant(grams), n, skips + 1)
     places = node["ngram_indexes"]
     mode = node.choice("mode", "TF", "IDF", "TFIDF")
     found = ops.full((rows.shape[0], max(places) + 1), 0, F32)

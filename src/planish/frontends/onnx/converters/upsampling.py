@@ -25,15 +25,8 @@ def transposed_convolution(node: OnnxNode, x: Value, w: Value, bias: Value | Non
     wanted = node.get("output_shape", [])[-rank:]
     if not wanted and mode.startswith("SAME"):
         wanted = [extent * stride for extent, stride in zip(x.shape[2:], strides)]
-    if (
-        not w.rank - 2
-        == len(strides)
-        == len(dilations)
-        == len(extras)
-        == len(stated) / 2
-        == len(wanted or strides)
-        == rank
-    ):
+    per_axis = (w.shape[2:], strides, dilations, extras, wanted or strides)
+    if any(len(each) != rank for each in per_axis) or len(stated) != 2 * rank:
         raise ModelError(f"the kernel, strides, dilations, pads and output shape do not fit {rank} spatial axes")
     pads: list[tuple[Size, Size]] = []
     for d in range(rank):
@@ -42,8 +35,10 @@ def transposed_convolution(node: OnnxNode, x: Value, w: Value, bias: Value | Non
             excess = maximum(whole + extras[d] - wanted[d], 0)
             before = excess // 2 if mode == "SAME_UPPER" else excess - excess // 2
             pads.append((before, whole - before - wanted[d]))
+        elif mode == "VALID":
+            pads.append((0, -extras[d]))
         else:
-            pads.append((0, -extras[d]) if mode == "VALID" else (stated[d], stated[rank + d] - extras[d]))
+            pads.append((stated[d], stated[rank + d] - extras[d]))
     return conv_transpose(x, w, bias, strides=strides, dilations=dilations, pads=pads, groups=node["group"])
 
 
@@ -102,8 +97,8 @@ def resize_(
     ends = _elements(roi) if sampler.coordinates == "tf_crop_and_resize" else []
     if len(ends) not in (0, 2 * len(axes)):
         raise ModelError(f"the region must have {2 * len(axes)} numbers, not {len(ends)}")
-    stretches = [
-        Stretch(axis, lengths[i], factors[i] if factors else None, (ends[i], ends[len(axes) + i]) if ends else None)
-        for i, axis in enumerate(axes)
-    ]
+    stretches = []
+    for i, axis in enumerate(axes):
+        region = (ends[i], ends[len(axes) + i]) if ends else None
+        stretches.append(Stretch(axis, lengths[i], factors[i] if factors else None, region))
     return resize(x, stretches, sampler)

@@ -35,7 +35,9 @@ def scalar_tensor(call: Call, value: Any) -> Value:
 
 @converter("arange")
 def counted(call: Call, *bounds: Any) -> Value:
-    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    """Its overloads take (stop), (start, stop) or (start, stop, step)."""
+    start, stop = (0, bounds[0]) if len(bounds) == 1 else bounds[:2]
+    step = bounds[2] if len(bounds) == 3 else 1
     dtype = F64 if any(isinstance(x, float | Value) for x in bounds) else I64
     return arange(*(typed(x, dtype) for x in (start, stop, step)))
 
@@ -49,7 +51,7 @@ def drawn(call: Call, like: Any) -> Value:
 @converter("randint.default randint.low")
 def random_integers(call: Call, *arguments: Any) -> Value:
     low = arguments[0] if len(arguments) == 3 else 0
-    (high, shape) = arguments[-2:]
+    high, shape = arguments[-2:]
     bits = ops.cast(ops.elementwise("shr", random.random_bits(shape), 1), I64)
     return ops.elementwise("rem", bits, high - low) + low
 
@@ -99,13 +101,16 @@ def count(call: Call, x: Value) -> Size:
 @converter("_assert_scalar _assert_async")
 def assertion(call: Call, holds: Any, message: str = "an assertion failed") -> None:
     holds = ops.read_size(ops.cast(holds, BOOL), at_least_zero=True) if isinstance(holds, Value) else holds
-    ops.require(holds - 1, message.replace("{", "{{").replace("}", "}}"))
+    ops.require(holds - 1, ops.escaped(message))
 
 
 @converter("sym_constrain_range sym_constrain_range_for_size")
 def constrain(call: Call, size: Size, *, min: int | None, max: int | None) -> None:
-    for room in (size - min if min is not None and min > 2 else 0, 0 if max is None else max - size):
-        ops.require(room, f"the size {{}} lies outside the range {min} to {max}", size)
+    message = f"the size {{}} lies outside the range {min} to {max}"
+    if min is not None and min > 2:  # PyTorch gives most sizes the range from 2, and lets 0 and 1 through
+        ops.require(size - min, message, size)
+    if max is not None:
+        ops.require(max - size, message, size)
 
 
 @converter("_assert_tensor_metadata", takes_complex=True)

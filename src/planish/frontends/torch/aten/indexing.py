@@ -6,9 +6,17 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, F64, I64, U8
 from planish.frontends.torch.registry import Call, converter, typed
 from planish.ir.graph import Value
+from planish.operators.library.arithmetic import floor_divide
 from planish.operators.library.selection import flat_nonzero, nonzero
+from planish.operators.primitives.reductions import identity_of
 
 _COMBINE = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
+
+
+def _combining(name: str, x: Value) -> str:
+    """How a scatter into x combines, for PyTorch's name of it. Booleans add by `or`, and multiply by `and`."""
+    combine = _COMBINE[name]
+    return {"add": "max", "mul": "min"}.get(combine, combine) if x.dtype is BOOL else combine
 
 
 def _unsigned(indices: Value) -> Value:
@@ -59,16 +67,14 @@ def scatter(
     for d in range(source.rank):
         source = ops.narrow(source, d, 0, indices.shape[d])
     places = ops.indices_along(target, indices, axis)
-    combine = _COMBINE[reduce] if reduce else None
-    combine = {"add": "max", "mul": "min"}.get(combine or "", combine) if x.dtype is BOOL else combine
+    combine = _combining(reduce, x) if reduce else None
     if combine and not include_self:
-        start = {"add": 0, "mul": 1, "max": x.dtype.lowest, "min": x.dtype.highest}[combine]
-        target = ops.scatter(target, places, ops.constant(start, x.dtype))
+        target = ops.scatter(target, places, ops.constant(identity_of(combine, x.dtype), x.dtype))
     found = ops.scatter(target, places, source, combine=combine)
     if reduce == "mean":
         counts = ops.scatter(ops.full(found.shape, int(include_self), I64), places, ops.constant(1), combine="add")
         counts = ops.cast(ops.maximum(counts, 1), x.dtype)
-        found = (found if x.dtype.is_float else found - ops.modulo(found, counts)) / counts
+        found = found / counts if x.dtype.is_float else floor_divide(found, counts)
     return ops.reshape(found, x.shape)
 
 
@@ -104,7 +110,7 @@ def index_put(call: Call, x: Value, indices: list[Value | None], values: Value, 
     order, given, first = _arranged(x, indices)
     while values.rank and values.shape[0] == 1:
         values = ops.squeeze(values, 0)
-    combine = None if not accumulate else "max" if x.dtype is BOOL else "add"
+    combine = _combining("add", x) if accumulate else None
     found = ops.scatter(ops.transpose(x, order), given, values, first, combine)
     return ops.transpose(found, [order.index(d) for d in range(x.rank)])
 
@@ -170,7 +176,7 @@ def embedding_bag(
     padding: int,
 ) -> list[Value | None]:
     """Modes 0, 1 and 2 are the sum, mean and maximum. The other results serve only gradients."""
-    count = offsets.size - has_last_offset
+    count = offsets.size - 1 if has_last_offset else offsets.size
     rows = ops.widen(ops.gather(table, [_unsigned(indices)]))
     starts = ops.scatter(ops.full((indices.size + 1,), 0, I64), [offsets], ops.constant(1), combine="add")
     bags = ops.narrow(ops.cumulate("add", starts, 0), 0, 0, indices.size) - 1

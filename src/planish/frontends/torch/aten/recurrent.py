@@ -33,7 +33,7 @@ class WholeRecurrentLayers(TorchFunctionMode):
             return function(*args, **(kwargs or {}))
         x, state, weights, _, layers, dropout, training, bidirectional, batch_first = args
         state = list(state) if function is torch.lstm else [state]
-        directions = 1 + bidirectional
+        directions = 2 if bidirectional else 1
         if (dropout and training) or state[0].shape[-1] != state[-1].shape[-1]:  # the second is a projection
             return function(*args)
         x = x.transpose(0, 1) if batch_first else x
@@ -48,7 +48,8 @@ class WholeRecurrentLayers(TorchFunctionMode):
 
 @converter("planish::recurrent")
 def recurrent(call: Call, kind: str, x: Value, state: list[Value], weights: list[Value]) -> list[Value]:
-    backward = (False, True)[: ops.static_size(state[0].shape[0], "the number of directions")]
+    is_bidirectional = ops.static_size(state[0].shape[0], "the number of directions") == 2
+    backward = (False, True) if is_bidirectional else (False,)
     each = len(weights) // len(backward)
     w, r, *biases = (ops.stack(weights[i::each], 0) for i in range(each))
     layer = Layer(w, r, biases[0] if biases else None, biases[1] if biases else None, backward)
