@@ -1,15 +1,14 @@
-"""The arith and math dialects, and affine expressions, as scalar expressions."""
+"""The arith and math dialects, as scalar expressions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
-from xdsl.ir.affine import AffineBinaryOpExpr, AffineConstantExpr, AffineDimExpr
 
 from planish.base.dtypes import BOOL, F64, I8, Array, DType, integer_type
 from planish.base.errors import ModelError, UnsupportedError
-from planish.ir.scalars import Scalar, index_value, literal
+from planish.ir.scalars import Scalar, literal
 from planish.operators.primitives.expressions import (
     FALSE,
     TRUE,
@@ -18,7 +17,6 @@ from planish.operators.primitives.expressions import (
     ceil_divide,
     compute,
     floor_divide,
-    modulo,
 )
 
 Function = Callable[..., Scalar]
@@ -34,15 +32,21 @@ def unsigned(x: Scalar) -> Scalar:
 
 
 def truncate(x: Scalar, dtype: DType) -> Scalar:
-    return cast(compute("and", x, 1) if dtype is BOOL and x.dtype.is_integer else x, dtype)
+    """A cast, but an integer becomes an i1 by its lowest bit."""
+    if dtype is BOOL and x.dtype.is_integer:
+        x = compute("and", x, 1)
+    return cast(x, dtype)
 
 
 def convert(x: Scalar, dtype: DType) -> Scalar:
     """The signed conversion that named linalg ops apply to their operands."""
-    return x if x.dtype is dtype else truncate(signed(x) if x.dtype is BOOL else x, dtype)
+    if x.dtype is dtype:
+        return x
+    return truncate(signed(x) if x.dtype is BOOL else x, dtype)
 
 
-def _on(read: Function, function: str | Function) -> Function:
+def _reading(read: Function, function: str | Function) -> Function:
+    """An integer op that reads the bits of its operands as `read` does: signed or unsigned."""
     apply = partial(compute, function) if isinstance(function, str) else function
     return lambda *operands: truncate(apply(*map(read, operands)), operands[0].dtype)
 
@@ -62,7 +66,9 @@ def _extreme(name: str, a: Scalar, b: Scalar) -> Scalar:
 
 
 def _extreme_number(name: str, a: Scalar, b: Scalar) -> Scalar:
-    return compute("select", compute("isnan", a), b, compute("select", compute("isnan", b), a, compute(name, a, b)))
+    """A NaN loses."""
+    unless_a_is_nan = compute("select", compute("isnan", b), a, compute(name, a, b))
+    return compute("select", compute("isnan", a), b, unless_a_is_nan)
 
 
 def _copy_sign(a: Scalar, b: Scalar) -> Scalar:
@@ -76,7 +82,7 @@ def _round_away(x: Scalar) -> Scalar:
     return compute("select", is_far, compute("add", whole, _copy_sign(literal(1, x.dtype), x)), whole)
 
 
-def _widely(function: Function) -> Function:
+def _in_f64(function: Function) -> Function:
     return lambda *operands: cast(function(*(cast(x, F64) for x in operands)), operands[0].dtype)
 
 
@@ -110,23 +116,23 @@ _SAME_NAME = "ceil floor trunc sqrt rsqrt exp expm1 log log1p sin cos tan sinh c
 _SAME_NAME += " asin acos atan asinh acosh atanh exp2 log2 log10"
 
 FUNCTIONS: dict[str, Function] = {
-    **{f"arith.{name}i": _on(signed, name) for name in ("add", "sub", "mul", "shl")},
+    **{f"arith.{name}i": _reading(signed, name) for name in ("add", "sub", "mul", "shl")},
     **{f"arith.{name}i": partial(compute, name) for name in ("and", "or", "xor")},
-    **{f"arith.{name}si": _on(signed, name) for name in ("div", "rem", "min", "max", "shr")},
-    **{f"arith.{name}ui": _on(unsigned, name) for name in ("div", "rem", "min", "max", "shr")},
-    "arith.floordivsi": _on(signed, floor_divide),
-    "arith.ceildivsi": _on(signed, ceil_divide),
-    "arith.ceildivui": _on(unsigned, ceil_divide),
+    **{f"arith.{name}si": _reading(signed, name) for name in ("div", "rem", "min", "max", "shr")},
+    **{f"arith.{name}ui": _reading(unsigned, name) for name in ("div", "rem", "min", "max", "shr")},
+    "arith.floordivsi": _reading(signed, floor_divide),
+    "arith.ceildivsi": _reading(signed, ceil_divide),
+    "arith.ceildivui": _reading(unsigned, ceil_divide),
     **{f"arith.{name}f": partial(compute, name) for name in ("add", "sub", "mul", "div", "rem", "neg")},
     **{f"arith.{name}imumf": partial(_extreme, name) for name in ("max", "min")},
     **{f"arith.{name}numf": partial(_extreme_number, name) for name in ("max", "min")},
     "arith.select": partial(compute, "select"),
     **{f"math.{name}": partial(compute, name) for name in _SAME_NAME.split()},
     "math.absf": partial(compute, "abs"),
-    "math.absi": _on(signed, "abs"),
+    "math.absi": _reading(signed, "abs"),
     "math.powf": partial(compute, "pow"),
-    "math.ipowi": _on(signed, "pow"),
-    "math.fpowi": _widely(partial(compute, "pow")),
+    "math.ipowi": _reading(signed, "pow"),
+    "math.fpowi": _in_f64(partial(compute, "pow")),
     "math.fma": _fused_multiply_add,
     "math.roundeven": partial(compute, "round"),
     "math.round": _round_away,
@@ -151,7 +157,17 @@ def combine(name: str, *operands: Scalar) -> Scalar:
         return _extreme(name, *operands)
     if not dtype.is_float and name not in ("add", "sub", "mul", "div", "max", "min", "select"):
         raise ModelError(f"{name} cannot take {dtype}")
-    return _on(signed, name)(*operands) if dtype is BOOL and name != "select" else compute(name, *operands)
+    if dtype is BOOL and name != "select":
+        return _reading(signed, name)(*operands)
+    return compute(name, *operands)
+
+
+# The predicates of arith.cmpi and arith.cmpf, in the order of their numbers.
+_INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
+_FLOAT_PREDICATES = (
+    *("false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord"),
+    *("ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"),
+)
 
 
 def _ordered(relation: str, a: Scalar, b: Scalar) -> Scalar:
@@ -161,47 +177,40 @@ def _ordered(relation: str, a: Scalar, b: Scalar) -> Scalar:
 
 
 def compare_integers(predicate: int, a: Scalar, b: Scalar) -> Scalar:
-    relation = ("eq", "ne", "lt", "le", "gt", "ge", "lt", "le", "gt", "ge")[predicate]
-    read = unsigned if predicate > 5 else signed
-    return _ordered(relation, read(a), read(b))
+    name = _INTEGER_PREDICATES[predicate]
+    read = unsigned if name.startswith("u") else signed
+    return _ordered(name[-2:], read(a), read(b))
 
 
 def compare_floats(predicate: int, a: Scalar, b: Scalar) -> Scalar:
-    """Predicate 15 - n is the negation of predicate n, but for the order of the relations."""
-    if predicate in (0, 15):
-        return TRUE if predicate else FALSE
-    if predicate in (7, 14):
-        return _either_nan(a, b) if predicate == 14 else compute("not", _either_nan(a, b))
-    relation = ("eq", "gt", "ge", "lt", "le", "ne")[(predicate - 1) % 7]
-    holds = _ordered(relation, a, b)
-    if relation == "ne":
-        return holds if predicate > 7 else compute("and", holds, compare_floats(7, a, b))
-    return compute("or", holds, _either_nan(a, b)) if predicate > 7 else holds
+    """With a NaN, an ordered predicate is false and an unordered one true. Our own `ne` is the only unordered one."""
+    name = _FLOAT_PREDICATES[predicate]
+    match name:
+        case "false":
+            return FALSE
+        case "true":
+            return TRUE
+        case "uno":
+            return _either_nan(a, b)
+        case "ord":
+            return compute("not", _either_nan(a, b))
+        case "une":
+            return compute("ne", a, b)
+        case "one":
+            return compute("and", compute("ne", a, b), compute("not", _either_nan(a, b)))
+    holds = _ordered(name[1:], a, b)
+    return compute("or", holds, _either_nan(a, b)) if name.startswith("u") else holds
 
 
 def constant_array(value: Any, dtype: DType) -> Array:
     """A scalar or dense attribute. Integers are taken by their bits, so that 255 : i8 is -1."""
-    if not hasattr(value, "get_values") and not hasattr(getattr(value, "value", None), "data"):
+    if hasattr(value, "get_values"):
+        numbers = value.get_values()
+        shape = value.get_shape()
+    elif hasattr(getattr(value, "value", None), "data"):
+        numbers = [value.value.data]
+        shape = ()
+    else:
         raise UnsupportedError(f"constants written as {value.name} are not supported")
-    numbers, shape = (
-        (value.get_values(), value.get_shape()) if hasattr(value, "get_values") else ([value.value.data], ())
-    )
     wide = np.array(numbers, np.float64) if dtype.is_float else np.array([n % (1 << 64) for n in numbers], np.uint64)
     return wide.astype(dtype.numpy).reshape(shape)
-
-
-def affine(expression: Any, operands: Sequence[Scalar], dimensions: int) -> Scalar:
-    if isinstance(expression, AffineConstantExpr):
-        return index_value(expression.value)
-    if not isinstance(expression, AffineBinaryOpExpr):
-        return operands[expression.position + (0 if isinstance(expression, AffineDimExpr) else dimensions)]
-    a, b = (affine(side, operands, dimensions) for side in (expression.lhs, expression.rhs))
-    kind = expression.kind.name.lower()
-    divisions: dict[str, Function] = {"floordiv": floor_divide, "ceildiv": ceil_divide, "mod": modulo}
-    return divisions[kind](a, b) if kind in divisions else compute(kind, a, b)
-
-
-def affine_map(map: Any, operands: Sequence[Scalar]) -> list[Scalar]:
-    if len(operands) != map.num_dims + map.num_symbols:
-        raise ModelError(f"the map takes {map.num_dims + map.num_symbols} operands, not {len(operands)}")
-    return [affine(result, operands, map.num_dims) for result in map.results]

@@ -6,9 +6,10 @@ from typing import Any
 
 from planish.base.dtypes import I64, DType
 from planish.base.errors import ModelError, UnsupportedError
-from planish.frontends.mlir.arithmetic import FUNCTIONS, affine, affine_map, signed, truncate
+from planish.frontends.mlir.affine_maps import affine, affine_map
+from planish.frontends.mlir.arithmetic import FUNCTIONS, signed, truncate
+from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped
 from planish.frontends.mlir.emitter import Emitter, handles
-from planish.frontends.mlir.parsing import attribute, dtype_of, integers, is_shaped
 from planish.ir.imperative.routines import Assign, If, While, integer
 from planish.ir.scalars import Scalar, index_value, literal
 from planish.operators.primitives.expressions import FALSE, TRUE, cast, compute
@@ -33,10 +34,13 @@ def _assign(e: Emitter, variables: tuple[Scalar, ...], values: Sequence[Any]) ->
 
 
 def _loops(e: Emitter, op: Any, ranges: Sequence[Range], body: Callable[..., None], *outer: Scalar) -> None:
+    """Opens a loop for each range that has no value in `outer` yet, and calls `body` with all their values."""
     if len(outer) == len(ranges):
-        return body(*outer)
+        body(*outer)
+        return
     start, stop, step = (cast(signed(x), I64) for x in ranges[len(outer)])
-    if (number := integer(step)) is not None and number < 1:
+    number = integer(step)
+    if number is not None and number < 1:
         raise ModelError(f"the step must be positive, not {number}")
     count = compute("div", compute("add", compute("sub", stop, start), compute("sub", step, 1)), step)
     argument = op.regions[0].blocks[0].args[len(outer)]
@@ -48,7 +52,11 @@ def _loops(e: Emitter, op: Any, ranges: Sequence[Range], body: Callable[..., Non
 def _for(e: Emitter, op: Any, bounds: Range, initial: Sequence[Scalar]) -> list[Scalar]:
     carried = _variables(e, op.regions[0].blocks[0].args[1:])
     _assign(e, carried, initial)
-    _loops(e, op, [bounds], lambda i: _assign(e, carried, e.region(op.regions[0], [i, *carried])))
+
+    def body(index: Scalar) -> None:
+        _assign(e, carried, e.region(op.regions[0], [index, *carried]))
+
+    _loops(e, op, [bounds], body)
     return list(carried)
 
 
@@ -81,18 +89,23 @@ def _identity(kind: str, dtype: DType) -> Scalar:
     if kind.endswith("numf"):
         return literal(float("nan"), dtype)
     identities = {"mul": 1, "and": -1, "max": dtype.lowest, "min": dtype.highest}
-    return literal({"maxu": 0, "minu": -1}.get(kind, identities.get(kind[:3], 0)), dtype)
+    if kind in ("maxu", "minu"):
+        return literal(0 if kind == "maxu" else -1, dtype)
+    return literal(identities.get(kind[:3], 0), dtype)
+
+
+def _fold_groups(name: str, values: list[Scalar], sizes: Any) -> list[Scalar]:
+    """The least or the greatest of each run of values. `sizes` is the attribute that gives their lengths."""
+    return [_fold(name, [values.pop(0) for _ in range(size)]) for size in integers(sizes)]
 
 
 @handles("affine.parallel")
 def affine_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
-    sides = []
-    for side, how, values in zip(
-        ("lower", "upper"), ("max", "min"), _bounds(op, ("lowerBoundsMap", "upperBoundsMap"), operands)
-    ):
-        groups = integers(attribute(op, f"{side}BoundsGroups"))
-        sides.append([_fold(how, [values.pop(0) for _ in range(size)]) for size in groups])
-    ranges = list(zip(*sides, map(index_value, integers(attribute(op, "steps"))), strict=True))
+    lower, upper = _bounds(op, ("lowerBoundsMap", "upperBoundsMap"), operands)
+    starts = _fold_groups("max", lower, attribute(op, "lowerBoundsGroups"))
+    stops = _fold_groups("min", upper, attribute(op, "upperBoundsGroups"))
+    steps = map(index_value, integers(attribute(op, "steps")))
+    ranges = list(zip(starts, stops, steps, strict=True))
     kinds = [x.data if hasattr(x, "data") else _REDUCTIONS[integers(x)[0]] for x in attribute(op, "reductions").data]
     functions = [FUNCTIONS.get(f"arith.{kind}") or FUNCTIONS.get(f"arith.{kind}i") for kind in kinds]
     if None in functions:
@@ -137,19 +150,21 @@ def scf_while(e: Emitter, op: Any, *initial: Scalar) -> list[Scalar]:
 
 
 def _branch(e: Emitter, op: Any, cases: Sequence[tuple[Scalar, Any]], default: Any) -> list[Scalar]:
+    """Reads the region of the first case whose condition holds, or else the default one."""
     results = _variables(e, op.results)
 
     def choose(first: int) -> None:
         condition, region = cases[first] if first < len(cases) else (TRUE, default)
         if condition is FALSE:
-            return choose(first + 1)
-        if condition is TRUE:
-            return _assign(e, results, e.region(region, []))
-        with e.block() as body:
-            _assign(e, results, e.region(region, []))
-        with e.block() as otherwise:
             choose(first + 1)
-        e.statements.append(If(condition, tuple(body), tuple(otherwise)))
+        elif condition is TRUE:
+            _assign(e, results, e.region(region, []))
+        else:
+            with e.block() as body:
+                _assign(e, results, e.region(region, []))
+            with e.block() as otherwise:
+                choose(first + 1)
+            e.statements.append(If(condition, tuple(body), tuple(otherwise)))
 
     choose(0)
     return list(results)

@@ -9,7 +9,7 @@ from typing import Any
 
 from planish.base.dtypes import Array, DType
 from planish.base.errors import ModelError, UnsupportedError
-from planish.frontends.mlir.parsing import Module
+from planish.frontends.mlir.module import Module
 from planish.ir.imperative.routines import Buffer, For, Read, Statement, Write, integer
 from planish.ir.imperative.tasks import Convolution, Strided, dense_strides
 from planish.ir.scalars import Scalar, index_value
@@ -27,7 +27,9 @@ class Memref:
 
     @classmethod
     def of(cls, buffer: Buffer) -> Memref:
-        shape, strides = (tuple(map(index_value, part)) for part in (buffer.shape, dense_strides(buffer.shape)))
+        """The whole buffer, row-major."""
+        shape = tuple(map(index_value, buffer.shape))
+        strides = tuple(map(index_value, dense_strides(buffer.shape)))
         return cls(buffer, index_value(0), shape, strides)
 
     def at(self, index: Sequence[Scalar]) -> Scalar:
@@ -36,6 +38,7 @@ class Memref:
         return offset_of(self.offset, index, self.strides)
 
     def fixed(self) -> Strided | None:
+        """The same view in numbers, if its offset, sizes and strides are all constants."""
         numbers: list[Any] = [integer(n) for n in (self.offset, *self.shape, *self.strides)]
         if None in numbers:
             return None
@@ -44,6 +47,8 @@ class Memref:
 
 
 class Emitter:
+    """What a handler writes with. `values` holds a `Scalar` or a `Memref` for each SSA value that has been read."""
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self.values: dict[Any, Any] = {}
@@ -70,6 +75,7 @@ class Emitter:
 
     @contextmanager
     def block(self) -> Iterator[list[Statement]]:
+        """Collects the statements that are written inside the `with`, apart from the others."""
         outer = self.statements
         self.statements = []
         try:
@@ -87,8 +93,10 @@ class Emitter:
             self.statements.append(For(counter, count, tuple(body)))
 
     def each(self, shape: Sequence[Scalar], body: Callable[[list[Scalar]], None], outer: Sequence[Scalar] = ()) -> None:
+        """Writes a loop nest over `shape`, whose innermost statements `body` writes, given the counters."""
         if len(outer) == len(shape):
-            return body(list(outer))
+            body(list(outer))
+            return
         with self.loop(shape[len(outer)], f"d{len(outer)}") as counter:
             self.each(shape, body, [*outer, counter])
 
@@ -115,9 +123,11 @@ class Emitter:
         return Memref.of(Buffer(name, dtype, tuple(sizes), initial))
 
     def copy(self, source: Memref, target: Memref) -> Memref:
-        shapes = [[integer(n) for n in x.shape] for x in (source, target)]
-        if len(shapes[0]) != len(shapes[1]) or any(None not in pair and len(set(pair)) > 1 for pair in zip(*shapes)):
-            raise ModelError(f"cannot copy {shapes[0]} elements to {shapes[1]}")
+        given = [integer(n) for n in source.shape]
+        wanted = [integer(n) for n in target.shape]
+        differ = any(a is not None and b is not None and a != b for a, b in zip(given, wanted))
+        if differ or len(given) != len(wanted):
+            raise ModelError(f"cannot copy {given} elements to {wanted}")
         self.each(source.shape, lambda index: self.store(target, index, self.load(source, index)))
         return target
 

@@ -13,8 +13,8 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL
 from planish.ir import scalars
 from planish.ir.graph import Value
-from planish.ir.imperative.nests import SumOfProducts, perfect_nest, strided, sum_of_products
-from planish.ir.imperative.routines import Buffer, Read, Write, expressions_of, statements
+from planish.ir.imperative.nests import Loops, SumOfProducts, perfect_nest, strided, sum_of_products
+from planish.ir.imperative.routines import Body, Buffer, Read, Write, expressions_of, statements
 from planish.ir.imperative.tasks import Strided, Task, TaskGraph
 from planish.ir.scalars import Apply, Literal, Scalar
 from planish.operators.primitives.contractions import Conv, contract
@@ -27,6 +27,7 @@ _EXACT = {"select", "bitcast", "eq", "ne", "lt", "le", "isnan", "min", "max", "a
 
 
 def add_tasks(tasks: TaskGraph, arguments: Mapping[Buffer, Value]) -> None:
+    """Adds the tasks and their outputs to the graph that is being built. `arguments` are the buffers at the start."""
     graph = ops.current()
     memory = _Memory(arguments)
     for task in tasks.tasks:
@@ -52,10 +53,10 @@ class _Memory:
 
     def __getitem__(self, buffer: Buffer) -> Value:
         if buffer not in self.contents:
-            is_blank = buffer.initial is None
-            self.contents[buffer] = (
-                ops.full(buffer.shape, 0, buffer.dtype) if is_blank else ops.constant(buffer.initial)
-            )
+            if buffer.initial is None:
+                self.contents[buffer] = ops.full(buffer.shape, 0, buffer.dtype)
+            else:
+                self.contents[buffer] = ops.constant(buffer.initial)
         return ops.reshape(self.contents[buffer], (buffer.size,))
 
     def read(self, view: Strided) -> Value:
@@ -81,8 +82,9 @@ class _Memory:
     def as_ops(self, task: Task) -> str | None:
         """Adds ordinary ops for a task, or says why there are none."""
         product = sum_of_products(task.body)
-        (loops, body) = perfect_nest(task.body)
-        if _rounds(task) and (product.work if product else prod(loops.values())) <= ROUNDED_AS_WRITTEN:
+        loops, body = perfect_nest(task.body)
+        iterations = product.work if product else prod(loops.values())
+        if _rounds(task) and iterations <= ROUNDED_AS_WRITTEN:
             return "its float arithmetic then rounds exactly as written"
         if product and product.c.buffer.dtype is not BOOL:
             if conv := task.convolution:
@@ -92,15 +94,20 @@ class _Memory:
                 return None
             if self._contract(product):
                 return None
+        return self._elementwise(loops, body)
+
+    def _elementwise(self, loops: Loops, body: Body) -> str | None:
+        """For a nest whose iterations are independent."""
         if not all(isinstance(s, Read | Write) for s in body):
             return "it is not a perfect nest of loads and stores"
         views = [(s, strided(s.buffer, s.offset, loops)) for s in body if isinstance(s, Read | Write)]
         for s, view in views:
             if view is None:
                 return f"an index of {s.buffer.name} is not linear, or may be out of range"
-            if isinstance(s, Write) and not (
-                view.is_distinct and all(v == view for r, v in views if r.buffer is s.buffer)
-            ):
+            if isinstance(s, Read):
+                continue
+            has_one_view = all(other_view == view for other, other_view in views if other.buffer is s.buffer)
+            if not (view.is_distinct and has_one_view):
                 return f"its iterations may depend on each other through {s.buffer.name}"
         values = {
             counter: ops.reshape(ops.iota(extent), [extent if other is counter else 1 for other in loops])
@@ -135,8 +142,8 @@ def _as_value(expression: Scalar, values: dict[Scalar, Value]) -> Value:
             assert isinstance(part, Apply)
             operands = [values[x] for x in part.args]
             convert = {"cast": ops.cast, "bitcast": ops.bitcast}.get(part.function)
-            values[part] = convert(operands[0], part.dtype) if convert else ops.elementwise(part.function, *operands)
-            values[part] = _rounded(values[part])
+            result = convert(operands[0], part.dtype) if convert else ops.elementwise(part.function, *operands)
+            values[part] = _rounded(result)
     return values[expression]
 
 

@@ -6,10 +6,11 @@ from typing import Any
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 
 from planish.base.errors import ModelError, UnsupportedError
-from planish.frontends.mlir.arithmetic import FUNCTIONS, affine_map, combine, convert
+from planish.frontends.mlir.affine_maps import affine_map
+from planish.frontends.mlir.arithmetic import FUNCTIONS, combine, convert
+from planish.frontends.mlir.attributes import attribute, integers
 from planish.frontends.mlir.emitter import Emitter, Memref, handles
 from planish.frontends.mlir.named import CONVOLUTIONS, ELEMENTWISE, NAMED, PRODUCTS, Named
-from planish.frontends.mlir.parsing import attribute, integers
 from planish.ir.imperative.routines import Read, buffers_of, integer, variables_used
 from planish.ir.imperative.tasks import Convolution, Strided
 from planish.ir.scalars import Scalar, index_value
@@ -21,16 +22,17 @@ def _rank(x: Operand) -> int:
     return len(x.shape) if isinstance(x, Memref) else 0
 
 
-def _picking(rank: int, axes: Any) -> AffineMap:
+def _projection(rank: int, axes: Any) -> AffineMap:
+    """The map from `rank` loops to just these of them."""
     return AffineMap(rank, 0, tuple(AffineExpr.dimension(d) for d in axes))
 
 
 def _extents(operands: Sequence[Operand], maps: Sequence[AffineMap]) -> list[Scalar]:
-    if len(maps) != len(operands) or any(len(m.results) != _rank(x) for m, x in zip(maps, operands)):
+    """How far each loop runs, from the shapes of the operands, which must agree."""
+    if [len(m.results) for m in maps] != [_rank(x) for x in operands]:
         expected = ", ".join(str(len(m.results)) for m in maps)
-        raise ModelError(
-            f"the operands must have the ranks {expected}, not {', '.join(str(_rank(x)) for x in operands)}"
-        )
+        given = ", ".join(str(_rank(x)) for x in operands)
+        raise ModelError(f"the operands must have the ranks {expected}, not {given}")
     uses = [
         (n, d, result, x.shape[d])
         for n, (x, m) in enumerate(zip(operands, maps))
@@ -40,9 +42,10 @@ def _extents(operands: Sequence[Operand], maps: Sequence[AffineMap]) -> list[Sca
     found: dict[int, Scalar] = {}
     for n, d, result, size in uses:
         if isinstance(result, AffineDimExpr):
-            sizes = integer(found.setdefault(result.position, size)), integer(size)
-            if None not in sizes and sizes[0] != sizes[1]:
-                raise ModelError(f"axis {d} of operand {n} has {sizes[1]} elements, but must have {sizes[0]}")
+            wanted = integer(found.setdefault(result.position, size))
+            own = integer(size)
+            if wanted is not None and own is not None and own != wanted:
+                raise ModelError(f"axis {d} of operand {n} has {own} elements, but must have {wanted}")
     if len(found) != maps[0].num_dims:
         raise ModelError("the indexing maps do not give every loop an extent")
     extents = [found[d] for d in range(len(found))]
@@ -68,7 +71,8 @@ def _structured(
     targets: list[Any] = operands[first:]
     for n, result in enumerate(op.results):  # a tensor never changes, so its successor starts as a copy
         old = targets[n]
-        targets[n] = operands[first + n] = e.allocate(e.module.name_of(result, "t"), old.buffer.dtype, old.shape)
+        targets[n] = e.allocate(e.module.name_of(result, "t"), old.buffer.dtype, old.shape)
+        operands[first + n] = targets[n]
         if getattr(op.operands[first + n].owner, "name", "") != "tensor.empty":
             e.copy(old, targets[n])
             e.end_task(op)
@@ -115,12 +119,15 @@ def _require_signed(op: Any) -> None:
 
 
 def _payload(e: Emitter, op: Any, *elements: Scalar) -> list[Scalar]:
+    """The body of a linalg.map or a linalg.reduce, which is a region or just the name of an op."""
     name = attribute(op, "payload")
     if name is None:
         return e.region(op.regions[0], elements)
     if name.data not in FUNCTIONS:
         raise UnsupportedError(f"the operation {name.data} is not supported")
-    return [FUNCTIONS[name.data](*(elements[::-1] if op.name == "linalg.reduce" else elements))]
+    if op.name == "linalg.reduce":
+        elements = elements[::-1]  # the running total comes first
+    return [FUNCTIONS[name.data](*elements)]
 
 
 @handles(*(f"linalg.{name}" for name in (*ELEMENTWISE, "fill", "copy", "square", "map")))
@@ -135,11 +142,12 @@ def elementwise(e: Emitter, op: Any, *operands: Operand) -> list[Memref]:
             return [convert(inputs[0], old.dtype)]
         if name == "map":
             return _payload(e, op, *inputs)
-        if any(x.dtype is not old.dtype for x in inputs[name == "select" :]):
+        data = inputs[1:] if name == "select" else inputs
+        if any(x.dtype is not old.dtype for x in data):
             raise ModelError("the operands must have one element type")
         return [combine("mul", *inputs, *inputs) if name == "square" else combine(ELEMENTWISE[name], *inputs)]
 
-    maps = [_picking(rank, range(rank if isinstance(x, Memref) else 0)) for x in operands]
+    maps = [_projection(rank, range(rank if isinstance(x, Memref) else 0)) for x in operands]
     return _results(op, _structured(e, op, operands, 1, maps, body))
 
 
@@ -150,7 +158,7 @@ def rearrange(e: Emitter, op: Any, source: Memref, target: Memref) -> list[Memre
         axes = [integers(attribute(op, "permutation")).index(d) for d in range(rank)]
     else:
         axes = [d for d in range(rank) if d not in integers(attribute(op, "dimensions"))]
-    maps = [_picking(rank, axes), _picking(rank, range(rank))]
+    maps = [_projection(rank, axes), _projection(rank, range(rank))]
     return _results(op, _structured(e, op, (source, target), 1, maps, lambda x, _: [x]))
 
 
@@ -159,8 +167,13 @@ def reduce(e: Emitter, op: Any, *operands: Memref) -> list[Memref]:
     rank = _rank(operands[0])
     count = len(operands) // 2
     kept = [d for d in range(rank) if d not in integers(attribute(op, "dimensions"))]
-    maps = [_picking(rank, range(rank))] * count + [_picking(rank, kept)] * count
+    maps = [_projection(rank, range(rank))] * count + [_projection(rank, kept)] * count
     return _results(op, _structured(e, op, operands, count, maps, lambda *xs: _payload(e, op, *xs)))
+
+
+def _steps(op: Any, name: str, rank: int) -> list[int]:
+    found = attribute(op, name)
+    return [1] * rank if found is None else integers(found)
 
 
 @handles(*(f"linalg.{name}" for name in NAMED))
@@ -169,16 +182,15 @@ def named(e: Emitter, op: Any, a: Memref, b: Memref, c: Memref) -> list[Memref]:
     spec = NAMED[name]
     _require_signed(op)
     windows = [part for part in spec.operands[0].split() if len(part) == 2]
-    strides, dilations = (
-        [1] * len(windows) if found is None else integers(found)
-        for found in (attribute(op, "strides"), attribute(op, "dilations"))
-    )
+    strides = _steps(op, "strides", len(windows))
+    dilations = _steps(op, "dilations", len(windows))
     if not len(strides) == len(dilations) == len(windows) or min((*strides, *dilations), default=1) < 1:
         raise ModelError(f"there must be {len(windows)} strides and dilations, all positive")
     index: dict[str, AffineExpr] = {letter: AffineExpr.dimension(d) for d, letter in enumerate(spec.loops)}
     index |= {w: index[w[0]] * s + index[w[1]] * d for w, s, d in zip(windows, strides, dilations)}
     maps = [AffineMap(len(spec.loops), 0, tuple(index[part] for part in text.split())) for text in spec.operands]
-    if (stated := attribute(op, "indexing_maps")) is not None:
+    stated = attribute(op, "indexing_maps")
+    if stated is not None:
         maps = [m.data for m in stated.data]
 
     def body(x: Scalar, y: Scalar, total: Scalar) -> list[Scalar]:
@@ -189,7 +201,8 @@ def named(e: Emitter, op: Any, a: Memref, b: Memref, c: Memref) -> list[Memref]:
 
     targets = _structured(e, op, (a, b, c), 1, maps, body)
     e.is_named_product = name in PRODUCTS
-    views = [view for x in (a, b, *targets) if (view := x.fixed()) and view.is_inside]
+    fixed = [x.fixed() for x in (a, b, *targets)]
+    views = [view for view in fixed if view and view.is_inside]
     if name in CONVOLUTIONS and len(views) == 3 and len({buffer.dtype for buffer in buffers_of(e.statements)}) == 1:
         e.convolution = _convolution(spec, views, tuple(strides), tuple(dilations))
     return _results(op, targets)
@@ -199,6 +212,7 @@ def _convolution(
     spec: Named, views: list[Strided], strides: tuple[int, ...], dilations: tuple[int, ...]
 ) -> Convolution:
     def arranged(view: Strided, text: str, leading: str) -> Strided:
+        """With the axes `leading` first, of size 1 where the op has none, and then the spatial ones."""
         parts = text.split()
         padded = Strided(view.buffer, view.offset, (*view.shape, 1), (*view.strides, 0))
         first = [parts.index(letter) if letter in parts else len(parts) for letter in leading]

@@ -7,9 +7,10 @@ from typing import Any
 from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
 
 from planish.base.errors import ModelError, UnsupportedError
-from planish.frontends.mlir.arithmetic import affine_map, constant_array
+from planish.frontends.mlir.affine_maps import affine_map
+from planish.frontends.mlir.arithmetic import constant_array
+from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped
 from planish.frontends.mlir.emitter import Emitter, Memref, handles
-from planish.frontends.mlir.parsing import attribute, dtype_of, integers, is_shaped
 from planish.ir.imperative.routines import integer
 from planish.ir.scalars import Scalar, index_value, literal
 from planish.operators.primitives.expressions import compute
@@ -17,7 +18,7 @@ from planish.operators.primitives.expressions import compute
 _DYNAMIC = -(1 << 63)
 
 
-def _mixed(numbers: Any, dynamic: list[Scalar]) -> list[Scalar]:
+def _static_or_dynamic(numbers: Any, dynamic: list[Scalar]) -> list[Scalar]:
     """Takes a value from `dynamic` for each number that is left open."""
     return [dynamic.pop(0) if n == _DYNAMIC else index_value(n) for n in numbers]
 
@@ -32,13 +33,15 @@ def constant(e: Emitter, op: Any) -> Any:
     array = constant_array(attribute(op, "value"), dtype_of(type))
     if not is_shaped(type):
         return literal(array, dtype_of(type))
-    return e.allocate(e.module.name_of(op.results[0], "constant"), dtype_of(type), _mixed(array.shape, []), array)
+    return e.allocate(
+        e.module.name_of(op.results[0], "constant"), dtype_of(type), _static_or_dynamic(array.shape, []), array
+    )
 
 
 @handles("memref.alloc", "memref.alloca", "tensor.empty")
 def allocate(e: Emitter, op: Any, *sizes: Scalar) -> Memref:
     type = op.results[0].type
-    shape = _mixed([_DYNAMIC if n < 0 else n for n in type.get_shape()], list(sizes))
+    shape = _static_or_dynamic([_DYNAMIC if n < 0 else n for n in type.get_shape()], list(sizes))
     return e.allocate(e.module.name_of(op.results[0], "local"), dtype_of(type), shape)
 
 
@@ -52,13 +55,13 @@ def get_global(e: Emitter, op: Any) -> Memref:
         type = attribute(found, "type")
         value = attribute(found, "initial_value")
         initial = constant_array(value, dtype_of(type)) if isinstance(value, DenseIntOrFPElementsAttr) else None
-        e.values[found] = e.allocate(name, dtype_of(type), _mixed(type.get_shape(), []), initial)
+        e.values[found] = e.allocate(name, dtype_of(type), _static_or_dynamic(type.get_shape(), []), initial)
     return e.values[found]
 
 
 @handles("memref.dealloc", "memref.assume_alignment", "memref.cast", "tensor.cast")
 def unchanged(e: Emitter, op: Any, memref: Memref) -> list[Memref]:
-    return [memref] * len(op.results)
+    return [memref] if op.results else []
 
 
 @handles("memref.load", "tensor.extract")
@@ -97,9 +100,9 @@ def dim(e: Emitter, op: Any, memref: Memref, axis: Scalar) -> Scalar:
 @handles("memref.subview", "tensor.extract_slice")
 def subview(e: Emitter, op: Any, source: Memref, *operands: Scalar) -> Memref:
     dynamic = list(operands)
-    starts, sizes, steps = (
-        _mixed(integers(attribute(op, f"static_{x}")), dynamic) for x in ("offsets", "sizes", "strides")
-    )
+    starts = _static_or_dynamic(integers(attribute(op, "static_offsets")), dynamic)
+    sizes = _static_or_dynamic(integers(attribute(op, "static_sizes")), dynamic)
+    steps = _static_or_dynamic(integers(attribute(op, "static_strides")), dynamic)
     kept = list(op.results[0].type.get_shape())
     shape = []
     strides = []
@@ -128,7 +131,7 @@ def collapse_shape(e: Emitter, op: Any, source: Memref) -> Memref:
 
 @handles("memref.expand_shape", "tensor.expand_shape")
 def expand_shape(e: Emitter, op: Any, source: Memref, *sizes: Scalar) -> Memref:
-    shape = _mixed(integers(attribute(op, "static_output_shape")), list(sizes))
+    shape = _static_or_dynamic(integers(attribute(op, "static_output_shape")), list(sizes))
     strides = [index_value(1)] * len(shape)
     for stride, group in zip(source.strides, map(integers, attribute(op, "reassociation").data)):
         for d in group:

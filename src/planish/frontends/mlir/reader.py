@@ -6,8 +6,10 @@ from typing import Any
 from planish.base.errors import ModelError, PlanishError, UnsupportedError
 from planish.base.origins import Origins, Provenance
 from planish.frontends.mlir import arithmetic, control, linalg, memory  # noqa: F401 (they register handlers)
+from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped
 from planish.frontends.mlir.emitter import HANDLERS, Emitter, Memref
-from planish.frontends.mlir.parsing import Module, attribute, dtype_of, integers, is_shaped, reason_for
+from planish.frontends.mlir.module import Module
+from planish.frontends.mlir.parsing import reason_for
 from planish.ir.imperative.routines import Buffer, For, If, Read, While, Write, variables_set, variables_used
 from planish.ir.imperative.tasks import Task, TaskGraph
 from planish.ir.scalars import Literal, Scalar, index_value
@@ -24,14 +26,18 @@ class Reader(Emitter):
         super().__init__(module)
         self.graph = TaskGraph(provenance)
         self.top = self.statements
+        """The statements that no task has taken yet."""
         self.pending: list[Origins] = []
+        """The operations that those came from."""
         self.latest: Origins = frozenset()
         self.scope: list[str] = []
         self.cells: dict[Scalar, Buffer] = {}
         """Where a scalar is kept for the tasks that did not compute it."""
         self.located: PlanishError | None = None
+        """The error that is on its way out, once the innermost operation has added its line."""
 
     def read(self, function: Any, buffers: list[Buffer]) -> TaskGraph:
+        """`buffers` are the function's arguments. Its outputs are what it returns, and the arguments that it writes."""
         self.names.update(buffer.name for buffer in buffers)
         arguments: list[Any] = [Memref.of(buffer) for buffer in buffers]
         for n, (x, buffer) in enumerate(zip(function.regions[0].blocks[0].args, buffers)):
@@ -49,7 +55,8 @@ class Reader(Emitter):
         if isinstance(result, Memref) and result == Memref.of(result.buffer):
             return result.buffer
         if isinstance(result, Scalar):
-            self.store(kept := self.allocate(name, result.dtype, ()), (), result)
+            kept = self.allocate(name, result.dtype, ())
+            self.store(kept, (), result)
         else:
             self._end_loose_statements()
             kept = self.copy(result, self.allocate(name, result.buffer.dtype, result.shape))
@@ -90,29 +97,37 @@ class Reader(Emitter):
             results = self._translate(op, self.operands(op))
         except (PlanishError, RecursionError, MemoryError, *_WRONG_OPERANDS) as error:
             if error is not self.located:
-                message = f"{op.name}: {error if isinstance(error, PlanishError) else reason_for(error)}"
-                if isinstance(error, _WRONG_OPERANDS):
-                    message = f"{op.name} has the wrong operands or attributes ({error})"
-                kind = UnsupportedError if isinstance(error, UnsupportedError) else ModelError
-                self.located = kind(self.module.locate(self.module.position(op), message))
+                self.located = self._locate(op, error)
             raise self.located from error.__cause__
         self.scope.pop()
         self.values.update(zip(op.results, results))
         if len(self.statements) == written and len(self.pending) == waiting + 1 and not is_task:
-            if all(isinstance(x, Literal | Memref) for x in results):
-                fates = self.graph.provenance
-                (fates.views if any(isinstance(x, Memref) for x in results) else fates.folded).update(
-                    self.pending.pop()
-                )
+            # It needs no statement, so no task will account for it.
+            if all(isinstance(x, Literal) for x in results):
+                self.graph.provenance.folded.update(self.pending.pop())
+            elif all(isinstance(x, Literal | Memref) for x in results):
+                self.graph.provenance.views.update(self.pending.pop())
         elif is_task or (self.top and isinstance(self.top[-1], For | While | If)):
             self.end_task(op)
         self.is_named_product = False
         self.convolution = None
 
+    def _locate(self, op: Any, error: Exception) -> PlanishError:
+        if isinstance(error, _WRONG_OPERANDS):
+            message = f"{op.name} has the wrong operands or attributes ({error})"
+        elif isinstance(error, PlanishError):
+            message = f"{op.name}: {error}"
+        else:
+            message = f"{op.name}: {reason_for(error)}"
+        kind = UnsupportedError if isinstance(error, UnsupportedError) else ModelError
+        return kind(self.module.locate(self.module.position(op), message))
+
     def _translate(self, op: Any, operands: list[Any]) -> list[Any]:
         if op.name in HANDLERS:
             found = HANDLERS[op.name](self, op, *operands)
-            return found if isinstance(found, list) else [] if found is None else [found]
+            if found is None:
+                return []
+            return found if isinstance(found, list) else [found]
         if op.name == "func.call":
             name = attribute(op, "callee").string_value()
             callee = self.module.symbols("func.func").get(name)

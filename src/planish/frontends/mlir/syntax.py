@@ -1,5 +1,6 @@
 """The custom syntax that xDSL lacks. Each op is parsed into the operands and properties of its generic form."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,12 @@ _INDEX = builtin.IndexType()
 _PARENS = Parser.Delimiter.PAREN
 _SQUARE = Parser.Delimiter.SQUARE
 _BARE = Parser.Delimiter.NONE
+_AFFINE_OPERATORS: dict[str, Callable[[AffineExpr, AffineExpr], AffineExpr]] = {
+    "*": operator.mul,
+    "floordiv": operator.floordiv,
+    "ceildiv": AffineExpr.ceil_div,
+    "mod": operator.mod,
+}
 
 
 class _Lenient(Operation):
@@ -30,6 +37,8 @@ class _Lenient(Operation):
 
 
 def _syntax(*names: str) -> Callable[[Callable[[Parser], Fields]], Callable[[Parser], Fields]]:
+    """Registers a function that parses what follows the name of these ops, and gives the arguments of `create`."""
+
     def register(read: Callable[[Parser], Fields]) -> Callable[[Parser], Fields]:
         def parse(cls: Any, parser: Parser) -> Operation:
             op = cls.create(**read(parser))
@@ -111,8 +120,14 @@ def _with_payload(p: Parser, has_dimensions: bool) -> Fields:
     return {"operands": operands, "properties": properties, "regions": regions, "result_types": results}
 
 
-_syntax("linalg.reduce")(lambda p: _with_payload(p, True))
-_syntax("linalg.map")(lambda p: _with_payload(p, False))
+@_syntax("linalg.reduce")
+def _reduce(p: Parser) -> Fields:
+    return _with_payload(p, has_dimensions=True)
+
+
+@_syntax("linalg.map")
+def _map(p: Parser) -> Fields:
+    return _with_payload(p, has_dimensions=False)
 
 
 @_syntax("affine.min", "affine.max")
@@ -148,7 +163,8 @@ def _parallel_bounds(p: Parser, keyword: str, operands: list[SSAValue]) -> tuple
             inner = total()
             p.parse_punctuation(")")
             return inner
-        if (number := p.parse_optional_integer()) is not None:
+        number = p.parse_optional_integer()
+        if number is not None:
             return AffineExpr.constant(number)
         operands.append(p.parse_operand(_INDEX))
         return AffineExpr.dimension(len(operands) - 1 - first)
@@ -156,8 +172,7 @@ def _parallel_bounds(p: Parser, keyword: str, operands: list[SSAValue]) -> tuple
     def term() -> AffineExpr:
         found = factor()
         while word := p.parse_optional_punctuation("*") or p.parse_optional_keyword_in({"floordiv", "ceildiv", "mod"}):
-            method = {"*": "__mul__", "floordiv": "__floordiv__", "ceildiv": "ceil_div", "mod": "__mod__"}[word]
-            found = getattr(found, method)(factor())
+            found = _AFFINE_OPERATORS[word](found, factor())
         return found
 
     def total() -> AffineExpr:
@@ -166,12 +181,12 @@ def _parallel_bounds(p: Parser, keyword: str, operands: list[SSAValue]) -> tuple
             found = found + term() if sign == "+" else found - term()
         return found
 
-    groups = p.parse_comma_separated_list(
-        _PARENS,
-        lambda: p.parse_comma_separated_list(_PARENS, total) if p.parse_optional_keyword(keyword) else [total()],
-    )
-    bounds = AffineMap(len(operands) - first, 0, tuple(bound for group in groups for bound in group))
-    return builtin.AffineMapAttr(bounds), _numbers([len(group) for group in groups])
+    def group() -> list[AffineExpr]:
+        return p.parse_comma_separated_list(_PARENS, total) if p.parse_optional_keyword(keyword) else [total()]
+
+    groups = p.parse_comma_separated_list(_PARENS, group)
+    bounds = AffineMap(len(operands) - first, 0, tuple(bound for each in groups for bound in each))
+    return builtin.AffineMapAttr(bounds), _numbers([len(each) for each in groups])
 
 
 @_syntax("affine.parallel")
