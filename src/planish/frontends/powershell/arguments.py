@@ -1,13 +1,13 @@
 """Matches the arguments of a call to parameters, by PowerShell's rules."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from planish.base.errors import ModelError, suggestion
-from planish.frontends.powershell.commands import Command, Operand, as_attribute, flag_for, spellings
 from planish.frontends.powershell.dag import Tensor, holds_tensor, spell
 from planish.frontends.powershell.script import Script
+from planish.frontends.powershell.signatures import Command, Operand, as_attribute, flag_for, spellings
 
 NO_VALUE: Any = object()
 ONE_ARRAY = "commas make one array: separate arguments with spaces, as in Mul $a $b"
@@ -36,13 +36,13 @@ def bind_flags(
             continue
         name = _parameter_for(script, callee, argument, names)
         value = argument.value
-        following = pending[-1].value if pending and pending[-1].flag is None else NO_VALUE
-        if value is NO_VALUE and name in switches:
-            value = True
-        elif value is NO_VALUE and following is NO_VALUE:
-            raise script.error(argument.at, f"-{argument.flag} needs a value", f"as in -{argument.flag} 1")
-        elif value is NO_VALUE:
-            value = pending.pop().value
+        if value is NO_VALUE:
+            if name in switches:
+                value = True
+            elif pending and pending[-1].flag is None:
+                value = pending.pop().value
+            else:
+                raise script.error(argument.at, f"-{argument.flag} needs a value", f"as in -{argument.flag} 1")
         if name in named:
             raise script.error(argument.at, f"{flag_for(name)} is given twice", "remove one")
         named[name] = Argument(argument.at, value)
@@ -50,6 +50,7 @@ def bind_flags(
 
 
 def _parameter_for(script: Script, callee: str, argument: Argument, names: Mapping[str, list[str]]) -> str:
+    """The parameter that a flag names: in full, by an alias, or else by its first letters."""
     flag = (argument.flag or "").lower().replace("_", "")
     found = (
         [name for name, spelt in names.items() if spelt[0] == flag]
@@ -70,7 +71,8 @@ def nearest(name: str, known: Sequence[str]) -> str:
     spelt = {other.lower(): other for other in known}
     hint = suggestion(name.lower(), spelt).removeprefix("; ")
     if hint.startswith("did you mean"):
-        return f"did you mean '{spelt[hint[len('did you mean ') + 1 : -2]]}'?"
+        closest = hint.removeprefix("did you mean '").removesuffix("'?")
+        return f"did you mean '{spelt[closest]}'?"
     return f"there are {', '.join(known)}" if hint else ""
 
 
@@ -78,26 +80,16 @@ def bind_command(
     script: Script, at: int, command: Command, arguments: Sequence[Argument]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The operands in order, and the attributes."""
-    names = {formal.name: spellings(formal.name) for formal in (*command.operands, *command.attributes)}  # type: ignore[attr-defined]
+    names = {operand.name: spellings(operand.name) for operand in command.operands}
+    names |= {attribute.name: spellings(attribute.name) for attribute in command.attributes}
     switches = {attribute.name for attribute in command.attributes if attribute.is_switch}
     named, rest = bind_flags(script, command.name, _with_switch_values(arguments, switches), names, switches)
     usage = f"usage: {command.usage()}"
-    given: list[tuple[Operand, Argument | None]] = []
-    for formal in command.operands:
-        argument = named.pop(formal.name, None) or (rest.pop(0) if rest else None)
-        if formal.variadic and argument:
-            listed = [(a.at, a.value if isinstance(a.value, tuple) else (a.value,)) for a in (argument, *rest)]
-            given += [(formal, Argument(place, item)) for place, items in listed for item in items]
-            rest = []
-        else:
-            given.append((formal, argument))
+    given = _take_operands(command, named, rest)
     for formal, argument in given:
-        if argument and holds_tensor(argument.value) and not isinstance(argument.value, Tensor):
-            raise script.error(argument.at, f"{command.name} is given an array of tensors as one operand", ONE_ARRAY)
-        if argument and (isinstance(argument.value, str | dict) or (argument.value is None and formal.required)):
-            hint = f"did you mean ${argument.value}?" if isinstance(argument.value, str) else usage
-            raise script.error(argument.at, f"{command.name} needs a tensor, not {spell(argument.value)}", hint)
-        if argument is None and formal.required:
+        if argument is not None:
+            _check_operand(script, command, formal, argument)
+        elif formal.required:
             as_array = any(isinstance(other.value, tuple) and other.flag is None for other in arguments[:1])
             raise script.error(at, f"{command.name} lacks its operand {formal.name}", ONE_ARRAY if as_array else usage)
     if rest:
@@ -111,21 +103,54 @@ def bind_command(
                 raise script.error(argument.at, str(error), f"it is given {spell(argument.value)}") from None
         elif attribute.required:
             raise script.error(at, f"{command.name} needs {flag_for(attribute.name)}", usage)
-    operands = [argument and argument.value for _, argument in given]
+    operands = [None if argument is None else argument.value for _, argument in given]
     while operands and operands[-1] is None:
         operands.pop()
     return tuple(operands), attributes
 
 
+def _take_operands(
+    command: Command, named: dict[str, Argument], rest: list[Argument]
+) -> list[tuple[Operand, Argument | None]]:
+    """Pairs each operand with its argument, which it removes from `named` or `rest`. A variadic one takes them all."""
+    given: list[tuple[Operand, Argument | None]] = []
+    for formal in command.operands:
+        argument = named.pop(formal.name, None)
+        if argument is None and rest:
+            argument = rest.pop(0)
+        if formal.variadic and argument:
+            for each in (argument, *rest):
+                items = each.value if isinstance(each.value, tuple) else (each.value,)
+                given += [(formal, Argument(each.at, item)) for item in items]
+            rest.clear()
+        else:
+            given.append((formal, argument))
+    return given
+
+
+def _check_operand(script: Script, command: Command, formal: Operand, argument: Argument) -> None:
+    value = argument.value
+    if holds_tensor(value) and not isinstance(value, Tensor):
+        raise script.error(argument.at, f"{command.name} is given an array of tensors as one operand", ONE_ARRAY)
+    if isinstance(value, str | dict) or (value is None and formal.required):
+        hint = f"did you mean ${value}?" if isinstance(value, str) else f"usage: {command.usage()}"
+        raise script.error(argument.at, f"{command.name} needs a tensor, not {spell(value)}", hint)
+
+
 def _with_switch_values(arguments: Sequence[Argument], switches: set[str]) -> list[Argument]:
     """ONNX writes `keepdims=0`, so `-KeepDims 0` means that, not a switch and a further operand."""
+
+    def is_bare_switch(argument: Argument) -> bool:
+        if argument.flag is None or argument.value is not NO_VALUE:
+            return False
+        flag = argument.flag.lower().replace("_", "")
+        return any(spellings(name)[0].startswith(flag) for name in switches)
+
     found: list[Argument] = []
     for argument in arguments:
-        last = found[-1] if found else Argument(0)
-        flag = (last.flag or "-").lower().replace("_", "")
-        is_switch = last.value is NO_VALUE and any(spellings(name)[0].startswith(flag) for name in switches)
-        if is_switch and argument.flag is None and isinstance(argument.value, int) and argument.value in (0, 1):
-            found[-1] = Argument(last.at, argument.value, last.flag)
+        is_bit = argument.flag is None and isinstance(argument.value, int) and argument.value in (0, 1)
+        if is_bit and found and is_bare_switch(found[-1]):
+            found[-1] = replace(found[-1], value=argument.value)
         else:
             found.append(argument)
     return found

@@ -20,6 +20,7 @@ _ATTRIBUTES = [
 
 
 def check(script: Script, tree: Syntax) -> None:
+    """Raises for the first unknown command, attribute or method, or argument that is not what it seems."""
     functions = [node.value for node in tree.walk() if node.kind == "function"]
     known = {WRITE_OUTPUT, *commands(), *(name.lower() for name in functions)}
     for node in tree.walk():

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from planish.base.errors import ModelError
@@ -31,8 +31,14 @@ def _round(x: float, digits: int = 0) -> float:
 
 _MATH: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in ("sqrt", "pow", "exp", "log", "log2", "log10", "sin", "cos", "floor")},
-    **{"ceiling": math.ceil, "truncate": math.trunc, "abs": abs, "min": min, "max": max, "round": _round},
+    "ceiling": math.ceil,
+    "truncate": math.trunc,
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "round": _round,
 }
+_LOGICAL = {"-and": operator.and_, "-or": operator.or_, "-xor": operator.xor}
 _COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 
 
@@ -42,10 +48,14 @@ class NotConstantError(ModelError):
 
 def number(value: Any) -> int | float:
     if not isinstance(value, int | float):
-        hint = "only constants can stand here" if holds_tensor(value) else "a number is needed here"
-        hint = "',' and '..' bind tighter than arithmetic: add parentheses" if isinstance(value, tuple) else hint
+        if isinstance(value, tuple):
+            hint = "',' and '..' bind tighter than arithmetic: add parentheses"
+        elif holds_tensor(value):
+            hint = "only constants can stand here"
+        else:
+            hint = "a number is needed here"
         raise NotConstantError(f"{spell(value)[:60]} is not a constant number", hint)
-    return +value
+    return int(value) if isinstance(value, bool) else value
 
 
 def whole(value: Any) -> int:
@@ -63,8 +73,9 @@ def truth(value: Any) -> bool:
 
 
 def binary(symbol: str, a: Any, b: Any) -> Any:
-    if symbol in ("-and", "-or", "-xor"):
-        return getattr(operator, {"-and": "and_", "-or": "or_", "-xor": "xor"}[symbol])(truth(a), truth(b))
+    """The value of `a symbol b`, for two constants."""
+    if symbol in _LOGICAL:
+        return _LOGICAL[symbol](truth(a), truth(b))
     if symbol in _COMPARISONS:
         return _compare(symbol, a, b)
     if symbol == "..":
@@ -139,6 +150,7 @@ def convert(type: str, value: Any) -> Any:
 
 
 def item(container: Any, key: Any) -> Any:
+    """container[key]. A single number counts as an array of one item."""
     if isinstance(container, dict):
         if not isinstance(key, str) or key.lower() not in container:
             raise NotConstantError(f"the hashtable has no entry {spell(key)}", f"it has {', '.join(container)}")
@@ -160,8 +172,11 @@ def member(container: Any, name: str) -> Any:
 
 
 def static_member(type: str, name: str, *, called: bool) -> Any:
+    """[type]::name, which is a function if it is `called`, and else a constant."""
     type = type.removeprefix("system.")
-    known: dict[str, Any] = (_MATH if type == "math" else {}) if called else _STATIC.get(type, {})
+    known: Mapping[str, Any] = _STATIC.get(type, {})
+    if called:
+        known = _MATH if type == "math" else {}
     if name.lower() not in known:
         hint = f"it has {', '.join(known)}" if known else "only [math] can be used, on constants"
         raise NotConstantError(f"[{type}]::{name} is not supported", hint)

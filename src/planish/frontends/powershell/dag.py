@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from planish.frontends.powershell.commands import Command
+    from planish.frontends.powershell.signatures import Command
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Result:
     position: int = 0
 
     def __str__(self) -> str:
-        return f"%{self.call}" + (f".{self.position}" if self.position else "")
+        return f"%{self.call}.{self.position}" if self.position else f"%{self.call}"
 
 
 Tensor = Input | Result
@@ -63,6 +63,10 @@ def spell(value: Any) -> str:
     """A value, as a script would write it."""
     if isinstance(value, tuple):
         return f"@({','.join(map(spell, value))})"
-    if value is None or isinstance(value, bool):
-        return "$null" if value is None else f"${value}".lower()
-    return "a hashtable" if isinstance(value, dict) else repr(value) if isinstance(value, str) else str(value)
+    if value is None:
+        return "$null"
+    if isinstance(value, bool):
+        return "$true" if value else "$false"
+    if isinstance(value, dict):
+        return "a hashtable"
+    return repr(value) if isinstance(value, str) else str(value)

@@ -12,6 +12,8 @@ TYPE = r"\[[^\S\n]*([a-z_][\w.]*(?:\[,*\])*)[^\S\n]*\]"
 
 
 class ExpressionParser(Scanner):
+    """An expression may hold statements, so a subclass must supply the first three methods."""
+
     def statements(self, opened: int | None = None, close: str = "") -> Syntax:
         raise NotImplementedError
 
@@ -22,6 +24,7 @@ class ExpressionParser(Scanner):
         raise NotImplementedError
 
     def expression(self, lowest: int = 0, *, commas: bool = True) -> Syntax:
+        """Takes the operators whose precedence is at least `lowest`. Without `commas`, a comma ends it."""
         items = [self._unary()]
         while commas and self.next(","):
             items.append(self._unary())
@@ -54,7 +57,9 @@ class ExpressionParser(Scanner):
                 if not self.sees("::"):
                     self.skip()
                     return node if self.sees(r"\)") else Syntax("cast", at, node.value, (self._unary(),))
-            elif not (node := self._primary()):  # type: ignore[assignment]
+            elif primary := self._primary():
+                node = primary
+            else:
                 is_command = self.sees(r"[a-z]")
                 raise self.unexpected("put a command in parentheses here" if is_command else "expected a value")
             node = self._postfix(node)
@@ -80,11 +85,14 @@ class ExpressionParser(Scanner):
             start = self.skip(lines=True)
             if self.take(";"):
                 continue
-            key = self.string() or ((word := self.take(r"[^\W\d]\w*")) and Syntax("constant", start, word[0]))
-            if not key:
+            if quoted := self.string():
+                key = quoted.value
+            elif word := self.take(r"[^\W\d]\w*"):
+                key = word[0]
+            else:
                 raise self.unexpected("write entries as in @{ Axis = 2; Pad = 1 }")
             self.expect("=")
-            entries.append(Syntax("entry", start, key.value, (self.statement(),)))
+            entries.append(Syntax("entry", start, key, (self.statement(),)))
             self.skip()
             if not self.sees(r"[;\n}]"):
                 raise self.unexpected("separate entries with ';' or a new line, and end them with '}'")
@@ -146,7 +154,8 @@ class ExpressionParser(Scanner):
                 if whole is not node or node.kind != "variable" or self.sees(_WORD_END):
                     return whole
         self.at = at
-        if self.sees(r"[`<>]|[^\w -~]") or not (word := self.take(_WORD)):
+        word = None if self.sees(r"[`<>]|[^\w -~]") else self.take(_WORD)
+        if not word:
             raise self.unexpected("expected an argument")
         return Syntax("word", at, word[0])
 

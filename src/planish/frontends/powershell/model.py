@@ -17,6 +17,15 @@ from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
 
 
+def _operand_types(call: Call, operands: list[Any]) -> str:
+    parts = []
+    for tensor, value in zip(call.operands, operands):
+        if isinstance(value, Value):
+            name = value.name if value.name and not isinstance(tensor, Input) else tensor
+            parts.append(f"{name} is {value.type}")
+    return ", ".join(parts)
+
+
 class PowerShellModel(Frontend):
     def __init__(self, data: bytes | str, name: str) -> None:
         self.name = name
@@ -25,15 +34,18 @@ class PowerShellModel(Frontend):
         check(self.script, self.tree)
 
     def dag(self, request: Request) -> Dag:
+        """What the script computes, with the outputs that the request asks for."""
         dag = unroll(self.script, self.tree, request)
         if request.outputs:
             known = {name: Input(name) for name in dag.inputs} | dag.variables | dag.outputs
-            for name in (name for name in request.outputs if name not in known):
-                raise InputError(f"{self.name} has no value '{name}'{suggestion(name, known)}")
+            for name in request.outputs:
+                if name not in known:
+                    raise InputError(f"{self.name} has no value '{name}'{suggestion(name, known)}")
             dag.outputs = {name: known[name] for name in request.outputs}
         return dag
 
     def untyped_inputs(self, request: Request) -> list[str]:
+        """The inputs to which neither the script nor the request gives a type."""
         inputs = self.dag(request).inputs
         return [name for name, own in inputs.items() if not (own or name in request.types or name in request.weights)]
 
@@ -47,6 +59,7 @@ class PowerShellModel(Frontend):
         return self.typed(self.dag(request), request)[0]
 
     def typed(self, dag: Dag, request: Request) -> tuple[Graph, dict[Tensor, Value]]:
+        """The graph, and its value for each tensor of the DAG."""
         weights = {name: array for name, array in request.weights.items() if name not in dag.constants}
         types = {name: type for name, type in request.types.items() if name not in dag.constants}
         declared = {
@@ -81,13 +94,13 @@ class PowerShellModel(Frontend):
                 raise
             except (ModelError, ValueError, IndexError, KeyError, TypeError, ArithmeticError) as error:
                 # Converters trust what ONNX's checker vouches for, and a script has been through no such check.
-                typed = [(x, value) for x, value in zip(call.operands, operands) if isinstance(value, Value)]
-                hint = ", ".join(
-                    f"{x if isinstance(x, Input) else value.name or x} is {value.type}" for x, value in typed
-                )
-                reason = str(error) if isinstance(error, ModelError) else f"cannot take these arguments ({error})"
-                raised = type(error) if isinstance(error, ModelError) else ModelError
-                raise self.script.error(call.at, f"{kind}: {reason}", hint or call.command.usage(), raised) from None
+                kind_of_error = ModelError
+                reason = f"cannot take these arguments ({error})"
+                if isinstance(error, ModelError):
+                    kind_of_error = type(error)
+                    reason = str(error)
+                hint = _operand_types(call, operands) or call.command.usage()
+                raise self.script.error(call.at, f"{kind}: {reason}", hint, kind_of_error) from None
         for position, value in enumerate(results):
             values[Result(call.number, position)] = value
             value.name = value.name or call.variable or ""

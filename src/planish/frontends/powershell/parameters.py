@@ -1,12 +1,13 @@
-"""What a `param` block declares."""
+"""What a `param` block declares, and how the arguments of a call are matched to it."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
 from planish.frontends.powershell import constants
+from planish.frontends.powershell.arguments import ONE_ARRAY, Argument, bind_flags
 from planish.frontends.powershell.dag import holds_tensor, spell
-from planish.frontends.powershell.script import Syntax
+from planish.frontends.powershell.script import Script, Syntax
 from planish.frontends.powershell.values import Evaluator
 
 
@@ -24,9 +25,11 @@ class Parameter:
     bounds: tuple[Any, ...] = ()
 
     def accept(self, given: Any) -> Any:
+        """The value in the parameter's type, if it passes the parameter's validation."""
         value = constants.convert(self.type, given)
-        items = () if given is None or holds_tensor(value) else value if isinstance(value, tuple) else (value,)
-        for item in items:
+        if given is None or holds_tensor(value):
+            return value
+        for item in value if isinstance(value, tuple) else (value,):
             refusal = f"${self.name} cannot be {spell(item)}"
             if self.choices and str(item).lower() not in (str(choice).lower() for choice in self.choices):
                 raise constants.NotConstantError(refusal, f"it is one of {spell(self.choices)}")
@@ -36,6 +39,7 @@ class Parameter:
 
 
 def read_parameters(evaluator: Evaluator, body: Syntax) -> list[Parameter]:
+    """The parameters of a script's or a function's body."""
     found = []
     for node in body.children[0].children:
         found.append(Parameter(node.value, node.at, [node.value.lower().replace("_", "")]))
@@ -67,3 +71,34 @@ def _apply(evaluator: Evaluator, parameter: Parameter, part: Syntax) -> None:
             parameter.choices = values
         case "validaterange":
             parameter.bounds = tuple(map(constants.number, values))
+
+
+def usage(function: str, parameters: list[Parameter]) -> str:
+    return " ".join(["usage:", function, *(f"${parameter.name}" for parameter in parameters)])
+
+
+def bind_function(
+    script: Script,
+    function: str,
+    call: Syntax,
+    parameters: list[Parameter],
+    piped: list[Argument],
+    arguments: list[Argument],
+) -> dict[str, Argument]:
+    """The argument of each parameter that gets one: by its flag, from the pipeline, or else by its position."""
+    switches = {p.name for p in parameters if p.type == "switch"}
+    named, rest = bind_flags(script, function, arguments, {p.name: p.spellings for p in parameters}, switches)
+    receivers = [p.name for p in parameters if p.from_pipeline and p.name not in named]
+    if piped and receivers:
+        named[receivers[0]] = piped[0]
+    else:
+        rest = piped + rest
+    free = [p for p in parameters if p.name not in named and p.name not in switches]
+    free.sort(key=lambda p: p.position)
+    if len(rest) > len(free):
+        raise script.error(rest[len(free)].at, f"{function} is given too many arguments", usage(function, parameters))
+    # To PowerShell, F($a, $b) passes one array.
+    lacks_second = len(rest) == 1 and len(free) > 1 and not free[1].default
+    if lacks_second and isinstance(rest[0].value, tuple) and script.text.startswith("(", call.at + len(call.value)):
+        raise script.error(call.at, f"{function} is given one array, not {len(free)} arguments", ONE_ARRAY)
+    return named | {parameter.name: argument for parameter, argument in zip(free, rest)}

@@ -1,5 +1,8 @@
 """Parses the statements of PowerShell that a model may hold, as PowerShell's own parser does."""
 
+from collections.abc import Callable
+from functools import partial
+
 from planish.frontends.powershell.expressions import TYPE, ExpressionParser
 from planish.frontends.powershell.script import Script, Syntax
 
@@ -27,6 +30,7 @@ def parse(script: Script) -> Syntax:
 
 class _Parser(ExpressionParser):
     def body(self, opened: int | None, parameters: Syntax | None = None) -> Syntax:
+        """A function's body, whose brace is at `opened`, or with None the script's. Its value: has it parameters?"""
         start = self.skip(lines=True)
         while self._attribute():
             self.skip(lines=True)
@@ -63,14 +67,16 @@ class _Parser(ExpressionParser):
                 parts.append(attribute)
             else:
                 break
-        if not (variable := self.variable()):
+        variable = self.variable()
+        if not variable:
             raise self.unexpected("expected a parameter, such as $x")
         if self.next("=", lines=True):
             parts.append(Syntax("default", self.at, None, (self.expression(commas=False),)))
         return Syntax("parameter", at, variable.value, tuple(parts))
 
     def _attribute(self) -> Syntax | None:
-        if not (name := self.take(r"\[\s*([a-z][\w.]*)\s*\(")):
+        name = self.take(r"\[\s*([a-z][\w.]*)\s*\(")
+        if not name:
             return None
         arguments: list[Syntax] = []
         while not self.next(r"\)", lines=True):
@@ -109,15 +115,23 @@ class _Parser(ExpressionParser):
         if keyword in _REFUSED:
             raise self.script.error(at, f"'{keyword}' is not supported here", _REFUSED[keyword])
         with self.nested():
-            if keyword not in ("function", "if", "for", "foreach", "return", "break", "continue"):
+            keywords: dict[str, Callable[[int], Syntax]] = {
+                "function": self._function,
+                "if": self._if,
+                "for": self._for,
+                "foreach": self._foreach,
+                "return": self._return,
+                "break": partial(Syntax, "break"),
+                "continue": partial(Syntax, "continue"),
+            }
+            if keyword not in keywords:
                 return self.pipeline()
             self.at += len(keyword)
-            if keyword in ("break", "continue"):
-                return Syntax(keyword, at)
-            return getattr(self, f"_{keyword}")(at)
+            return keywords[keyword](at)
 
     def _function(self, at: int) -> Syntax:
-        if not (name := self.next(r"[^\W\d][\w-]*", lines=True)):
+        name = self.next(r"[^\W\d][\w-]*", lines=True)
+        if not name:
             raise self.unexpected("expected the name of the function")
         parameters = self._parameters() if self.next(r"\(", lines=True) else None
         self.expect("{")
@@ -141,7 +155,8 @@ class _Parser(ExpressionParser):
     def _foreach(self, at: int) -> Syntax:
         self.expect("(")
         self.skip(lines=True)
-        if not (variable := self.variable()) or not self.next(r"in\b", lines=True):
+        variable = self.variable()
+        if not variable or not self.next(r"in\b", lines=True):
             raise self.unexpected("write it as in foreach ($i in 0..2) { }")
         return Syntax("foreach", at, None, (variable, self._until(")"), self._block()))
 

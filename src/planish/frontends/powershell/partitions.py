@@ -8,11 +8,11 @@ from itertools import product, zip_longest
 from typing import Any
 
 from planish import operators as ops
-from planish.base.dtypes import BOOL, F32, I64
+from planish.base.dtypes import BOOL, F32, I64, DType
 from planish.base.errors import PlanishError
-from planish.frontends.powershell.commands import flag_for
 from planish.frontends.powershell.dag import Call, Dag, Result, Tensor, spell
 from planish.frontends.powershell.model import PowerShellModel
+from planish.frontends.powershell.signatures import flag_for
 from planish.frontends.request import Request
 from planish.ir.graph import Graph, Kind
 from planish.ir.types import TensorType
@@ -26,7 +26,10 @@ def partition_report(
 ) -> str:
     """`compiled` is the report of the compiled script. Without it, the partitions come from the source alone."""
     dag = model.dag(request)
-    shapes = {tensor: value.type for tensor, value in model.typed(dag, request)[1].items()} if compiled else {}
+    shapes: dict[Tensor, TensorType] = {}
+    if compiled:
+        _, values = model.typed(dag, request)
+        shapes = {tensor: value.type for tensor, value in values.items()}
     nodes = _Nodes(dag)
     lines = [f"{model.name}: {len(dag.calls)} operations", ""]
     lines += _table([nodes.row(call, shapes, model.script.line(call.at)) for call in dag.calls])
@@ -36,19 +39,24 @@ def partition_report(
         lines.append(f"Unused, and so removed: {unused}")
     if compiled:
         groups = [sorted(launch["operations"]) for launch in compiled["launches"]]
-        groups = groups if fusion == "full" else sorted(groups)
+        if fusion != "full":
+            groups.sort()
     elif fusion == "full":
         lines += ["", "Full fusion depends on shapes: give --type NAME=TYPE for each input, or try --fusion runs."]
         return "\n".join(lines)
     else:
         groups = nodes.partitions(fusion)
-    lines += ["", f"{len(nodes.live)} ops -> {len(groups)} kernel launch{'es' * (len(groups) != 1)}"]
+    launches = "launch" if len(groups) == 1 else "launches"
+    lines += ["", f"{len(nodes.live)} ops -> {len(groups)} kernel {launches}"]
     lines.append(" ".join(map(_bracketed, groups)))
     for group, following in zip_longest(groups, groups[1:]):
-        lines.append(f"{'FUSE ' if len(group) > 1 else 'ALONE'} {' -> '.join(map(nodes.title, group)) or 'a copy'}")
+        label = "FUSE " if len(group) > 1 else "ALONE"
+        chain = " -> ".join(map(nodes.title, group)) or "a copy"
+        lines.append(f"{label} {chain}")
         if group and fusion == "runs":
             lines.append(f"        ends: {nodes.why_run_ends(group[-1], following[0] if following else None)}")
-    if traffic := compiled and compiled.get("traffic"):
+    if compiled and compiled.get("traffic"):
+        traffic = compiled["traffic"]
         amount = traffic["formula"] if traffic["intermediate_bytes"] is None else f"{traffic['intermediate_bytes']:,}"
         lines += ["", f"Intermediate bytes, written and read: {amount}"]
     return "\n".join(lines)
@@ -80,15 +88,19 @@ class _Nodes:
         return f"%{number}:{self.calls[number].command.name}"
 
     def row(self, call: Call, shapes: Mapping[Tensor, TensorType], line: int) -> list[str]:
+        operands = map(spell, self.calls[call.number].operands)
         flags = (f"{flag_for(name)} {_attribute(value)}" for name, value in call.attributes.items())
-        text = " ".join([f"%{call.number} =", call.command.name, *map(spell, self.calls[call.number].operands), *flags])
-        uses = (
-            f"= %{self.copies[call.number]}" if call.number in self.copies else _consumers(self.consumers[call.number])
-        )
-        name = "/".join([*call.scope, f"${call.variable}"] if call.variable else call.scope)
-        return [text, *([str(shapes[Result(call.number)])] if shapes else []), uses, f"line {line}", name]
+        cells = [" ".join([f"%{call.number} =", call.command.name, *operands, *flags])]
+        if shapes:
+            cells.append(str(shapes[Result(call.number)]))
+        if call.number in self.copies:
+            cells.append(f"= %{self.copies[call.number]}")
+        else:
+            cells.append(_consumers(self.consumers[call.number]))
+        path = [*call.scope, f"${call.variable}"] if call.variable else call.scope
+        return [*cells, f"line {line}", "/".join(path)]
 
-    def why_run_ends(self, last: int, following: int | None) -> str | None:
+    def why_run_ends(self, last: int, following: int | None) -> str:
         if _kind(self.calls[last]) not in (Kind.POINTWISE, Kind.VIEW):
             return f"{self.title(last)} is not pointwise, and stands alone"
         if self.consumers[last] != 1:
@@ -100,16 +112,20 @@ class _Nodes:
         return "what follows it needs no kernel of its own"
 
     def partitions(self, fusion: str) -> list[list[int]]:
+        """The calls of each kernel, for the kinds of fusion that do not depend on shapes. Views need no kernel."""
         kinds = {number: _kind(self.calls[number]) for number in self.live}
+
+        def continues(before: int, number: int) -> bool:
+            return {kinds[before], kinds[number]} <= {Kind.POINTWISE, Kind.VIEW} and self.consumers[before] == 1
+
         runs: list[list[int]] = []
         for number in self.live:
-            before = runs[-1][-1] if runs and fusion == "runs" else None
-            light = before is not None and {kinds[before], kinds[number]} <= {Kind.POINTWISE, Kind.VIEW}
-            if light and self.consumers[runs[-1][-1]] == 1:
+            if fusion == "runs" and runs and continues(runs[-1][-1], number):
                 runs[-1].append(number)
             else:
                 runs.append([number])
-        return [work for run in runs if (work := [number for number in run if kinds[number] is not Kind.VIEW])]
+        kernels = [[number for number in run if kinds[number] is not Kind.VIEW] for run in runs]
+        return [kernel for kernel in kernels if kernel]
 
 
 def _kind(call: Call) -> Kind | None:
@@ -124,12 +140,20 @@ def _kind(call: Call) -> Kind | None:
             for i, x in enumerate(operands):
                 if isinstance(x, Tensor):
                     allowed = formal[min(i, len(formal) - 1)].types
-                    own = BOOL if allowed == ("tensor(bool)",) else I64 if "tensor(float)" not in allowed else dtype
-                    operands[i] = graph.add_input("", TensorType(own, others if graph.inputs else (4, 4, 4)))
+                    shape = others if graph.inputs else (4, 4, 4)
+                    operands[i] = graph.add_input("", TensorType(_trial_type(allowed, dtype), shape))
             graph.add_output("", call.command.apply(operands, call.attributes, call.results)[0])
             kinds = {node.op.kind for node in graph.nodes()} - {Kind.SOURCE, Kind.VIEW}
-            return Kind.VIEW if not kinds else Kind.POINTWISE if kinds == {Kind.POINTWISE} else None
+            if not kinds:
+                return Kind.VIEW
+            return Kind.POINTWISE if kinds == {Kind.POINTWISE} else None
     return None
+
+
+def _trial_type(allowed: tuple[str, ...], preferred: DType) -> DType:
+    if allowed == ("tensor(bool)",):
+        return BOOL
+    return preferred if "tensor(float)" in allowed else I64
 
 
 def _attribute(value: Any) -> str:
@@ -137,7 +161,7 @@ def _attribute(value: Any) -> str:
 
 
 def _consumers(count: int) -> str:
-    return f"{count} consumer{'s' * (count != 1)}"
+    return "1 consumer" if count == 1 else f"{count} consumers"
 
 
 def _bracketed(group: list[int]) -> str:

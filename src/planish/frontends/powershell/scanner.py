@@ -9,12 +9,13 @@ from planish.base.errors import PlanishError
 from planish.frontends.powershell.script import Script, Syntax
 
 MAX_DEPTH = 100
+_MULTIPLIERS = {"kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
 # PowerShell itself takes these dashes and quotes for the plain ones.
 _PLAIN = str.maketrans("\u2013\u2014\u2015\u2018\u2019\u201a\u201b\u201c\u201d\u201e", "---''''\"\"\"")
 _GAP = r"[^\S\n]+|`\n|<#[\s\S]*?#>|#[^\n]*"
 _SPACE = re.compile(f"(?:{_GAP})*")
 _LINES = re.compile(f"(?:{_GAP}|\n)*")
-NUMBER = r"([-+]?)(?:0x([0-9a-f]{1,7})|((?:[0-9]+\.(?!\.)[0-9]*|\.?[0-9]+)(?:e[-+]?[0-9]+)?))([kmg]b)?"
+_NUMBER = r"([-+]?)(?:0x([0-9a-f]{1,7})|((?:[0-9]+\.(?!\.)[0-9]*|\.?[0-9]+)(?:e[-+]?[0-9]+)?))([kmg]b)?"
 
 
 class Scanner:
@@ -25,9 +26,11 @@ class Scanner:
         self._depth = 0
 
     def sees(self, pattern: str) -> re.Match[str] | None:
+        """Matches the pattern right here, in any letter case, without moving on."""
         return re.compile(pattern, re.IGNORECASE).match(self.text, self.at)
 
     def take(self, pattern: str) -> re.Match[str] | None:
+        """Matches the pattern right here, and moves past it."""
         if match := self.sees(pattern):
             self.at = match.end()
         return match
@@ -41,11 +44,13 @@ class Scanner:
         """Takes the pattern after any spaces, or else stays put."""
         start = self.at
         self.skip(lines=lines)
-        if not (match := self.take(pattern)):
+        match = self.take(pattern)
+        if not match:
             self.at = start
         return match
 
     def expect(self, symbol: str, opened: int | None = None) -> None:
+        """Takes the symbol, or raises. `opened` is where the bracket stands that it should close."""
         self.skip(lines=True)
         if self.take(re.escape(symbol)):
             return
@@ -55,7 +60,9 @@ class Scanner:
 
     def unexpected(self, hint: str) -> PlanishError:
         found = self.sees(r"[-$@]?\w{1,30}|.")
-        what = f"'{found[0]}'" if found else "end of the line" if self.sees("\n") else "end of the file"
+        what = "end of the line" if self.sees("\n") else "end of the file"
+        if found:
+            what = f"'{found[0]}'"
         if self.sees("<#"):
             return self.script.error(self.at, "this comment is never closed", "add '#>'")
         if self.sees("`"):
@@ -79,14 +86,21 @@ class Scanner:
 
     def number(self, end: str) -> Syntax | None:
         """A number, if what follows it matches `end`."""
-        if not (match := self.take(f"(?>{NUMBER})(?={end})")):
+        match = self.take(f"(?>{_NUMBER})(?={end})")
+        if not match:
             return None
         sign, hexadecimal, decimal, unit = match.groups()
-        whole = hexadecimal or (decimal.isdigit() and len(decimal) < 20)
-        value = int(hexadecimal or decimal, 16 if hexadecimal else 10) if whole else float(decimal)
+        value: int | float
+        if hexadecimal:
+            value = int(hexadecimal, 16)
+        elif decimal.isdigit() and len(decimal) < 20:
+            value = int(decimal)
+        else:
+            value = float(decimal)
         if value == float("inf"):
             raise self.script.error(match.start(), "this number is too large", "a double ends at 1.8e308")
-        value *= 1024 ** ("kmg".index(unit[0].lower()) + 1) if unit else 1
+        if unit:
+            value *= _MULTIPLIERS[unit.lower()]
         return Syntax("constant", match.start(), -value if sign == "-" else value)
 
     def string(self) -> Syntax | None:
@@ -102,7 +116,8 @@ class Scanner:
         return None
 
     def variable(self) -> Syntax | None:
-        if not (match := self.take(r"\$(?:\{([^}`\n]+)\}|((?:[\w?]|:(?!:))+))")):
+        match = self.take(r"\$(?:\{([^}`\n]+)\}|((?:[\w?]|:(?!:))+))")
+        if not match:
             return None
         name = match[1] or match[2]
         if ":" in name:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from planish.base.errors import InputError
 from planish.frontends.powershell import constants
-from planish.frontends.powershell.arguments import ONE_ARRAY, Argument, bind_flags, nearest
+from planish.frontends.powershell.arguments import NO_VALUE, Argument
 from planish.frontends.powershell.check import WRITE_OUTPUT
 from planish.frontends.powershell.commands import commands
 from planish.frontends.powershell.dag import Dag, Result, Tensor, holds_tensor, spell
-from planish.frontends.powershell.parameters import Parameter, read_parameters
+from planish.frontends.powershell.entry import definitions, entry_function
+from planish.frontends.powershell.parameters import Parameter, bind_function, read_parameters, usage
 from planish.frontends.powershell.script import Script, Syntax
 from planish.frontends.powershell.values import Evaluator, Frame, Variable
 from planish.frontends.request import Request
@@ -22,11 +22,14 @@ Output = list[tuple[str | None, Any]]
 
 
 class _Jump(Exception):
+    """A return, break or continue, on its way to the function or loop that it ends."""
+
     def __init__(self, node: Syntax) -> None:
         self.node = node
 
 
 def unroll(script: Script, tree: Syntax, request: Request) -> Dag:
+    """The request says which function is the model, and which parameters are constants."""
     try:
         return _Unroller(script, request).model(tree)
     except RecursionError:
@@ -39,7 +42,7 @@ class _Unroller(Evaluator):
         self.request = request
 
     def model(self, tree: Syntax) -> Dag:
-        entry = self._entry(tree)
+        entry = entry_function(self.script, tree, self.request.entry)
         if entry is None:
             output = self._as_model(tree)
         else:
@@ -53,27 +56,12 @@ class _Unroller(Evaluator):
             if not isinstance(value, Tensor):
                 hint = "whatever is not assigned to a variable is output"
                 raise self.script.error(end, f"the script outputs {spell(value)[:60]}, which is not a tensor", hint)
-            name = name if name and name not in self.dag.outputs else f"output_{number}"
-            self.dag.outputs[name if name not in self.dag.outputs else f"{name}_"] = value
+            if not name or name in self.dag.outputs:
+                name = f"output_{number}"
+            if name in self.dag.outputs:
+                name += "_"
+            self.dag.outputs[name] = value
         return self.dag
-
-    def _entry(self, tree: Syntax) -> Syntax | None:
-        """The function that is asked for, or in a script that calls none, the one that no other calls."""
-        statements = tree.children[1].children
-        functions = {node.value.lower(): node for node in statements if node.kind == "function"}
-        if self.request.entry is not None:
-            if self.request.entry.lower() not in functions:
-                hint = nearest(self.request.entry, [node.value for node in functions.values()])
-                raise InputError(f"{self.script.name} has no function '{self.request.entry}'{hint and '; '}{hint}")
-            return functions[self.request.entry.lower()]
-        if not functions or len(_definitions(tree)) < len(statements):
-            return None
-        used = {n.value.lower() for f in functions.values() for n in f.walk() if _calls_other(n, f)}
-        roots = [node for name, node in functions.items() if name not in used] or list(functions.values())
-        if len(roots) > 1:
-            names = ", ".join(node.value for node in roots)
-            raise InputError(f"{self.script.name} has several functions ({names}): choose one with entry= or --entry")
-        return roots[0]
 
     def _set_up(self, tree: Syntax) -> None:
         """For an entry: the script's functions and constants, without what the script itself computes."""
@@ -81,7 +69,7 @@ class _Unroller(Evaluator):
         for parameter in read_parameters(self, tree):
             if parameter.default:
                 self._declare(parameter, self._given(parameter))
-        for node in _definitions(tree):
+        for node in definitions(tree):
             self.run(node, [])
 
     def _as_model(self, body: Syntax) -> Output:
@@ -96,11 +84,11 @@ class _Unroller(Evaluator):
         scalar = constants.SCALAR_TYPES.get(parameter.type)
         if name in self.request.weights:
             given = np.asarray(self.request.weights[name])
-            is_plain = (
-                not isinstance(self.request.weights[name], np.ndarray | np.generic) and name not in self.request.types
-            )
+            is_array = isinstance(self.request.weights[name], np.ndarray | np.generic)
+            is_plain = not is_array and name not in self.request.types
             is_setting = given.ndim == 0 and (is_plain or scalar or parameter.default)
-            if is_setting or (given.ndim == 1 and given.dtype.kind in "iu" and (parameter.default or is_plain)):
+            is_list_of_settings = given.ndim == 1 and given.dtype.kind in "iu" and (is_plain or parameter.default)
+            if is_setting or is_list_of_settings:
                 self.dag.constants.add(name)
                 return tuple(given.tolist()) if given.ndim else given.item()
         elif name not in self.request.types and (parameter.default or parameter.type == "switch"):
@@ -124,6 +112,7 @@ class _Unroller(Evaluator):
         return output
 
     def run(self, node: Syntax, output: Output) -> None:
+        """Follows a statement, and adds what it writes to `output`."""
         match node.kind:
             case "statements":
                 for statement in node.children:
@@ -137,11 +126,7 @@ class _Unroller(Evaluator):
                     self.run(result, output)
                 raise _Jump(node)
             case "if":
-                tests = node.children[:-1:2]
-                blocks = node.children[1::2]
-                chosen = next((block for test, block in zip(tests, blocks) if self._holds(test)), None)
-                if chosen or len(node.children) % 2:
-                    self.run(chosen or node.children[-1], output)
+                self._if_statement(node, output)
             case "foreach":
                 self._foreach_loop(node, output)
             case "for":
@@ -157,6 +142,15 @@ class _Unroller(Evaluator):
                 if len(output) > constants.MAX_NESTED_ITEMS:
                     message = f"more than {constants.MAX_NESTED_ITEMS} values are output"
                     raise self.script.error(node.at, message, "whatever is not assigned to a variable is output")
+
+    def _if_statement(self, node: Syntax, output: Output) -> None:
+        """Its children are tests and blocks in turn, and then perhaps the block of an else."""
+        for test, block in zip(node.children[::2], node.children[1::2]):
+            if self._holds(test):
+                self.run(block, output)
+                return
+        if len(node.children) % 2:
+            self.run(node.children[-1], output)
 
     def _holds(self, test: Syntax) -> bool:
         try:
@@ -178,6 +172,7 @@ class _Unroller(Evaluator):
                 break
 
     def _iterate(self, block: Syntax, output: Output) -> bool:
+        """Runs a loop's block once, and says whether the loop goes on."""
         try:
             self.run(block, output)
         except _Jump as jump:
@@ -187,9 +182,10 @@ class _Unroller(Evaluator):
         return True
 
     def statement_value(self, node: Syntax) -> Any:
-        for inner in node.walk() if node.kind != "function" else ():
-            if inner.kind == "return" and inner.children:
-                raise self.script.error(inner.at, "return cannot stand inside a value", "write the value alone")
+        if node.kind != "function":
+            for inner in node.walk():
+                if inner.kind == "return" and inner.children:
+                    raise self.script.error(inner.at, "return cannot stand inside a value", "write the value alone")
         output: Output = []
         self.run(node.children[0] if node.kind in ("array", "block") else node, output)
         return tuple(value for _, value in output) if node.kind == "array" else _collected(output)
@@ -202,11 +198,12 @@ class _Unroller(Evaluator):
             value = self._pipeline(source, len(target.children))
         else:
             value = self.value(source)
-        targets, values = (target.children, _items(value)) if target.kind == "list" else ((target,), (value,))
+        targets = target.children if target.kind == "list" else (target,)
+        values = _items(value) if target.kind == "list" else (value,)
         if len(values) < len(targets):
             message = f"{len(targets)} variables are given {len(values)} values"
             raise self.script.error(node.at, message, "give each variable a value")
-        if len(values) > len(targets):
+        if len(values) > len(targets):  # the last variable takes the rest
             values = (*values[: len(targets) - 1], values[len(targets) - 1 :])
         values = tuple([self._set(one, item) for one, item in zip(targets, values)])
         if holds_tensor(values):
@@ -238,24 +235,30 @@ class _Unroller(Evaluator):
             raise self.script.error(target.at, "only a variable can be assigned to", "build arrays with +=")
 
     def _set(self, target: Syntax, value: Any) -> Any:
-        type, target = (target.value, target.children[0]) if target.kind == "cast" else ("", target)
+        type = ""
+        if target.kind == "cast":
+            type = target.value
+            target = target.children[0]
         self._check_target(target)
         frame = self.frames[-1]
         name = target.value
         variable = frame.variables.setdefault(name.lower(), Variable(name, None))
         variable.type = type or variable.type
-        variable.value = value = constants.convert(variable.type, value)
+        value = constants.convert(variable.type, value)
+        variable.value = value
         if isinstance(value, Tensor):
             self.dag.variables["/".join((*frame.scope, name))] = value
             if not frame.scope or name.lower() not in self.frames[0].variables:
                 self.dag.variables[name] = value
         if isinstance(value, Result):
-            self.dag.calls[value.call].variable = self.dag.calls[value.call].variable or name
+            call = self.dag.calls[value.call]
+            call.variable = call.variable or name
         return value
 
     def _pipeline(self, node: Syntax, wanted: int = 1) -> Any:
         first, *rest = node.children if node.kind == "pipeline" else (node,)
-        value = self._call(first, [], 1 if rest else wanted) if first.kind == "command" else self.value(first)
+        wanted_of_first = 1 if rest else wanted
+        value = self._call(first, [], wanted_of_first) if first.kind == "command" else self.value(first)
         for stage in rest:
             if isinstance(value, tuple):
                 hint = "pass an array as an argument, or loop with foreach"
@@ -280,11 +283,14 @@ class _Unroller(Evaluator):
 
     def _arguments(self, node: Syntax) -> list[Argument]:
         if node.kind == "flag":
-            return [Argument(node.at, *map(self.value, node.children), flag=node.value)]  # type: ignore[misc]
-        value = self.value(node.children[0] if node.kind == "splat" else node)
-        if node.kind == "splat" and isinstance(value, Mapping):
+            value = self.value(node.children[0]) if node.children else NO_VALUE
+            return [Argument(node.at, value, node.value)]
+        if node.kind != "splat":
+            return [Argument(node.at, self.value(node))]
+        value = self.value(node.children[0])
+        if isinstance(value, Mapping):
             return [Argument(node.at, item, key) for key, item in value.items()]
-        return [Argument(node.at, item) for item in (_items(value) if node.kind == "splat" else (value,))]
+        return [Argument(node.at, item) for item in _items(value)]
 
     def _inline(self, function: Syntax, call: Syntax, piped: list[Argument], arguments: list[Argument]) -> Any:
         if len(self.frames) > MAX_CALL_DEPTH:
@@ -293,29 +299,20 @@ class _Unroller(Evaluator):
         body = function.children[0]
         caller = self.frames[-1]
         parameters = read_parameters(self, body)
-        switches = {p.name for p in parameters if p.type == "switch"}
-        named, rest = bind_flags(self.script, name, arguments, {p.name: p.spellings for p in parameters}, switches)
-        if receiver := next((p.name for p in parameters if p.from_pipeline and piped and p.name not in named), None):
-            named[receiver] = piped[0]
-            piped = []
-        free = sorted((p for p in parameters if p.name not in {*named, *switches}), key=lambda p: p.position)
-        rest = piped + rest
-        usage = " ".join(["usage:", name, *(f"${p.name}" for p in parameters)])
-        if len(rest) > len(free):
-            raise self.script.error(rest[len(free)].at, f"{name} is given too many arguments", usage)
-        named |= {parameter.name: argument for parameter, argument in zip(free, rest)}
-        as_array = len(rest) == 1 < len(free) and isinstance(rest[0].value, tuple) and not free[1].default
-        if as_array and self.script.text[call.at + len(call.value) :].startswith("("):
-            raise self.script.error(call.at, f"{name} is given one array, not {len(free)} arguments", ONE_ARRAY)
+        named = bind_function(self.script, name, call, parameters, piped, arguments)
         caller.calls[name] += 1
-        self.frames.append(Frame((*caller.scope, name if caller.calls[name] == 1 else f"{name}#{caller.calls[name]}")))
+        title = name if caller.calls[name] == 1 else f"{name}#{caller.calls[name]}"
+        self.frames.append(Frame((*caller.scope, title)))
+        # Those that are given come first, since a default may use them.
         for parameter in sorted(parameters, key=lambda p: p.name not in named):
             if argument := named.get(parameter.name):
                 self._declare(parameter, argument.value, argument.at)
             elif parameter.mandatory:
-                raise self.script.error(call.at, f"{name} lacks its argument ${parameter.name}", usage)
+                raise self.script.error(
+                    call.at, f"{name} lacks its argument ${parameter.name}", usage(name, parameters)
+                )
             else:
-                self._declare(parameter, parameter.default and self.value(parameter.default))
+                self._declare(parameter, self.value(parameter.default) if parameter.default else None)
         output = self._body(body)
         if not output and self.frames[-1].assigned:
             raise self.script.error(function.at, f"{name} outputs nothing", "end it with a result, as in: return $y")
@@ -324,41 +321,20 @@ class _Unroller(Evaluator):
 
 
 def _items(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else () if value is None else (value,)
+    if value is None:
+        return ()
+    return value if isinstance(value, tuple) else (value,)
 
 
 def _collected(output: Output) -> Any:
-    return None if not output else output[0][1] if len(output) == 1 else tuple(value for _, value in output)
+    """As PowerShell collects output: nothing is $null, one item is itself, and several are an array."""
+    values = tuple(value for _, value in output)
+    if not values:
+        return None
+    return values[0] if len(values) == 1 else values
 
 
 def _names(node: Syntax) -> list[str | None]:
     if node.kind in ("list", "group", "array", "statements", "cast"):
         return [name for child in node.children for name in _names(child)]
     return [node.value if node.kind == "variable" else None]
-
-
-def _calls_other(node: Syntax, function: Syntax) -> bool:
-    return node.kind == "command" and node.value.lower() != function.value.lower()
-
-
-def _definitions(tree: Syntax) -> list[Syntax]:
-    """The statements of a script that define a function or a constant."""
-    parameters, statements = (part.children for part in tree.children)
-    known = {
-        *constants.AUTOMATIC,
-        *(p.value.lower() for p in parameters if any(c.kind == "default" for c in p.children)),
-    }
-    found = []
-    for node in statements:
-        if node.kind == "assign":
-            targets, used = ({n.value.lower() for n in side.walk() if n.kind == "variable"} for side in node.children)
-            if (
-                used <= known
-                and all(n.kind != "command" for n in node.walk())
-                and (node.value == "=" or targets <= known)
-            ):
-                known |= targets
-                found.append(node)
-        elif node.kind == "function":
-            found.append(node)
-    return found

@@ -50,6 +50,7 @@ class Evaluator:
         self.steps = 0
 
     def value(self, node: Syntax) -> Any:
+        """Evaluates a node with the method that is named after its kind, as `_binary` is; else as a statement."""
         self.steps += 1
         if self.steps > MAX_STEPS:
             raise self.script.error(node.at, "the script does not come to an end", "check the conditions of its loops")
@@ -78,13 +79,16 @@ class Evaluator:
         return Result(number) if count == 1 else tuple(Result(number, position) for position in range(count))
 
     def operate(self, symbol: str, at: int, a: Any, b: Any) -> Any:
+        """The value of `a symbol b`: a constant, or with a tensor on either side, a call."""
         appends = isinstance(a, tuple) and symbol == "+"
         tests_null = symbol in ("-eq", "-ne") and (a is None or b is None)
         if appends or tests_null or symbol == ".." or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
-            self.steps += len(a) // _ITEMS_PER_STEP if appends else 0
+            if appends:
+                self.steps += len(a) // _ITEMS_PER_STEP
             return constants.bounded(constants.binary(symbol, a, b))
-        if any(isinstance(side, tuple) and holds_tensor(side) for side in (a, b)):
-            constants.number(a if isinstance(a, tuple) else b)
+        for side in (a, b):
+            if isinstance(side, tuple) and holds_tensor(side):
+                constants.number(side)  # raises the error that explains commas
         sign_of_dividend = [Argument(at, 1, "fmod")] if symbol == "%" else []
         return self.record(_INFIX[symbol], at, [Argument(at, a), Argument(at, b), *sign_of_dividend])
 
@@ -137,8 +141,8 @@ class Evaluator:
             raise self.script.error(chain[-1].at, "',' binds tighter than this operator", "add parentheses")
         for link in reversed(chain):
             try:
-                logical = link.value in ("-and", "-or") and not isinstance(left, Tensor)
-                if logical and constants.truth(left) == (link.value == "-or"):
+                may_short_circuit = link.value in ("-and", "-or") and not isinstance(left, Tensor)
+                if may_short_circuit and constants.truth(left) == (link.value == "-or"):
                     left = constants.truth(left)
                 else:
                     left = self.operate(link.value, link.at, left, self.value(link.children[1]))
