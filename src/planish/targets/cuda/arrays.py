@@ -15,6 +15,11 @@ from planish.targets.cuda.queue import read_bytes
 
 _CUDA = 2
 _LEGACY_STREAM = 1
+_SIGNED = 0
+_UNSIGNED = 1
+_FLOAT = 2
+_BFLOAT = 4
+_BOOL = 6
 
 
 class DLTensor(ctypes.Structure):
@@ -44,7 +49,12 @@ def tensor_in(capsule: Any) -> DLTensor:
 
 
 def _code(dtype: DType) -> int:
-    return 6 if dtype is BOOL else 4 if dtype is BF16 else 2 if dtype.is_float else 0 if dtype.is_signed else 1
+    """DLPack's number for the kind of a type."""
+    if dtype is BOOL:
+        return _BOOL
+    if dtype.is_float:
+        return _BFLOAT if dtype is BF16 else _FLOAT
+    return _SIGNED if dtype.is_signed else _UNSIGNED
 
 
 class DeviceArray:
@@ -97,11 +107,9 @@ def on_device(name: str, given: Any) -> DeviceArray | None:
     """The feed as it lies, if it is in a GPU's memory."""
     if isinstance(given, DeviceArray):
         return given
-    if (
-        isinstance(given, np.ndarray)
-        or not hasattr(given, "__dlpack_device__")
-        or given.__dlpack_device__()[0] != _CUDA
-    ):
+    if isinstance(given, np.ndarray) or not hasattr(given, "__dlpack_device__"):
+        return None
+    if given.__dlpack_device__()[0] != _CUDA:
         return None
     try:
         capsule = given.__dlpack__(stream=_LEGACY_STREAM)
@@ -109,9 +117,8 @@ def on_device(name: str, given: Any) -> DeviceArray | None:
         raise InputError(f"the input '{name}' cannot be shared through DLPack: {error}") from None
     tensor = tensor_in(capsule)
     shape = tuple(tensor.shape[d] for d in range(tensor.rank))
-    dtype = next(
-        (t for t in DTYPES.values() if (_code(t), t.bits, 1) == (tensor.code, tensor.bits, tensor.lanes)), None
-    )
+    stated = tensor.code, tensor.bits, tensor.lanes
+    dtype = next((t for t in DTYPES.values() if (_code(t), t.bits, 1) == stated), None)
     if tensor.device_id != ORDINAL:
         raise InputError(f"the input '{name}' is on GPU {tensor.device_id}, and Planish uses GPU {ORDINAL}")
     if dtype is None:

@@ -50,14 +50,15 @@ class CudaExecutable(Executable):
         self._sections = sections
         self._resident: _Resident | None = None
         varying = commands.Read | commands.Branch | commands.Repeat
-        self._follows_from_shapes = ["symbol", SEED_NAME] not in artifact.graph.sizes and not any(
-            isinstance(command, varying) for command in commands.all_commands(artifact.graph.commands)
-        )
+        depends_on_data = any(isinstance(c, varying) for c in commands.all_commands(artifact.graph.commands))
+        is_random = ["symbol", SEED_NAME] in artifact.graph.sizes
+        self._follows_from_shapes = not depends_on_data and not is_random
 
     def arrays(self, feeds: Mapping[str, Any]) -> list[Any]:
         if not isinstance(feeds, Mapping):
             return self.signature.arrays(feeds)
-        resident = {name: array for name, given in feeds.items() if (array := on_device(name, given))}
+        located = {name: on_device(name, given) for name, given in feeds.items()}
+        resident = {name: array for name, array in located.items() if array is not None}
         stand_ins = {name: np.empty(0, array.dtype) for name, array in resident.items()}
         found = self.signature.arrays({**feeds, **stand_ins})
         return [resident.get(name, array) for name, array in zip(self.signature.inputs, found)]
@@ -108,7 +109,7 @@ class CudaExecutable(Executable):
                 yield resident
             finally:
                 resident.queue.times = resident.queue.submitted = None
-                if any(isinstance(getattr(array, "buffer", None), Borrowed) for array in arrays):
+                if any(isinstance(array, DeviceArray) and isinstance(array.buffer, Borrowed) for array in arrays):
                     gpu.call("cuStreamSynchronize", STREAM)  # their owner may reuse them on a stream of its own
 
     def _walk(self, resident: _Resident, arrays: Sequence[Any], seed: int | None) -> Walk:

@@ -44,7 +44,7 @@ class Gpu:
         self.process = os.getpid()
         self.lock = threading.RLock()
         with self.reporting_errors():
-            features = ["timestamp-query"] * self.has_timestamps
+            features = ["timestamp-query"] if self.has_timestamps else []
             self.device = adapter.request_device_sync(required_features=features, required_limits=_BROWSER_LIMITS)
         limits = self.device.limits
         self.max_bytes = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 256 * 256
@@ -89,11 +89,13 @@ def is_software(adapter: Any) -> bool:
 
 def describe(adapter: Any) -> str:
     info = adapter.info
-    return f"{info['device']} ({info['backend_type']}{', software' * is_software(adapter)})"
+    backend = f"{info['backend_type']}, software" if is_software(adapter) else info["backend_type"]
+    return f"{info['device']} ({backend})"
 
 
 def find_adapter() -> Any:
-    wgpu, has_folder = import_optional("wgpu"), "XDG_RUNTIME_DIR" in os.environ
+    wgpu = import_optional("wgpu")
+    has_folder = "XDG_RUNTIME_DIR" in os.environ
     os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())  # without one, Mesa prints an error and goes on
     try:
         adapters = [a for a in wgpu.gpu.enumerate_adapters_sync() if not a.info["backend_type"].startswith("OpenGL")]

@@ -15,11 +15,14 @@ _COMPARE = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 def type_of(dtype: DType) -> str:
     if dtype in (BOOL, F32):
         return dtype.name
-    return "vec2<u32>" if dtype.bits == 64 else "i32" if dtype.is_signed else "u32"
+    if dtype.bits == 64:
+        return "vec2<u32>"
+    return "i32" if dtype.is_signed else "u32"
 
 
 def text(value: Reg) -> str:
-    dtype, number = value.dtype, value.constant
+    dtype = value.dtype
+    number = value.constant
     if number is None:
         return f"v{value.number}"
     if dtype is BOOL:
@@ -36,18 +39,24 @@ def text(value: Reg) -> str:
     bits = int(number) % (1 << dtype.bits)
     if dtype.bits == 64:
         return f"vec2({bits & 0xFFFFFFFF}u, {bits >> 32}u)"
-    return (
-        f"i32({bits - (1 << dtype.bits)})"
-        if dtype.is_signed and bits >> (dtype.bits - 1)
-        else f"{bits}{type_of(dtype)[0]}"
-    )
+    if not dtype.is_signed:
+        return f"{bits}u"
+    is_negative = bits >> (dtype.bits - 1)
+    return f"i32({bits - (1 << dtype.bits)})" if is_negative else f"{bits}i"
 
 
 def hidden(value: Reg) -> str:
     """The value, in a form that the shader compiler cannot fold."""
-    code, kind = text(value), type_of(value.dtype)
-    forms = {"f32": f"opaque({code})", "i32": f"({code} ^ i32(zero()))", "u32": f"({code} ^ zero())"}
-    return forms.get(kind, code if kind == "bool" else f"({code} ^ vec2(zero()))")
+    code = text(value)
+    kind = type_of(value.dtype)
+    forms = {
+        "bool": code,
+        "f32": f"opaque({code})",
+        "i32": f"({code} ^ i32(zero()))",
+        "u32": f"({code} ^ zero())",
+        "vec2<u32>": f"({code} ^ vec2(zero()))",
+    }
+    return forms[kind]
 
 
 def wrapped(code: str, dtype: DType) -> str:
@@ -59,6 +68,7 @@ def wrapped(code: str, dtype: DType) -> str:
 
 
 def expression(op: str, dtype: DType, operands: Sequence[Reg]) -> str:
+    """An arithmetic instruction whose result has this type."""
     codes = [*map(text, operands)]
     if all(operand.constant is not None for operand in operands):  # a constant expression may not overflow
         codes[-1] = hidden(operands[-1])
@@ -77,15 +87,13 @@ def expression(op: str, dtype: DType, operands: Sequence[Reg]) -> str:
 
 
 def _on_floats(op: str, operands: Sequence[Reg], codes: list[str]) -> str:
-    if op in ("eq", "ne", "lt", "le", "min", "max"):
-        uncertain = [code for x, code in zip(operands, codes) if x.constant is None or math.isnan(x.constant)]
-        tests = [f"is_number({code})" for code in dict.fromkeys(uncertain)]
-        if operands[0] is not operands[1] or op not in ("eq", "ne") or not tests:
-            tests.append(f"({codes[0]} {({'ne': '==', 'min': '<', 'max': '>'}).get(op) or _COMPARE[op]} {codes[1]})")
-        test = " & ".join(tests)
-        return (
-            f"select({codes[1]}, {codes[0]}, {test})" if op in ("min", "max") else f"!({test})" if op == "ne" else test
-        )
+    if op in ("eq", "lt", "le"):
+        return _ordered(_COMPARE[op], operands, codes)
+    if op == "ne":
+        return f"!({_ordered('==', operands, codes)})"
+    if op in ("min", "max"):
+        takes_first = _ordered("<" if op == "min" else ">", operands, codes)
+        return f"select({codes[1]}, {codes[0]}, {takes_first})"
     if op in ("add", "sub", "mul", "div"):
         for n, x in enumerate(operands):
             if _invites_folding(op, operands, n):
@@ -96,6 +104,16 @@ def _on_floats(op: str, operands: Sequence[Reg], codes: list[str]) -> str:
     if op == "fma":  # where a device has no such instruction, WGSL's fma may be far slower than this
         return f"{codes[0]} * {codes[1]} + {codes[2]}"
     return f"{op}({', '.join(codes)})"
+
+
+def _ordered(relation: str, operands: Sequence[Reg], codes: list[str]) -> str:
+    """A comparison of floats that is false if either is NaN."""
+    uncertain = [code for x, code in zip(operands, codes) if x.constant is None or math.isnan(x.constant)]
+    tests = [f"is_number({code})" for code in dict.fromkeys(uncertain)]
+    is_test_for_nan = relation == "==" and operands[0] is operands[1] and tests
+    if not is_test_for_nan:
+        tests.append(f"({codes[0]} {relation} {codes[1]})")
+    return " & ".join(tests)
 
 
 def _invites_folding(op: str, operands: Sequence[Reg], position: int) -> bool:
@@ -114,7 +132,9 @@ def _invites_folding(op: str, operands: Sequence[Reg], position: int) -> bool:
 
 def _on_bools(op: str, a: str, b: str) -> str:
     symbols = {"and": "&", "min": "&", "or": "|", "max": "|", "xor": "!=", "ne": "!=", "eq": "=="}
-    return f"{a} {symbols[op]} {b}" if op in symbols else f"!{a} {'&' if op == 'lt' else '|'} {b}"
+    if op in symbols:
+        return f"{a} {symbols[op]} {b}"
+    return f"!{a} & {b}" if op == "lt" else f"!{a} | {b}"
 
 
 def _on_words(op: str, dtype: DType, a: str, b: str = "") -> str:
@@ -153,5 +173,6 @@ def _cast(code: str, source: DType, dtype: DType) -> str:
         if source is F32 or source.bits == 64:
             return f"integer_of_f32({code})" if source is F32 else code
         return f"bitcast<vec2<u32>>(vec2({code}, {code} >> 31u))" if source.is_signed else f"vec2(u32({code}), 0u)"
-    converted = f"{type_of(dtype)}({code}{'.x' * (source.bits == 64)})"
+    low_word = f"{code}.x" if source.bits == 64 else code
+    converted = f"{type_of(dtype)}({low_word})"
     return converted if dtype is F32 else wrapped(converted, dtype)

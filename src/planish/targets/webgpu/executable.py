@@ -22,7 +22,10 @@ class DeviceArray:
     """An output that stayed on the GPU. Feed it to any webgpu program, or copy it back with `numpy.asarray`."""
 
     def __init__(self, queue: WgpuQueue, buffer: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._queue, self.buffer, self.shape, self.dtype = queue, buffer, shape, dtype
+        self._queue = queue
+        self.buffer = buffer
+        self.shape = shape
+        self.dtype = dtype
 
     def buffer_on(self, gpu: Gpu) -> Any:
         if self._queue.gpu is not gpu:
@@ -32,7 +35,8 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("an array on the GPU cannot be read without a copy")
-        gpu, size = current_gpu(), math.prod(self.shape) * self.dtype.itemsize
+        gpu = current_gpu()
+        size = math.prod(self.shape) * self.dtype.itemsize
         with gpu.lock, gpu.reporting_errors():
             (data,) = self._queue.read([((self.buffer_on(gpu), 0), size)])
         return np.asarray(data.view(self.dtype).reshape(self.shape), dtype)
@@ -45,7 +49,8 @@ class _Resident:
     """What a program keeps on one device."""
 
     def __init__(self, gpu: Gpu, artifact: GpuArtifact) -> None:
-        self.queue, self.frame = WgpuQueue(gpu, artifact.graph), Frame()
+        self.queue = WgpuQueue(gpu, artifact.graph)
+        self.frame = Frame()
         blocks = []
         for weights in artifact.weights:
             if weights.nbytes > gpu.max_bytes:
@@ -60,7 +65,9 @@ class WebGpuExecutable(Executable):
     """The device is opened by the first call, so that a machine without one can still explain and build."""
 
     def __init__(self, artifact: GpuArtifact, signature: Signature, sections: dict[str, Any] | None = None) -> None:
-        self.artifact, self.signature, self._sections = artifact, signature, sections or {}
+        self.artifact = artifact
+        self.signature = signature
+        self._sections = sections or {}
         self._resident: _Resident | None = None
 
     def arrays(self, feeds: Mapping[str, Any]) -> list[Any]:
@@ -104,7 +111,8 @@ class WebGpuExecutable(Executable):
     ) -> Iterator[tuple[Walk, WgpuQueue]]:
         """Encodes everything up to the outputs. Calls take turns, as they would on the device's one queue anyway."""
         symbols = self.signature.bind([array.shape for array in arrays]) | {SEED_NAME: seed_value(seed)}
-        gpu, graph = current_gpu(), self.artifact.graph
+        gpu = current_gpu()
+        graph = self.artifact.graph
         with gpu.lock, gpu.reporting_errors():
             if self._resident is None or self._resident.queue.gpu is not gpu:
                 self._resident = _Resident(gpu, self.artifact)

@@ -134,7 +134,8 @@ class PortableMaths(Maths):
         return self.atan(x / self.b.op("sqrt", self._opaque(1 - x) * self._opaque(1 + x)))
 
     def normal_cdf(self, x: Reg) -> Reg:
-        b, t = self.b, self._clamp(abs(x), None, 14)
+        b = self.b
+        t = self._clamp(abs(x), None, 14)
         exponent = self._clamp(b.fma(t, self._polynomial("log2_tail", t), -1), -self.bias, None)
         n = b.op("round", exponent)
         f = exponent - n
@@ -151,8 +152,9 @@ class PortableMaths(Maths):
         return self._odd("sin", angle.get())
 
     def _large_angle(self, x: Reg, quarter_turns: int) -> Reg:
-        """As `kernels.large_angles`, in words of 32 bits."""
-        b, bits = self.b, self.b.bitcast(abs(x), U32)
+        """As `codegen.large_angles`, in words of 32 bits."""
+        b = self.b
+        bits = self.b.bitcast(abs(x), U32)
         table = [word >> shift & 0xFFFFFFFF for word in TURN_BITS[:5] for shift in (32, 0)][1:]
         start = (bits >> 23) - (150 - 32)
 
@@ -160,7 +162,8 @@ class PortableMaths(Maths):
             options = [b.constant(value, U32) for value in table[n : n + 5]]
             return reduce(lambda found, at: b.select((start >> 5).equals(at), options[at], found), range(5), options[0])
 
-        mantissa, shift = b.cast(bits & 0x7FFFFF | 0x800000, U64), start & 31
+        mantissa = b.cast(bits & 0x7FFFFF | 0x800000, U64)
+        shift = start & 31
         words = (high << shift | low >> 1 >> (31 - shift) for high, low in pairwise(map(word, range(4))))
         first, second, third = (mantissa * b.cast(part, U64) for part in words)
         turns = (first << 32) + second + (third >> 32) + (quarter_turns << 62)
@@ -169,14 +172,18 @@ class PortableMaths(Maths):
         return b.select(abs(x) < math.inf, b.select(negated, -angle, angle), math.nan)
 
     def pow(self, x: Reg, y: Reg) -> Reg:
-        b, a = self.b, abs(x)
+        b = self.b
+        a = abs(x)
         whole = b.op("trunc", y).equals(y)
         is_moderate = (a >= 2.0**-126) & (a < math.inf) & (abs(y) < 1024)
         magnitude = b.select(is_moderate, self._moderate_power(a, y), self.exp(y * self.log(a)))
         # With no wider type to round from, results that people expect exactly are multiplied out.
-        bits, product, factor = self._integer(self._clamp(abs(y), None, 32)), b.constant(1, F32), a
+        bits = self._integer(self._clamp(abs(y), None, 32))
+        product = b.constant(1, F32)
+        factor = a
         for bit in range(5):
-            product, factor = b.select((bits & 1 << bit).differs(0), product * factor, product), factor * factor
+            product = b.select((bits & 1 << bit).differs(0), product * factor, product)
+            factor = factor * factor
         is_exact = whole & (abs(y) < 32) & ((y > 0) | ((product > 1e-37) & (product < 1e37)))
         magnitude = b.select(is_exact, b.select(y < 0, self.div(b.constant(1, F32), product), product), magnitude)
         magnitude = b.select(y.equals(0.5), self.sqrt(a), magnitude)
@@ -188,7 +195,8 @@ class PortableMaths(Maths):
         """a = 2^e m. The product y e is formed exactly, so only y log m, which is far smaller, is rounded."""
         b = self.b
         exponent = (self._bits(a) - self._bits_of(math.sqrt(0.5))) >> 23
-        m, e = b.bitcast(self._bits(a) - (exponent << 23), F32), b.cast(exponent, F32)
+        m = b.bitcast(self._bits(a) - (exponent << 23), F32)
+        e = b.cast(exponent, F32)
         high = b.bitcast(self._bits(y) & -4096, F32)
         n = b.op("round", high * e)
         rest = self._opaque(high * e - n) + self._opaque(y - high) * e
@@ -205,9 +213,11 @@ class PortableMaths(Maths):
             mantissa = self._bits(value) & 0x7FFFFF | b.cast(exponent > 0, I32) << 23
             return b.bitcast(mantissa, U32), b.op("max", exponent, 1)
 
-        (dividend, high), (divisor, low) = parts(x), parts(y)
+        (dividend, high) = parts(x)
+        (divisor, low) = parts(y)
         divisor = b.op("max", divisor, 1)
-        left, gap = b.variable(b.op("rem", dividend, divisor)), b.variable(high - low)
+        left = b.variable(b.op("rem", dividend, divisor))
+        gap = b.variable(high - low)
         with b.forever():
             b.leave_if(gap.get() <= 0)
             left.set(b.op("rem", left.get() << b.bitcast(b.op("min", gap.get(), 8), U32), divisor))

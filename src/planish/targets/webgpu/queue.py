@@ -1,5 +1,6 @@
 """Encodes and submits one program's launches through wgpu."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,13 +17,19 @@ _UNIFORM_ALIGNMENT = 64  # in words
 
 class WgpuQueue:
     def __init__(self, gpu: Gpu, graph: CommandGraph) -> None:
-        self.gpu, self.graph, self.device, self.usage = gpu, graph, gpu.device, gpu.wgpu.BufferUsage
-        self.max_groups, self.max_bytes, self.max_steps = gpu.max_groups, gpu.max_bytes, gpu.max_steps
+        self.gpu = gpu
+        self.graph = graph
+        self.device = gpu.device
+        self.usage = gpu.wgpu.BufferUsage
+        self.max_groups = gpu.max_groups
+        self.max_bytes = gpu.max_bytes
+        self.max_steps = gpu.max_steps
         self.times: Array | None = None
         """While profiling: nanoseconds and calls, by command."""
         self._pipelines: dict[int, tuple[Any, Any]] = {}
         self._bind_groups: dict[tuple[Any, ...], Any] = {}
-        self._stride = -(-max(map(uniform_words, graph.kernels), default=1) // _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT
+        longest = max(map(uniform_words, graph.kernels), default=1)
+        self._stride = math.ceil(longest / _UNIFORM_ALIGNMENT) * _UNIFORM_ALIGNMENT
         entry = {"binding": 0, "visibility": "COMPUTE", "buffer": {"type": "uniform", "has_dynamic_offset": True}}
         self._uniform_layout = self.device.create_bind_group_layout(entries=[entry])
         self._uniforms: Any = None
@@ -49,12 +56,15 @@ class WgpuQueue:
         self.device.queue.submit([encoder.finish()])
 
     def read(self, ranges: Sequence[tuple[Place, int]]) -> list[Array]:
+        # A copy must start and end at a whole word.
         spans = [(buffer, start & -4, (start % 4 + size + 3) & -4) for (buffer, start), size in ranges]
         total = max(sum(size for _, _, size in spans), 4)
         if self._staging is None or self._staging.size < total:
             self._staging = self.device.create_buffer(size=total, usage=self.usage.MAP_READ | self.usage.COPY_DST)
-        staging, self._staging = self._staging, None  # after an error it may still be mapped
-        encoder, starts = self.device.create_command_encoder(), np.cumsum([0, *(size for _, _, size in spans)]).tolist()
+        staging = self._staging
+        self._staging = None  # after an error it may still be mapped
+        encoder = self.device.create_command_encoder()
+        starts = np.cumsum([0, *(size for _, _, size in spans)]).tolist()
         for (buffer, start, size), at in zip(spans, starts):
             if size:
                 encoder.copy_buffer_to_buffer(buffer, start, staging, at, size)
@@ -83,7 +93,8 @@ class WgpuQueue:
     def _submit_timed(self, batch: list[Dispatch], times: Array) -> None:
         """Each launch has a pass of its own, since only passes can be timed."""
         self._write_uniforms(batch)
-        count, encoder = 2 * len(batch), self.device.create_command_encoder()
+        count = 2 * len(batch)
+        encoder = self.device.create_command_encoder()
         queries = self.device.create_query_set(type="timestamp", count=count)
         for n, dispatch in enumerate(batch):
             stamps = {
@@ -141,7 +152,8 @@ class WgpuQueue:
     def _pipeline(self, number: int) -> tuple[Any, Any]:
         """Made on first use, since many kernels serve only sizes that never come."""
         if number not in self._pipelines:
-            shader, device = self.graph.kernels[number], self.device
+            shader = self.graph.kernels[number]
+            device = self.device
             kinds = ["storage" if writes else "read-only-storage" for writes in writable_bindings(shader)]
             entries = [{"binding": n, "visibility": "COMPUTE", "buffer": {"type": t}} for n, t in enumerate(kinds)]
             layout = device.create_bind_group_layout(entries=entries)

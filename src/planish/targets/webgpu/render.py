@@ -4,6 +4,7 @@ Every buffer is an array of words, bound whole in group 0. Group 1 holds one uni
 workgroup, the command's id, the arguments, and then each operand's offset in bytes.
 """
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -33,11 +34,11 @@ def render(function: Function, shader: Shader) -> str:
     body = _braced(f"@compute @workgroup_size({shader.threads})\nfn {_ENTRY}", renderer.lines(function.body))
     declarations = [f"// {shader.name}"]
     for binding, writes in enumerate(writable_bindings(shader)):
-        access, word = "read_write" if writes else "read", "atomic<u32>" if f"b{binding}" in atomic else "u32"
+        access = "read_write" if writes else "read"
+        word = "atomic<u32>" if f"b{binding}" in atomic else "u32"
         declarations.append(f"@group(0) @binding({binding}) var<storage, {access}> b{binding}: array<{word}>;")
-    declarations.append(
-        f"@group(1) @binding(0) var<uniform> sizes: array<vec4<i32>, {-(-uniform_words(shader) // 4)}>;"
-    )
+    vectors = math.ceil(uniform_words(shader) / 4)
+    declarations.append(f"@group(1) @binding(0) var<uniform> sizes: array<vec4<i32>, {vectors}>;")
     # No binding is empty, which a driver cannot know. A uniform would not do: lavapipe makes constants of those.
     zero = "u32(arrayLength(&b0) == 0u)" if shader.bindings else "0u"
     declarations += [*renderer.declarations, "", f"fn zero() -> u32 {{ return {zero}; }}"]
@@ -60,7 +61,8 @@ def _library() -> dict[str, str]:
 
 def _library_for(code: str) -> list[str]:
     """The functions that this code needs. Each calls only earlier ones."""
-    called, needed = set(re.findall(r"(\w+)\(", code)), list[str]()
+    called = set(re.findall(r"(\w+)\(", code))
+    needed: list[str] = []
     for name, definition in reversed(_library().items()):
         if name in called:
             called.update(re.findall(r"(\w+)\(", definition))
@@ -78,7 +80,8 @@ def _word(number: int) -> str:
 
 class _Renderer:
     def __init__(self, shader: Shader, atomic: set[str]) -> None:
-        self.shader, self.atomic = shader, atomic
+        self.shader = shader
+        self.atomic = atomic
         self.declarations: list[str] = []
         self.pointers: dict[Reg, _Pointer] = {}
 
@@ -95,9 +98,9 @@ class _Renderer:
                 for head, body in zip((f"if {text(s.condition)}", "else"), s.bodies):
                     lines += _braced(head, self.lines(body))
             elif code := self._instruction(s):
-                lines.append(
-                    f"{code};" if s.result is None or s.op == "variable" else f"let {text(s.result)} = {code};"
-                )
+                if s.result is not None and s.op != "variable":
+                    code = f"let {text(s.result)} = {code}"
+                lines.append(f"{code};")
         return lines
 
     def _instruction(self, s: Instruction) -> str:
@@ -145,7 +148,8 @@ class _Renderer:
                 f"var<workgroup> {self.pointers[result].root}: array<{type_of(s.element)}, {s.length}>;"
             )
         else:
-            base, step = self.pointers[s.operands[0]], text(s.operands[1])
+            base = self.pointers[s.operands[0]]
+            step = text(s.operands[1])
             self.pointers[result] = _Pointer(
                 base.root, base.operand, f"{base.offset} + {step}" if base.offset else step
             )
@@ -165,7 +169,8 @@ class _Renderer:
         return f"atomicStore(&{root}[{index}], {word})" if root in self.atomic else f"{root}[{index}] = {word}"
 
     def _load(self, pointer: _Pointer, dtype: DType) -> str:
-        root, at = pointer.root, self._position(pointer, dtype)
+        root = pointer.root
+        at = self._position(pointer, dtype)
         if pointer.operand is None:
             return f"{root}[{at}]"
         if dtype.bits == 64:
@@ -176,7 +181,8 @@ class _Renderer:
         return wrapped(f"bitcast<{type_of(dtype)}>({self._read(root, index)} >> {shift})", dtype)
 
     def _store(self, pointer: _Pointer, dtype: DType, value: str) -> str:
-        root, at = pointer.root, self._position(pointer, dtype)
+        root = pointer.root
+        at = self._position(pointer, dtype)
         if pointer.operand is None:
             return f"{root}[{at}] = {value}"
         if dtype.bits == 64:
