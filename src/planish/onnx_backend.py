@@ -47,7 +47,7 @@ class PlanishBackend(Backend):
         if not cls.supports_device(device):
             raise UnsupportedError(f"there is no device '{device}' here")
         keywords = {name: value for name, value in kwargs.items() if name in _KEYWORDS}
-        keywords.setdefault("target", device.partition(":")[0].lower())
+        keywords.setdefault("target", device.partition(":")[0].lower())  # ONNX's devices are named as the targets are
         return PlanishRep(compile(model, **keywords))
 
     @classmethod
@@ -72,8 +72,9 @@ class PlanishBackend(Backend):
 
 
 def _check_keywords(given: Mapping[str, Any], known: list[str]) -> None:
-    for name in sorted(given.keys() - known):
-        raise InputError(f"there is no keyword '{name}'{suggestion(name, known)}")
+    for name in given:
+        if name not in known:
+            raise InputError(f"there is no keyword '{name}'{suggestion(name, known)}")
 
 
 def _by_name(names: list[str], inputs: Any) -> Mapping[str, Any]:

@@ -243,10 +243,13 @@ def _initializers_of(model: Any, added: dict[str, Array]) -> dict[str, Array]:
 
 
 def _clashing_names(inputs: Mapping[str, Declared], feeds: Mapping[str, Any]) -> frozenset[str]:
+    """The named sizes that have more than one value in these feeds."""
     seen: dict[str, set[int]] = {}
     for name, type in inputs.items():
         shape = getattr(feeds.get(name), "shape", ())
-        for label, size in zip(type.shape or (), shape if len(shape) == len(type.shape or ()) else ()):
+        if type.shape is None or len(shape) != len(type.shape):
+            continue
+        for label, size in zip(type.shape, shape):
             if isinstance(label, str):
                 seen.setdefault(label, set()).add(size)
     return frozenset(label for label, sizes in seen.items() if len(sizes) > 1)
@@ -263,10 +266,16 @@ def _argument(name: str, type: Declared | None, stated: Sequence[Any] = ()) -> N
     """A size that is not a number has the file's name for it. The compiler's own names and formulas become None."""
     if type is None:
         return NodeArg(name, "", list(stated))
-    shape = [
-        n if not isinstance(n, str) or (n != f"{name}.{axis}") else None for axis, n in enumerate(type.shape or ())
-    ]
-    for axis, label in enumerate(stated if len(stated) == len(shape) else ()):
-        if not isinstance(size := shape[axis], int):
-            shape[axis] = label if label is not None else size if size and size.isidentifier() else None
+    sizes = type.shape or ()
+    labels = stated if len(stated) == len(sizes) else None
+    shape: list[int | str | None] = []
+    for axis, size in enumerate(sizes):
+        if isinstance(size, int):
+            shape.append(size)
+        elif labels and labels[axis] is not None:
+            shape.append(labels[axis])
+        elif size is None or size == f"{name}.{axis}" or (labels and not size.isidentifier()):
+            shape.append(None)
+        else:
+            shape.append(size)
     return NodeArg(name, f"tensor({ELEMENTS[type.dtype.name][1]})", shape)

@@ -32,6 +32,8 @@ def jit(function: Callable[..., Any] | None = None, /, **keywords: Any) -> Any:
 
 
 class Jitted:
+    """What `jit` gives: the function, with a program for each kind of arguments that it has been called with."""
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -53,11 +55,14 @@ class Jitted:
         self._lock = Lock()
         self._owner: type | None = None
         known = inspect.signature(api.compile).parameters
-        for name in keywords.keys() - known:
+        if unknown := keywords.keys() - known:
+            name = min(unknown)
             raise InputError(f"planish.jit has no keyword '{name}'{suggestion(name, [*known, 'static_argnames'])}")
         parameters = self._signature.parameters
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
-            for name in {name.partition(".")[0] for name in (*self._static, *self._inputs)} - parameters.keys():
+            arguments = {path.partition(".")[0] for path in (*self._static, *self._inputs)}
+            if unknown := arguments - parameters.keys():
+                name = min(unknown)
                 raise InputError(f"the function has no argument '{name}'{suggestion(name, parameters)}")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -27,8 +27,8 @@ def plant(monkeypatch, applies):
     def wrong(_, part):
         return scalars.apply("sin", *part.args) if scalars.applies(part, "tanh") else part
 
-    def faulty(*arguments):
-        block = lower(*arguments)
+    def faulty(*arguments, **options):
+        block = lower(*arguments, **options)
         for group in block.groups():
             group.stages = [
                 replace(s, body=scalars.transform(s.body, wrong)) if applies(s) else s for s in group.stages

@@ -25,8 +25,9 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, Array]:
             return load_file(path)
     with _reading(path, ".npz"), np.lib.npyio.NpzFile(path) as archive:  # type: ignore[arg-type]
         arrays = dict(archive)
-        for name in (name for name, array in arrays.items() if not isinstance(array, np.ndarray)):
-            raise ValueError(f"its member '{name}' is not an array")
+        for name, array in arrays.items():
+            if not isinstance(array, np.ndarray):
+                raise ValueError(f"its member '{name}' is not an array")
         return arrays
 
 

@@ -57,11 +57,15 @@ class DType:
 
     @property
     def lowest(self) -> float | int:
-        return -np.inf if self.is_float else 0 if self is BOOL else int(np.iinfo(self.numpy).min)
+        if self.is_float:
+            return -np.inf
+        return 0 if self is BOOL else int(np.iinfo(self.numpy).min)
 
     @property
     def highest(self) -> float | int:
-        return np.inf if self.is_float else 1 if self is BOOL else int(np.iinfo(self.numpy).max)
+        if self.is_float:
+            return np.inf
+        return 1 if self is BOOL else int(np.iinfo(self.numpy).max)
 
 
 class _BrainFloat(DType):

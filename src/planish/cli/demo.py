@@ -34,7 +34,7 @@ def command(
 
     text = (resources.files("planish.frontends") / "powershell" / _FILE).read_text()
     source = Source(text, "powershell", _FILE)
-    (feeds, weights) = _arrays()
+    feeds, weights = _arrays()
     with showing_progress():
         programs = {
             fusion: compile(source, target=target, inputs=feeds, weights=weights, threads=threads, fusion=fusion)

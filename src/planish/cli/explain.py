@@ -78,9 +78,13 @@ def _partition(frontend: Any, request: "Request", options: "Options", report: "R
 
 
 def _safe(text: str) -> str:
+    """With no control characters but tabs and the ends of lines."""
     from planish.report.text import printable
 
-    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.rstrip("\n").split("\n"))
+    lines = []
+    for line in text.rstrip("\n").split("\n"):
+        lines.append("\t".join(printable(column) for column in line.split("\t")))
+    return "\n".join(lines)
 
 
 def show(report: "Report", as_json: bool, html: Path | None, outputs: Outputs) -> None:

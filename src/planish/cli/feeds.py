@@ -78,8 +78,14 @@ def seeded_feeds(inputs: Mapping[str, "Declared"]) -> dict[str, Array]:
             raise InputError(f"the input '{name}' has no stated rank: pass it with -i, or give it a --type")
         shape = []
         for axis, size in enumerate(type.shape):
-            usual = 1 if axis == 0 and (len(type.shape) > 1 or "batch" in str(size).lower()) else _MADE_UP_SIZE
-            shape.append(usual if size is None else sizes.setdefault(size, usual) if isinstance(size, str) else size)
+            is_batch = axis == 0 and (len(type.shape) > 1 or "batch" in str(size).lower())
+            usual = 1 if is_batch else _MADE_UP_SIZE
+            if size is None:
+                shape.append(usual)
+            elif isinstance(size, str):
+                shape.append(sizes.setdefault(size, usual))
+            else:
+                shape.append(size)
         if type.dtype.is_float and (len(shape) > 1 or math.prod(shape) > _MOST_SETTINGS):
             values = random.standard_normal(shape)
         else:  # 1 suits an index, a mask, a count, and a setting such as a speed

@@ -69,11 +69,14 @@ class Model:
         from planish.compilation.arguments import make_request
 
         request = make_request(self.inputs, self.weights, self.outputs or None, self.entry)
-        names = feeds = named_feeds(files)
+        feeds = named_feeds(files)
+        names = list(feeds)
         if is_script:
-            names = self.parts()[0].untyped_inputs(request)  # type: ignore[attr-defined]
+            frontend, _, _ = self.parts()
+            names = frontend.untyped_inputs(request)  # type: ignore[attr-defined]
         untyped = [name for name in names if name in feeds and name not in (*request.types, *request.weights)]
-        return replace(self, types=[*(self.types or ()), *(f"{n}={describe_type(feeds[n])}" for n in untyped)])
+        added = [f"{name}={describe_type(feeds[name])}" for name in untyped]
+        return replace(self, types=[*(self.types or ()), *added])
 
     @property
     def python_file(self) -> str | None:

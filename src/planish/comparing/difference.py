@@ -39,7 +39,9 @@ def difference(got: Array, want: Array) -> Difference:
             errors = gaps / (magnitudes + scale)
             if scale:
                 overall = float(np.linalg.norm(gaps[is_ordinary] / scale) / np.linalg.norm(y[is_ordinary] / scale))
-        errors = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.where(np.isnan(errors), np.inf, errors))
+        errors = np.where(np.isnan(errors), np.inf, errors)
+        is_same = (x == y) | (np.isnan(x) & np.isnan(y))
+        errors = np.where(is_same, 0, errors)
     if not errors.any():
         return Difference(0.0, "they are equal")
     worst = np.unravel_index(errors.argmax(), errors.shape)

@@ -18,9 +18,12 @@ class Finding:
 
     def lines(self, title: str) -> list[str]:
         operation = self.operation
-        lines = [f"{title}: {operation or f'the output {self.value!r}'}"]
-        lines += [f"  in {' > '.join(operation.scope)}"] if operation and operation.scope else []
-        lines += [f"  {self.difference.description}"] if self.difference else []
+        culprit = operation or f"the output {self.value!r}"
+        lines = [f"{title}: {culprit}"]
+        if operation and operation.scope:
+            lines.append(f"  in {' > '.join(operation.scope)}")
+        if self.difference:
+            lines.append(f"  {self.difference.description}")
         if self.fused_with:
             lines += ["  It shows only in the fused kernel of:", *(f"    {member}" for member in self.fused_with)]
         return lines

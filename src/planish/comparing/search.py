@@ -36,7 +36,9 @@ def compare(
     against: str = "reference",
     tolerance: float | None = None,
 ) -> Comparison:
-    if against not in (choices := (*TARGETS, "onnxruntime")):
+    """Runs the model on the target of `options` and on `against`. With no `tolerance`, each value's types set one."""
+    choices = (*TARGETS, "onnxruntime")
+    if against not in choices:
         raise InputError(f"there is nothing called '{against}' to compare against{suggestion(against, choices)}")
     if against == options.target:
         raise InputError(f"that would compare the {against} target with itself: change --against or --target")

@@ -9,7 +9,8 @@ from planish.frontends.request import Frontend, Request
 from planish.ir import loops, scalars
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Kind, Node, Value
-from planish.ir.loops import Block, Group, Stage, Tensor
+from planish.ir.loops import Block, Group, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import axes_in, loop_index
 from planish.runtime.signature import Signature
 
@@ -39,7 +40,8 @@ def name_results(graph: Graph) -> dict[str, tuple[Tap, Value]]:
     for node in graph.prune():
         needs = frozenset[str]().union(*(behind[before] for before in graph.predecessors(node)))
         own = []
-        for value in node.outputs if node.origins and node.op.kind is not Kind.SOURCE else ():
+        results = node.outputs if node.origins and node.op.kind is not Kind.SOURCE else ()
+        for value in results:
             if value.is_output or any(user.origins != node.origins for user in value.users):
                 operation = graph.provenance.operations[max(node.origins)]
                 tap = Tap(len(found), value.name, operation, value.dtype, needs)
@@ -84,10 +86,7 @@ class StoredValues:
         outputs = dict(signature.outputs)
         for step in steps:
             block.steps.append(step)
-            written = (
-                step.writes() if isinstance(step, Group) else [] if isinstance(step, loops.ReadSize) else step.results
-            )
-            for tensor in written:
+            for tensor in _written_by(step):
                 if tensor.name in self.taps and tensor.name not in outputs:
                     self.fused[tensor.name] = sorted(step.origins)
                     index = loop_index("i", tensor.type.shape)
@@ -97,3 +96,9 @@ class StoredValues:
                     block.outputs.append(copy)
                     outputs[tensor.name] = Declared.of(tensor.type)
         return replace(signature, outputs=outputs)
+
+
+def _written_by(step: Group | loops.HostStep) -> Sequence[Tensor]:
+    if isinstance(step, Group):
+        return step.writes()
+    return [] if isinstance(step, loops.ReadSize) else step.results

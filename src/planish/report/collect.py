@@ -24,6 +24,7 @@ def collect(
     program: HostProgram | None,
     sections: Mapping[str, Any],
 ) -> Report:
+    """`program` is None for a target that does without the host IR. `sections` are the target's own entries."""
     # Only the copy of an input or a weight that the model returns as it is can lack an operation.
     origins = [r.launch.origins or provenance.add(_result_name(r.launch), "Output") for r in records]
     flow = Dataflow(program) if program else None
@@ -78,7 +79,8 @@ def _operations(provenance: Provenance, launched: set[int]) -> list[dict[str, An
     ):
         fates.update(dict.fromkeys(ids, fate))
 
-    lines = {file: _lines(file, provenance) for file in {o.file for o in provenance.operations if o.file}}
+    files = {operation.file for operation in provenance.operations if operation.file}
+    lines = {file: _lines(file, provenance) for file in files}
 
     def describe(operation: Operation) -> dict[str, Any]:
         entry = {
@@ -89,8 +91,8 @@ def _operations(provenance: Provenance, launched: set[int]) -> list[dict[str, An
             "source": {"file": operation.file, "line": operation.line} if operation.file else None,
             "fate": fates.get(operation.id, "dead"),
         }
-        if operation.file and 0 < (operation.line or 0) <= len(lines[operation.file]):
-            entry["text"] = lines[operation.file][(operation.line or 0) - 1].strip()[:_LONGEST_LINE]
+        if operation.file and operation.line and 0 < operation.line <= len(lines[operation.file]):
+            entry["text"] = lines[operation.file][operation.line - 1].strip()[:_LONGEST_LINE]
         if entry["fate"] == "merged":
             entry["merged_into"] = sorted(provenance.merged[operation.id])
         return entry
@@ -108,11 +110,12 @@ def _lines(file: str, provenance: Provenance) -> list[str]:
 def _tree(provenance: Provenance) -> dict[str, Any]:
     scopes: dict[tuple[str, ...], dict[str, Any]] = {(): {"name": provenance.model, "operations": [], "children": []}}
     for operation in provenance.operations:
-        for depth in () if operation.scope in scopes else range(1, len(operation.scope) + 1):
-            path = operation.scope[:depth]
-            if path not in scopes:
-                scopes[path] = {"name": path[-1], "operations": [], "children": []}
-                scopes[path[:-1]]["children"].append(scopes[path])
+        if operation.scope not in scopes:
+            for depth in range(1, len(operation.scope) + 1):
+                path = operation.scope[:depth]
+                if path not in scopes:
+                    scopes[path] = {"name": path[-1], "operations": [], "children": []}
+                    scopes[path[:-1]]["children"].append(scopes[path])
         scopes[operation.scope]["operations"].append(operation.id)
     return scopes[()]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from planish.ir import host
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.report.costs import bytes_read
 from planish.symbolic import Size, sum_of
 
@@ -57,7 +57,8 @@ class Dataflow:
                     self._walk(step.body)
                     for buffers, _ in self._reads[reads:]:  # the next iteration reads them again
                         for buffer in buffers:
-                            buffer.last = self._latest if buffer.first <= before else buffer.last
+                            if buffer.first <= before:
+                                buffer.last = self._latest
                 case host.Launch():
                     self._launch(step)
 

@@ -37,6 +37,9 @@ def formula(size: Size) -> Formula:
 
 def value_of(formula: Formula, sizes: Mapping[str, int]) -> int:
     """A symbol without a value belongs to a branch that did not run, and counts as 0."""
-    if isinstance(formula, int | str):
-        return formula if isinstance(formula, int) else sizes.get(formula, 0)
-    return _OPERATORS[formula[0]]([value_of(operand, sizes) for operand in formula[1:]])
+    if isinstance(formula, int):
+        return formula
+    if isinstance(formula, str):
+        return sizes.get(formula, 0)
+    operator, *operands = formula
+    return _OPERATORS[operator]([value_of(operand, sizes) for operand in operands])

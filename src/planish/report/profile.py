@@ -8,7 +8,7 @@ from typing import Any
 
 from planish.report.formulas import value_of
 from planish.report.report import Report, private_parts
-from planish.report.text import format_profile
+from planish.report.text import all_scopes, format_profile
 from planish.report.trace import trace
 
 ATTRIBUTION = (
@@ -51,7 +51,7 @@ class Profile(Report):
 
 def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
     data = report.to_dict()
-    (costs, code) = private_parts(report)
+    costs, code = private_parts(report)
     for launch, ms, calls, formulas in zip(
         data["launches"], timing.launch_ms, timing.calls, costs["launches"], strict=True
     ):
@@ -69,7 +69,7 @@ def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
         run_ms=timing.run_ms,
         runs=timing.runs,
         kinds=kinds,
-        peak=peak and asdict(peak),
+        peak=asdict(peak) if peak else None,
         memory=_high_point(costs["buffers"], timing),
         attribution=ATTRIBUTION,
     )
@@ -77,13 +77,15 @@ def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
 
 
 def _divide(data: dict[str, Any], work: list[int]) -> None:
+    """Shares the amounts of each launch among its operations, as `ATTRIBUTION` says."""
     operations = data["operations"]
     appearances = Counter(id for launch in data["launches"] for id in launch["operations"])
     for operation in operations:
         operation.update(dict.fromkeys(_AMOUNTS, 0.0))
     for launch in data["launches"]:
         weights = [work[id] / appearances[id] for id in launch["operations"]]
-        weights = weights if any(weights) else [1] * len(weights)
+        if not any(weights):
+            weights = [1] * len(weights)
         total = sum(weights)
         for id, weight in zip(launch["operations"], weights):
             for amount in _AMOUNTS:
@@ -91,9 +93,8 @@ def _divide(data: dict[str, Any], work: list[int]) -> None:
 
 
 def _roll_up(data: dict[str, Any]) -> list[dict[str, Any]]:
-    scopes = [data["tree"]]
-    for scope in scopes:
-        scopes += scope["children"]
+    """Gives each scope the sums of what it holds, and lists the scopes."""
+    scopes = all_scopes(data["tree"])
     for scope in reversed(scopes):
         parts = scope["children"] + [data["operations"][id] for id in scope["operations"]]
         scope.update({amount: sum(part[amount] for part in parts) for amount in _AMOUNTS})
@@ -123,6 +124,7 @@ def _share_of_peak(entry: dict[str, Any], peak: Peak | None) -> dict[str, float]
 
 
 def _high_point(buffers: list[Any], timing: Timing) -> dict[str, Any]:
+    """The launch at which the most memory is live, with the tensors that make it up."""
     made = [
         (name, owner, first, last, max(0, value_of(size, timing.sizes)))
         for name, owner, first, last, size in buffers

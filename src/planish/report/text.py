@@ -1,6 +1,6 @@
 """Reports and profiles for a terminal."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -15,7 +15,9 @@ _SCOPES_SHOWN = 24
 
 def printable(text: str) -> str:
     """Names come from models, so none may move the cursor, start a line or reorder one."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _joined(lines: Iterable[str]) -> str:
@@ -23,6 +25,7 @@ def _joined(lines: Iterable[str]) -> str:
 
 
 def quantity(number: float, unit: str) -> str:
+    """To three digits, as in 1.25 MB."""
     for prefix in ("", "k", "M", "G", "T"):
         if number < 999.5 or prefix == "T":
             break
@@ -39,7 +42,8 @@ def headline(report: Entry) -> str:
 
 def launch_title(launch: Entry, operations: list[Entry]) -> str:
     others = len(launch["operations"]) - 1
-    return _title(operations[launch["heaviest"]]) + f" + {others} fused" * bool(others)
+    title = _title(operations[launch["heaviest"]])
+    return f"{title} + {others} fused" if others else title
 
 
 def _title(operation: Entry) -> str:
@@ -53,7 +57,8 @@ def _place(operation: Entry) -> str:
 
 def _some(names: Sequence[str]) -> str:
     hidden = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + f" and {hidden} more" * (hidden > 0)
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
 
 
 def _traffic(report: Entry) -> list[str]:
@@ -79,73 +84,128 @@ def format_report(report: Entry) -> str:
     operations = report["operations"]
     fates = Counter(operation["fate"] for operation in operations)
     lines = [headline(report), ", ".join(f"{count} {fate}" for fate, count in fates.most_common()), *_traffic(report)]
-    lines += ["", "Launches"] * bool(report["launches"])
+    if report["launches"]:
+        lines += ["", "Launches"]
     for launch in report["launches"]:
+        lines.append(_launch_line(launch))
+        lines += [_operation_line(operations[id]) for id in launch["operations"]]
+    return _joined([*lines, *_decisions(report), *_sections(report)])
+
+
+def _launch_line(launch: Entry) -> str:
+    details = []
+    if launch["results"]:
+        details.append(f" -> {', '.join(launch['results'])}")
+    if launch["geometry"]:
         geometry = ", ".join(f"{key} {value}" for key, value in launch["geometry"].items())
-        condition = f", if {' and '.join(launch['condition'])}" * bool(launch["condition"])
-        results = f" -> {', '.join(launch['results'])}" * bool(launch["results"])
-        shown = "".join(part for part in (results, f" ({geometry})" * bool(geometry)) if len(part) < _LONGEST_SIZE)
-        lines.append(f"{launch['id']:4}  {launch['kind']}{shown}{condition}")
-        for operation in (operations[id] for id in launch["operations"]):
-            scopes = operation["path"][1:-1]
-            within = f" in {'/'.join(scopes)}" * (not all(scope in operation["name"] for scope in scopes))
-            lines.append(f"        {_title(operation)}{within}{_place(operation)}")
-    alike: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        details.append(f" ({geometry})")
+    line = f"{launch['id']:4}  {launch['kind']}"
+    line += "".join(detail for detail in details if len(detail) < _LONGEST_SIZE)
+    if launch["condition"]:
+        line += f", if {' and '.join(launch['condition'])}"
+    return line
+
+
+def _operation_line(operation: Entry) -> str:
+    scopes = operation["path"][1:-1]
+    is_said_by_name = all(scope in operation["name"] for scope in scopes)
+    within = "" if is_said_by_name else f" in {'/'.join(scopes)}"
+    return f"        {_title(operation)}{within}{_place(operation)}"
+
+
+def _decisions(report: Entry) -> list[str]:
+    """Each once, with some of the places where it was made."""
     heaviest = {launch["heaviest"] for launch in report["launches"]}
+    places: dict[tuple[str, str], list[str]] = {}
     for decision in report["decisions"]:
+        titles = places.setdefault((decision["choice"], decision["reason"]), [])
         ids = decision["operations"]
-        titles = (_title(operations[id]) for id in [id for id in ids if id in heaviest][-1:] or ids[-1:])
-        alike[decision["choice"], decision["reason"]].update(dict.fromkeys(titles))
-    lines += ["", "Decisions"] * bool(alike)
-    for (choice, reason), names in alike.items():
-        lines += [f"  {choice}: {reason}", *[f"        at {_some(list(names))}"] * bool(names)]
-    return _joined(lines + _sections(report))
+        candidates = [id for id in ids if id in heaviest] or ids
+        if candidates:
+            titles.append(_title(report["operations"][candidates[-1]]))
+    lines = ["", "Decisions"] if places else []
+    for (choice, reason), titles in places.items():
+        lines.append(f"  {choice}: {reason}")
+        if titles:
+            distinct = list(dict.fromkeys(titles))
+            lines.append(f"        at {_some(distinct)}")
+    return lines
 
 
 def format_profile(profile: Entry) -> str:
     total = profile["total_ms"]
-    operations = profile["operations"]
-    peak = profile["peak"]
-
-    def header(title: str) -> list[str]:
-        return ["", f"{'ms':>9} {'share':>6} {'GFLOP/s':>8} {'peak':>5} {'GB/s':>7} {'peak':>5}  {title}"]
-
-    def row(entry: Entry, title: str) -> str:
-        ms = entry["ms"]
-        shares = entry.get("share_of_peak")
-        flops, moved = (entry[amount] / ms / 1e6 if ms else 0 for amount in ("flops", "bytes"))
-        first, second = (f"{shares[amount]:.0%}" if shares else "" for amount in ("flops", "bytes"))
-        return f"{ms:9.3f} {ms / (total or 1):6.1%} {flops:8.1f} {first:>5} {moved:7.1f} {second:>5}  {title}"
-
     lines = [
         headline(profile),
         f"{total:.3f} ms in launches; {profile['run_ms']:.3f} ms a call unprofiled (medians of {profile['runs']})",
         *_traffic(profile),
     ]
-    if peak:
-        rates = quantity(peak["flops_per_second"], "FLOP/s"), quantity(peak["bytes_per_second"], "B/s")
-        lines.append("this machine's peak: {} in f32, {} from memory".format(*rates))
-    lines += header("scope")
-    scopes = [profile["tree"]]
-    for scope in scopes:
-        scopes += scope["children"]
-    shown = {id(scope) for scope in sorted(scopes, key=lambda scope: -scope["ms"])[:_SCOPES_SHOWN] if scope["ms"]}
-    pending = [(profile["tree"], 0)]
+    if peak := profile["peak"]:
+        arithmetic = quantity(peak["flops_per_second"], "FLOP/s")
+        memory = quantity(peak["bytes_per_second"], "B/s")
+        lines.append(f"this machine's peak: {arithmetic} in f32, {memory} from memory")
+    kinds = [(kind, f"{kind['kind']} ({kind['count']})") for kind in profile["kinds"][:_ROWS_SHOWN]]
+    lines += _time_table("scope", _slowest_scopes(profile["tree"]), total)
+    lines += _time_table("kind of operation", kinds, total)
+    lines += _time_table("slowest launches", _slowest_launches(profile), total)
+    return _joined([*lines, *_live_tensors(profile), *_sections(profile), "", profile["attribution"]])
+
+
+def _time_table(heading: str, rows: list[tuple[Entry, str]], total_ms: float) -> list[str]:
+    """Each row is an entry with times, and its title."""
+    lines = ["", f"{'ms':>9} {'share':>6} {'GFLOP/s':>8} {'peak':>5} {'GB/s':>7} {'peak':>5}  {heading}"]
+    for entry, title in rows:
+        ms = entry["ms"]
+        share = ms / (total_ms or 1)
+        lines.append(f"{ms:9.3f} {share:6.1%} {_rate(entry, 'flops', 8)} {_rate(entry, 'bytes', 7)}  {title}")
+    return lines
+
+
+def _rate(entry: Entry, amount: str, width: int) -> str:
+    """Two columns: billions a second, and the share of the machine's peak."""
+    rate = entry[amount] / entry["ms"] / 1e6 if entry["ms"] else 0
+    shares = entry.get("share_of_peak")
+    share = f"{shares[amount]:.0%}" if shares else ""
+    return f"{rate:{width}.1f} {share:>5}"
+
+
+def all_scopes(tree: Entry) -> list[Entry]:
+    """Each before its children."""
+    scopes = [tree]
+    for scope in scopes:  # the list grows as it is walked
+        scopes.extend(scope["children"])
+    return scopes
+
+
+def _slowest_scopes(tree: Entry) -> list[tuple[Entry, str]]:
+    """In the order of the tree, and indented by their depth."""
+    slowest = sorted(all_scopes(tree), key=lambda scope: -scope["ms"])[:_SCOPES_SHOWN]
+    shown = {id(scope) for scope in slowest if scope["ms"]}
+    rows = []
+    pending = [(tree, 0)]
     while pending:
         scope, depth = pending.pop()
-        lines.append(row(scope, "  " * depth + scope["name"]))
-        large = [child for child in scope["children"] if id(child) in shown]
-        pending += [(child, depth + 1) for child in reversed(large)]
-    lines += header("kind of operation")
-    lines += [row(kind, f"{kind['kind']} ({kind['count']})") for kind in profile["kinds"][:_ROWS_SHOWN]]
-    lines += header("slowest launches")
+        rows.append((scope, "  " * depth + scope["name"]))
+        pending += [(child, depth + 1) for child in reversed(scope["children"]) if id(child) in shown]
+    return rows
+
+
+def _slowest_launches(profile: Entry) -> list[tuple[Entry, str]]:
+    rows = []
     for launch in sorted(profile["launches"], key=lambda launch: -launch["ms"])[:_ROWS_SHOWN]:
-        calls = f", {launch['calls']} calls" * (launch["calls"] != 1)
-        lines.append(row(launch, f"#{launch['id']} {launch_title(launch, operations)}{calls}"))
+        title = f"#{launch['id']} {launch_title(launch, profile['operations'])}"
+        if launch["calls"] != 1:
+            title += f", {launch['calls']} calls"
+        rows.append((launch, title))
+    return rows
+
+
+def _live_tensors(profile: Entry) -> list[str]:
     memory = profile["memory"]
-    if memory["live"]:
-        lines += ["", f"Live tensors peak at {quantity(memory['bytes'], 'B')}, in launch #{memory['launch']}:"]
-        for tensor in memory["live"][:_ROWS_SHOWN]:
-            owner = tensor["tensor"] if tensor["operation"] is None else _title(operations[tensor["operation"]])
-            lines.append(f"{quantity(tensor['bytes'], 'B'):>9}  {owner}")
-    return _joined([*lines, *_sections(profile), "", profile["attribution"]])
+    if not memory["live"]:
+        return []
+    lines = ["", f"Live tensors peak at {quantity(memory['bytes'], 'B')}, in launch #{memory['launch']}:"]
+    for tensor in memory["live"][:_ROWS_SHOWN]:
+        operation = tensor["operation"]
+        owner = tensor["tensor"] if operation is None else _title(profile["operations"][operation])
+        lines.append(f"{quantity(tensor['bytes'], 'B'):>9}  {owner}")
+    return lines

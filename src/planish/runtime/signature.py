@@ -57,7 +57,8 @@ class Signature:
             if name not in self.inputs:
                 return InputError(f"there is no input '{name}'{suggestion(str(name), self.inputs)}")
         missing = [f"'{name}' ({type})" for name, type in self.inputs.items() if name not in feeds]
-        return InputError(f"missing input{'s' * (len(missing) > 1)}: {', '.join(missing)}")
+        noun = "inputs" if len(missing) > 1 else "input"
+        return InputError(f"missing {noun}: {', '.join(missing)}")
 
     def _converted(self, name: str, given: Any) -> Array:
         """Arrays must have the right element type. Python numbers and lists take it, if they lose nothing by that."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,12 +47,16 @@ class Options:
     quantize: str | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in (("fusion", FUSION_MODES), ("precision", PRECISIONS)):
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name} cannot be '{value}'{suggestion(str(value), choices)}")
-        if self.quantize not in (None, *QUANTIZE_FORMATS):
-            raise InputError(f"quantize cannot be '{self.quantize}'{suggestion(str(self.quantize), QUANTIZE_FORMATS)}")
+        _check_choice("fusion", self.fusion, FUSION_MODES)
+        _check_choice("precision", self.precision, PRECISIONS)
+        if self.quantize is not None:
+            _check_choice("quantize", self.quantize, QUANTIZE_FORMATS)
         check_threads(self.threads)
+
+
+def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{option} cannot be '{value}'{suggestion(str(value), choices)}")
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,14 @@ Data = dict[str, Any]
 
 
 def type_to_data(type: Declared | None) -> Any:
-    return type and [type.dtype.name, type.shape]
+    return None if type is None else [type.dtype.name, type.shape]
 
 
 def type_from_data(data: Any) -> Any:
-    return data and Declared(DTYPES[data[0]], None if data[1] is None else tuple(data[1]))
+    if data is None:
+        return None
+    dtype, shape = data
+    return Declared(DTYPES[dtype], None if shape is None else tuple(shape))
 
 
 def artifact_of(compiled: Compiled) -> Artifact:
@@ -31,13 +34,14 @@ def artifact_of(compiled: Compiled) -> Artifact:
 
 
 def store(compiled: Compiled, package: Package) -> Data:
+    """Adds the blobs to the package, and gives the description that `restore` takes."""
     artifact = artifact_of(compiled)
     signature = compiled.executable.signature
     host = artifact.host
     return {
         "inputs": {name: type_to_data(type) for name, type in signature.inputs.items()},
         "outputs": {name: type_to_data(type) for name, type in signature.outputs.items()},
-        "convention": compiled.convention and compiled.convention.to_data(),
+        "convention": compiled.convention.to_data() if compiled.convention else None,
         "metadata": compiled.metadata,
         "report": package.add(compiled.report.to_bytes()),
         "triple": artifact.triple,
@@ -92,10 +96,11 @@ def restore(data: Data, package: Package, threads: int | None) -> Compiled:
         host=table,
         weights=blobs[data["weights"]],
     )
-    inputs, outputs = ({name: type_from_data(type) for name, type in data[s].items()} for s in ("inputs", "outputs"))
+    inputs = {name: type_from_data(type) for name, type in data["inputs"].items()}
+    outputs = {name: type_from_data(type) for name, type in data["outputs"].items()}
     return Compiled(
         NativeExecutable(artifact, Signature(inputs, outputs), threads),
         Report.from_bytes(blobs[data["report"]].tobytes()),
-        data["convention"] and Convention.from_data(data["convention"]),
+        Convention.from_data(data["convention"]) if data["convention"] else None,
         data["metadata"],
     )

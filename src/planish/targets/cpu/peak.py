@@ -26,26 +26,37 @@ _TRIES = 5
 def cpu_peak(threads: int) -> Peak:
     with ExitStack() as stack:
         workers = [stack.enter_context(closing(Background("planish-peak"))) for _ in range(threads)]
+        return Peak(_flops_per_second(workers), _bytes_per_second(workers))
 
-        def fastest(task: Callable[[int], object]) -> float:
-            times = []
-            for _ in range(_TRIES):
-                start = time.perf_counter()
-                for job in [worker.submit(partial(task, number)) for number, worker in enumerate(workers)]:
-                    job.result()
-                times.append(time.perf_counter() - start)
-            return min(times)
 
-        cpu = this_processor()
-        lanes = cpu.lanes(F32)
-        chains = cpu.registers * 3 // 4
-        code = llvm.object_code([_multiply_adds(lanes, chains)], cpu)
-        library = Library([code], ["peak"])
-        kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["peak"])
-        memory = np.zeros((threads, lanes * (chains + 1)), np.float32)
-        flops = 2 * lanes * chains * _STEPS * threads / fastest(lambda thread: kernel(memory[thread].ctypes.data))
-        source, target = np.ones((2, threads, _BYTES // threads), np.uint8)
-        return Peak(flops, 2 * source.nbytes / fastest(lambda thread: np.copyto(target[thread], source[thread])))
+def _flops_per_second(workers: list[Background]) -> float:
+    cpu = this_processor()
+    lanes = cpu.lanes(F32)
+    chains = cpu.registers * 3 // 4
+    code = llvm.object_code([_multiply_adds(lanes, chains)], cpu)
+    library = Library([code], ["peak"])
+    kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["peak"])
+    memory = np.zeros((len(workers), lanes * (chains + 1)), np.float32)
+    seconds = _fastest(workers, lambda thread: kernel(memory[thread].ctypes.data))
+    return 2 * lanes * chains * _STEPS * len(workers) / seconds
+
+
+def _bytes_per_second(workers: list[Background]) -> float:
+    source, target = np.ones((2, len(workers), _BYTES // len(workers)), np.uint8)
+    seconds = _fastest(workers, lambda thread: np.copyto(target[thread], source[thread]))
+    return (source.nbytes + target.nbytes) / seconds
+
+
+def _fastest(workers: list[Background], task: Callable[[int], object]) -> float:
+    """The least time in which all the workers do the task, each given its own number."""
+    times = []
+    for _ in range(_TRIES):
+        start = time.perf_counter()
+        jobs = [worker.submit(partial(task, number)) for number, worker in enumerate(workers)]
+        for job in jobs:
+            job.result()
+        times.append(time.perf_counter() - start)
+    return min(times)
 
 
 def _multiply_adds(lanes: int, chains: int) -> Function:

@@ -2,14 +2,16 @@
 
 from collections import ChainMap
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
+from typing import assert_never
 
 import numpy as np
 
 from planish.base.origins import NO_ORIGINS, Provenance
 from planish.ir import host
 from planish.ir.graph import SEED
-from planish.ir.loops import Cache, Group, Tensor
+from planish.ir.loops import Cache, Group
+from planish.ir.tensors import Tensor
 from planish.operators.primitives.indexing import OUT_OF_RANGE
 from planish.runtime.cpu.abi import SCRATCH_SLOT, Cell, Op
 from planish.runtime.cpu.artifact import CacheCells, Fault, HostTable, Output
@@ -45,7 +47,10 @@ class Assembler:
         self.kernel_cells: dict[str, int] = {}
         self.addresses: dict[Tensor | int, int] = {}
         self.constants: dict[int, int] = {}
-        self.sizes: dict[Symbol, int] = {s: self.new_cell() for t in program.inputs for s in symbols_of(*t.type.shape)}
+        self.sizes: dict[Symbol, int] = {}
+        for tensor in program.inputs:
+            for symbol in sorted(symbols_of(*tensor.type.shape), key=str):  # so that every build gives the same table
+                self.sizes[symbol] = self.new_cell()
         self.sizes |= {symbol: self.new_cell() for cache in program.caches for symbol in cache.symbols}
         self.symbols: dict[Symbol, int] = self.sizes | {THREADS: Cell.THREADS, SEED: Cell.SEED}
         self.early = dict.fromkeys([*self.sizes, THREADS], True)
@@ -55,9 +60,8 @@ class Assembler:
 
     def assemble(self) -> HostTable:
         program = self.program
-        handles = {
-            tensor: self.new_cell() for tensor in program.inputs + [t for t in program.outputs if t in program.provided]
-        }
+        provided = [tensor for tensor in program.outputs if tensor in program.provided]
+        handles = {tensor: self.new_cell() for tensor in program.inputs + provided}
         for tensor, handle in handles.items():
             self.body.append([Op.LOAD, self.address(tensor), handle, 0])
         self.steps(program.steps)
@@ -73,8 +77,10 @@ class Assembler:
         rows = [*self.setup, [Op.STOP, 0, 0, 0], *self.body, [Op.STOP, 0, 0, 0]]
         start = len(self.setup) + 1
         for row in self.body:
-            row[1] += 4 * len(rows) * (row[0] is Op.LAUNCH)
-            row[2] += start * (row[0] in (Op.JUMP_UNLESS, Op.REPEAT))
+            if row[0] is Op.LAUNCH:
+                row[1] += 4 * len(rows)  # the records follow the instructions
+            elif row[0] in (Op.JUMP_UNLESS, Op.REPEAT):
+                row[2] += start  # the body follows the setup
         return HostTable(
             table=np.array([word for row in rows for word in row] + self.records, np.int32),
             frame=np.array(self.frame, np.int64),
@@ -95,7 +101,7 @@ class Assembler:
         outputs = [self.program.outputs.index(present) for _, present in cache.pairs]
         return CacheCells(inputs, outputs, cache.axis, *(self.sizes[symbol] for symbol in cache.symbols))
 
-    # Cells
+    # Cells. Each method gives the number of one.
 
     def new_cell(self, value: int = 0) -> int:
         self.frame.append(value)
@@ -130,11 +136,13 @@ class Assembler:
         return self.setup if len(self.computed.maps) == 1 and all(map(self.is_early, symbols_of(*sizes))) else self.body
 
     def is_early(self, symbol: Symbol) -> bool:
+        """Whether the setup knows it."""
         if symbol not in self.early:
             self.early[symbol] = isinstance(symbol, Derived) and all(map(self.is_early, symbols_of(symbol.definition)))
         return self.early[symbol]
 
     def size(self, size: Size) -> int:
+        """The cell that holds a size, which is computed here unless it has been."""
         if isinstance(size, int):
             return self.constant(size)
         if isinstance(size, Symbol):
@@ -142,17 +150,22 @@ class Assembler:
         if size not in self.computed:
             rows = self.section(size)
             if isinstance(size, Binary):
-                self.computed[size] = self.calculate(
-                    rows, _BINARY[type(size)], self.size(size.left), self.size(size.right)
-                )
+                cell = self.calculate(rows, _BINARY[type(size)], self.size(size.left), self.size(size.right))
             else:
-                factors = [
-                    [*map(self.size, monomial), *[self.constant(c)] * (c != 1 or not monomial)]
-                    for monomial, c in terms_of(size)
-                ]
-                terms = [reduce(lambda a, b: self.calculate(rows, Op.MULTIPLY, a, b), cells) for cells in factors]
-                self.computed[size] = reduce(lambda a, b: self.calculate(rows, Op.ADD, a, b), terms)
+                cell = self.polynomial(rows, size)
+            self.computed[size] = cell
         return self.computed[size]
+
+    def polynomial(self, rows: list[Row], size: Size) -> int:
+        products = []
+        for monomial, coefficient in terms_of(size):
+            factors = [self.size(atom) for atom in monomial]
+            scale = self.constant(coefficient)
+            if coefficient != 1 or not factors:
+                factors.append(scale)
+            products.append(factors)
+        terms = [reduce(partial(self.calculate, rows, Op.MULTIPLY), factors) for factors in products]
+        return reduce(partial(self.calculate, rows, Op.ADD), terms)
 
     def calculate(self, rows: list[Row], op: Op, left: int, right: int) -> int:
         key = rows is self.setup, op, left, right
@@ -169,8 +182,36 @@ class Assembler:
 
     def steps(self, steps: list[host.Step]) -> None:
         for step in steps:
-            self.origins = getattr(step.requirement if isinstance(step, host.Check) else step, "origins", self.origins)
-            getattr(self, f"_{type(step).__name__.lower()}")(step)
+            self.step(step)
+
+    def step(self, step: host.Step) -> None:
+        if isinstance(step, host.Check):
+            self.origins = step.requirement.origins
+        elif isinstance(step, host.Allocate | host.Launch):
+            self.origins = step.origins
+        match step:
+            case host.Check():
+                self._check(step)
+            case host.Allocate():
+                self._allocate(step)
+            case host.View():
+                self._view(step)
+            case host.Swap():
+                self._swap(step)
+            case host.Bind():
+                self._bind(step)
+            case host.Copy():
+                self._copy(step)
+            case host.ReadScalar():
+                self._read_scalar(step)
+            case host.If():
+                self._if(step)
+            case host.While():
+                self._while(step)
+            case host.Launch():
+                self._launch(step)
+            case _:
+                assert_never(step)
 
     def nested(self, steps: list[host.Step]) -> None:
         self.computed = self.computed.new_child()
@@ -203,6 +244,7 @@ class Assembler:
         self.assign({self.symbol(symbol): self.size(value) for symbol, value in step.values.items()})
 
     def assign(self, sources: dict[int, int]) -> None:
+        """Gives each cell the value of its source, all at once."""
         saved = {source: self.new_cell() for source in sources.values() if source in sources}
         for source, copy in saved.items():
             self.move(copy, source)
@@ -214,7 +256,7 @@ class Assembler:
             [Op.COPY, self.address(step.target), self.address(step.source), self.size(step.target.type.bytes)]
         )
 
-    def _readscalar(self, step: host.ReadScalar) -> None:
+    def _read_scalar(self, step: host.ReadScalar) -> None:
         self.body.append([Op.LOAD, self.symbol(step.symbol), self.address(step.source), 0])
 
     def jump_unless(self, cell: int) -> Row:
@@ -246,7 +288,8 @@ class Assembler:
             row[2] = len(self.body)
 
     def _launch(self, step: host.Launch) -> None:
-        scheduled = self.scheduled[step.id] = self.schedule(step.group)
+        scheduled = self.schedule(step.group)
+        self.scheduled[step.id] = scheduled
         kernel = scheduled.kernel
 
         def argument(wanted: Tensor | Size) -> int:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.ir.loops import Tensor
+from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType
 from planish.operators.primitives.sources import Constant, numbers
 from planish.runtime.cpu.abi import ALIGNMENT
@@ -21,7 +21,8 @@ _BYTES_AT_ONCE = 2 << 20
 def _copy(source: Array, target: Array) -> None:
     """Piece by piece, so that a huge table and its file are never both in memory."""
     if source.nbytes <= _BYTES_AT_ONCE:
-        return np.copyto(target, source)
+        np.copyto(target, source)
+        return
     rows = max(1, len(source) * _BYTES_AT_ONCE // source.nbytes)
     for first in range(0, len(source), rows):
         target[first : first + rows] = source[first : first + rows]
@@ -53,7 +54,9 @@ class Weights:
         return self._reserve((Constant(array), tensor.panel), type, partial(_interleave, array), [array])
 
     def place_packed(self, packed: Packed, real: Mapping[Tensor, Tensor]) -> int:
-        arrays = {source: array for source in packed.sources if (array := real[source].constant) is not None}
+        """The offset of weights in a kernel's own arrangement. `real` gives the program's tensor for each source."""
+        constants = {source: real[source].constant for source in packed.sources}
+        arrays = {source: array for source, array in constants.items() if array is not None}
         key = packed.arrangement, *map(Constant, arrays.values())
         return self._reserve(key, packed.type, lambda out: packed.fill(out, arrays), list(arrays.values()))
 
@@ -61,10 +64,12 @@ class Weights:
         if key not in self._offsets:
             self._offsets[key] = self.size
             self._writers.append((self.size, type, write, sources))
-            self.size += -(-numbers([type.bytes])[0] // ALIGNMENT) * ALIGNMENT
+            (size,) = numbers([type.bytes])
+            self.size += size + -size % ALIGNMENT
         return self._offsets[key]
 
     def write(self) -> Array:
+        """Fills the block, once everything has been placed."""
         block = allocate_zeros(self.size)
         unreleased = 0
         for offset, type, write, sources in self._writers:
