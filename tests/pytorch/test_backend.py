@@ -86,3 +86,9 @@ def test_gradients_are_refused_when_they_are_asked_for():
     assert_same(y, model(x))
     with pytest.raises(planish.PlanishError, match="inference only"):
         y.sum().backward()
+
+
+def test_quantize_is_refused_since_weights_are_inputs():
+    compiled = torch.compile(torch.nn.Linear(64, 64), backend=backend, options={"quantize": "int4"})
+    with pytest.raises(Exception, match=r"cannot quantize them: use planish\.compile"):
+        compiled(torch.ones(2, 64))

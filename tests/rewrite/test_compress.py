@@ -127,6 +127,7 @@ LEFT = {
     "overflow": (with_one(7e4), "f16", "range of f16"),
     "underflow": (W * np.float32(1e-7), "f16", "range of f16"),
     "windowed Fourier basis": (np.float32(np.cos(ANGLES) * np.hanning(256)), "int4", "basis"),
+    "short Fourier basis": (np.float32(np.cos(np.outer(range(50), range(48)) % 48 * np.pi / 24)), "int4", "basis"),
     "rotary table": (np.float32(np.sin(np.outer(np.arange(512), 1e4 ** -np.linspace(0, 1, 32)))), "f16", "basis"),
     "filter bank": (
         np.float32(np.maximum(1 - abs(np.arange(200) - np.arange(40)[:, None] * 5) / 3, 0)),

@@ -12,8 +12,17 @@ _SHORTEST_SAMPLE = 64  # below which noise can look like a wave
 def is_computed_table(matrix: Array) -> bool:
     """Whether its rows or columns are waves, as in a Fourier basis or a rotary table, or it is nearly all zeros, as
     a filter bank or a selection is. Learned weights look like noise."""
+    if min(matrix.shape) < _SHORTEST_SAMPLE and _repeats_few_values(matrix):
+        return True
     rows = _sample(matrix)
-    return np.count_nonzero(rows) < rows.size / 16 or _are_waves(rows) or _are_waves(_sample(matrix.T))
+    return int(np.count_nonzero(rows)) < rows.size / 16 or _are_waves(rows) or _are_waves(_sample(matrix.T))
+
+
+def _repeats_few_values(matrix: Array) -> bool:
+    """As a small Fourier basis does, whose lines are too short to show their waves."""
+    if max(matrix.shape) > 2 * _SHORTEST_SAMPLE:
+        return False
+    return len(np.unique(np.abs(matrix).astype(np.float32))) <= 2 * max(matrix.shape)
 
 
 def _sample(matrix: Array) -> Array:

@@ -32,7 +32,7 @@ from planish.frontends.torch.sharing import Arrangement, Groups, aliased
 from planish.frontends.torch.storage import check_strides_kept, strided_nodes
 from planish.targets import target_named, targets_that
 
-_OPTIONS = ("target", "threads", "fusion", "precision", "quantize", "cpu")
+_OPTIONS = ("target", "threads", "fusion", "precision", "cpu")
 _MOST_ARRANGEMENTS = 64
 
 
@@ -122,6 +122,8 @@ def backend(
     module: fx.GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: Any = None
 ) -> Callable[..., Any]:
     """`options` holds keywords of `planish.compile`."""
+    if "quantize" in (options or ()):
+        raise InputError("this backend takes weights as inputs, so it cannot quantize them: use planish.compile")
     for name in options or ():
         if name not in _OPTIONS:
             raise InputError(f"'{name}' is not an option of this backend; there are {', '.join(_OPTIONS)}")
