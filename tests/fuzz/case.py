@@ -12,6 +12,7 @@ from fuzz.draft import CALLS, Draft
 from fuzz.layers import add_layer
 from fuzz.processors import draw_processor
 from fuzz.recipes import extend
+from fuzz.recipes.quantised import MICROSOFT, QUANTISED
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ def names_read(node):
 def generate(seed):
     rng = random.Random(seed)
     draft = Draft(rng, rng.choice((12, 13, 14, 17, 17, 18, 20, 21, 22, 23)))
+    is_quantised = seed % 10 == 8
+    if is_quantised:
+        draft.opset = max(draft.opset, 21)  # which brought blocks and 4-bit integers
+        extend(draft, 1, QUANTISED)
+        extend(draft, rng.choice((0, 0, 1, 2)))
     if seed % 10 == 5:
         add_layer(draft)
         extend(draft, rng.choice((0, 1, 2)))
@@ -67,10 +73,12 @@ def generate(seed):
     made = [x for x in dict.fromkeys(draft.values) if x.name[0] == "v"]
     outputs = [x.info() for x in made if x.name not in read or x is made[-1] or rng.random() < 0.08]
     whole = helper.make_graph([], "fuzzed", [], [], draft.weights)
-    model = helper.make_model(whole, opset_imports=[helper.make_opsetid("", draft.opset)])
+    opsets = [helper.make_opsetid("", draft.opset), helper.make_opsetid(MICROSOFT, 1)]
+    model = helper.make_model(whole, opset_imports=opsets)
     options = {"threads": rng.choice((1, 1, 2, 3)), "precision": rng.choice(["default"] * 7 + ["strict"])}
     # Products of bytes use instructions that exist only at some widths.
-    any_width = "Integer" not in onnx.printer.to_text(helper.make_graph(draft.nodes, "nodes", [], []))
+    text = onnx.printer.to_text(helper.make_graph(draft.nodes, "nodes", [], []))
+    any_width = not is_quantised and "Integer" not in text
     case = Case(model, [], options, draw_processor(rng, any_width=any_width) if rng.random() < 0.8 else None)
     calls = [{name: arrays[call] for name, (_, arrays) in draft.inputs.items()} for call in range(CALLS)]
     return case.edited(draft.nodes, [info for info, _ in draft.inputs.values()], outputs, calls)

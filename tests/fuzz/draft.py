@@ -215,11 +215,11 @@ class Draft:
     def add(self, op, *inputs, **attributes):
         return self.add_all(op, inputs, 1, **attributes)[0]
 
-    def add_all(self, op, inputs, results, **attributes):
+    def add_all(self, op, inputs, results, domain=None, **attributes):
         """`results` is a count, for ONNX to infer their types, or else a list of (dtype, shape)."""
-        need(onnx.defs.has(op, self.opset))
+        need(domain or onnx.defs.has(op, self.opset))
         names = [self.name() for _ in (range(results) if isinstance(results, int) else results)]
-        node = helper.make_node(op, [x.name if x else "" for x in inputs], names)
+        node = helper.make_node(op, [x.name if x else "" for x in inputs], names, domain=domain)
         for key, item in attributes.items():
             if item is not None:
                 kind = onnx.AttributeProto.INTS if isinstance(item, list) and not item else None

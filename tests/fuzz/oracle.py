@@ -17,6 +17,8 @@ from planish.base.dtypes import F64, dtype_of
 from planish.interpret.graphs import interpret
 from planish.ir.graph import Kind
 from planish.operators import FUNCTIONS
+from planish.operators.primitives.contractions import Contract
+from planish.operators.primitives.scaled import ScaledProduct
 from planish.rewrite import expand_composites
 
 _NOISY_RUNS = (3, 32)  # a few explain most differences
@@ -162,10 +164,31 @@ def _spread_of(noisy, want):
     return distance if _is_float(want) else np.where(distance > 0, np.inf, 0)
 
 
+def _in_floats(op, operands):
+    """A product with packed weights as a plain one. Any other stays as it is."""
+    if not isinstance(op, ScaledProduct):
+        return op, operands
+    x, *planes = operands
+    rows = tuple(range(x.ndim - 1))
+    plain = Contract((*rows, x.ndim), (x.ndim - 1, x.ndim), (*rows, x.ndim - 1), F64)
+    return plain, [x, op.format.decode(*planes)[:, : x.shape[-1]]]
+
+
+def _round_inputs(rng, op, array, operands):
+    """Each input may move by half a step of its block, and one that is not finite spoils its row's steps."""
+    plain, (x, w) = _in_floats(op, operands)
+    starts = np.arange(0, x.shape[-1], op.format.block)
+    steps = np.repeat(np.maximum.reduceat(_magnitudes(x), starts, -1) / 127, op.format.block, -1)
+    bound = plain.evaluate(steps[..., : x.shape[-1]] / 2, _magnitudes(w))
+    array += rng.uniform(-1, 1, array.shape) * bound / 5  # the oracle allows six times what it sees
+    array[~np.isfinite(x).all(-1)] = np.nan
+
+
 def _cancel(value, array, operands):
     """Terms of a product that cancel may swallow the rest, and leave exactly 0. Noise would almost never give that."""
     if value.node and value.node.op.kind is Kind.CONTRACTION and value.dtype.is_float and array.flags.writeable:
-        terms = replace(value.node.op, dtype=F64).evaluate(*map(_magnitudes, operands))
+        op, operands = _in_floats(value.node.op, operands)
+        terms = replace(op, dtype=F64).evaluate(*map(_magnitudes, operands))
         array[np.abs(array.astype(np.float64)) < terms * np.finfo(value.dtype.compute.numpy).eps] = 0
 
 
@@ -203,7 +226,10 @@ def _disturb(rng, is_peer, loudness, value, array, operands):
         array[...] = np.cumsum(operands[0], op.axis)  # engines add in f32, where equal terms make the sum drift
     scale = _magnitudes(array)
     if op.kind is Kind.CONTRACTION:
-        scale = _product_error(op, array, operands)
+        plain, factors = _in_floats(op, operands)
+        scale = _product_error(plain, array, factors)
+        if isinstance(op, ScaledProduct) and op.may_round_inputs:
+            _round_inputs(rng, op, array, operands)
     elif op.kind is not Kind.POINTWISE and function == "add":
         scale = scale + _magnitudes(op.evaluate(*(np.abs(x) if _is_float(x) else x for x in operands)))
     elif op.kind is not Kind.POINTWISE and function == "mul":

@@ -13,9 +13,9 @@ def recipe(weight):
     return register
 
 
-def extend(draft, steps):
+def extend(draft, steps, recipes=RECIPES):
     for _ in range(steps):
-        (chosen,) = draft.rng.choices(list(RECIPES), RECIPES.values())
+        (chosen,) = draft.rng.choices(list(recipes), recipes.values())
         for _ in range(6):
             nodes, values = len(draft.nodes), len(draft.values)
             try:
