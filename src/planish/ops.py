@@ -122,6 +122,7 @@ from planish.frontends.trace.layers import (
     softmax,
     softplus,
 )
+from planish.frontends.trace.products import dot, einsum, inner, matmul, outer, tensordot, vdot
 from planish.frontends.trace.reductions import (
     all,
     any,
@@ -131,25 +132,18 @@ from planish.frontends.trace.reductions import (
     count_nonzero,
     cumprod,
     cumsum,
-    dot,
-    einsum,
-    inner,
     logsumexp,
-    matmul,
     max,
     mean,
     min,
     norm,
-    outer,
     prod,
     sort,
     std,
     sum,
-    tensordot,
     top_k,
     trace,
     var,
-    vdot,
 )
 from planish.frontends.trace.shapes import (
     array_split,

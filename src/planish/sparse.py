@@ -8,10 +8,11 @@ import numpy as np
 from planish import operators, ops
 from planish.base.dtypes import integer_type
 from planish.base.errors import InputError
+from planish.frontends.trace.calls import traced
 from planish.frontends.trace.promotion import is_python_number
 from planish.frontends.trace.recording import TraceError, is_tracing
 from planish.frontends.trace.spmv import Matrix, matrix_for
-from planish.frontends.trace.tracer import Tracer, traced
+from planish.frontends.trace.tracer import Tracer
 from planish.ir.graph import Value
 from planish.tracing import jit, scope, while_loop
 

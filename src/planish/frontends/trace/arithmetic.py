@@ -11,9 +11,10 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, I64
 from planish.base.errors import ModelError
 from planish.frontends.trace import promotion
+from planish.frontends.trace.calls import traced, traced_creation, traced_with_memory
 from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, common_type, element_type, fits, lift, promote_weakly, truth
-from planish.frontends.trace.tracer import Tracer, is_ordered, traced, traced_creation, traced_with_memory
+from planish.frontends.trace.tracer import Tracer, is_ordered
 from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 from planish.operators.library.arithmetic import atan2, copy_sign, is_infinite, round_to, sign_bit
@@ -28,7 +29,8 @@ def elementwise(name: str, body: str | Callable[..., Value], arity: int = 1, *, 
 
     def function(*operands: Any) -> Tracer:
         if len(operands) != arity:
-            raise ModelError(f"it takes {arity} operand{'s' * (arity > 1)}, not {len(operands)}")
+            noun = "operand" if arity == 1 else "operands"
+            raise ModelError(f"it takes {arity} {noun}, not {len(operands)}")
         values, weak = promote_weakly(*operands, inexact=inexact)
         if not inexact or isinstance(body, str):
             result = compute(*values)
@@ -41,15 +43,19 @@ def elementwise(name: str, body: str | Callable[..., Value], arity: int = 1, *, 
 
 
 def _inexact(name: str, body: str | Callable[..., Value] | None = None, arity: int = 1) -> Any:
+    """A function that computes in floats. Without a body it is the primitive of that name: `arcsin` is asin."""
     return elementwise(name, body or name.replace("arc", "a"), arity, inexact=True)
 
 
 def _comparison(name: str, primitive: str, *, swapped: bool = False) -> Any:
     def function(a: Any, b: Any) -> Value:
         operands = [lift(a), lift(b)]
-        dtype = common_type(operands)[0]
-        dtype = dtype if all(fits(x, dtype) for x in operands) else I64
-        return _apply(primitive, *(ops.rounding_cast(x.value, dtype) for x in operands[:: -1 if swapped else 1]))
+        dtype, _ = common_type(operands)
+        if not all(fits(x, dtype) for x in operands):
+            dtype = I64
+        if swapped:
+            operands.reverse()
+        return _apply(primitive, *(ops.rounding_cast(x.value, dtype) for x in operands))
 
     return traced(function, name)
 
@@ -156,7 +162,8 @@ def where(condition: Any, x: Any, y: Any) -> Tracer:
 @traced
 def clip(x: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
     for function, limit in ((maximum, min), (maximum, a_min), (minimum, max), (minimum, a_max)):
-        x = x if limit is None else function(x, limit)
+        if limit is not None:
+            x = function(x, limit)
     return lift(x)
 
 

@@ -40,13 +40,16 @@ class _State:
         lifted = {name: lift(leaves[name]) for name in self.types}
         for name, (dtype, weak) in before.items():
             stand_in = Tracer(Value(ops.current(), TensorType(dtype, ())), weak)
-            joined = common_type([stand_in, lifted[name]])
-            if (not weak and joined[0] is not dtype) or (
-                not lifted[name].weak and joined[0] is not lifted[name].value.dtype
-            ):
+            given = lifted[name]
+            joined, is_weak = common_type([stand_in, given])
+            # Only a Python number may take on another type.
+            changes_state = not weak and joined is not dtype
+            changes_given = not given.weak and joined is not given.value.dtype
+            if changes_state or changes_given:
+                message = mismatch.format(dtype, given.value.dtype)
                 place = name.removeprefix("state").lstrip(".")
-                raise ModelError(mismatch.format(dtype, lifted[name].value.dtype) + (f" at '{place}'" if place else ""))
-            self.types[name] = joined
+                raise ModelError(f"{message} at '{place}'" if place else message)
+            self.types[name] = joined, is_weak
         if [dtype for dtype, _ in before.values()] != [dtype for dtype, _ in self.types.values()]:
             raise _RetypeError
         return [converted(lifted[name], dtype) for name, (dtype, _) in self.types.items()]
@@ -56,9 +59,11 @@ class _State:
         return [converted(lift(leaves[name]), dtype) for name, (dtype, _) in self.types.items()]
 
     def nest(self, values: list[Value]) -> Any:
-        return self.tree.put_together(
-            {n: Tracer(View(x, is_ordered=True), weak) for (n, (_, weak)), x in zip(self.types.items(), values)}
-        )
+        """The reverse of `flatten`."""
+        leaves = {}
+        for (name, (_, weak)), value in zip(self.types.items(), values):
+            leaves[name] = Tracer(View(value, is_ordered=True), weak)
+        return self.tree.put_together(leaves)
 
 
 def _structure(tree: Tree) -> Tree:
@@ -92,6 +97,7 @@ def _predicate(x: Any) -> Value:
 
 
 def _until_typed(build: Callable[[], list[Value]]) -> list[Value]:
+    """Traces again for as long as a Python number in the state learns a wider type."""
     provenance = ops.current().provenance
     recorded = len(provenance.operations)
     while True:
@@ -140,6 +146,8 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
 
         def build() -> list[Value]:
             first = state.start(init_val)
-            return ops.loop(None, [_predicate(cond_fun(state.nest(first))), *first], body, conditional=True)[0][1:]
+            goes_on = _predicate(cond_fun(state.nest(first)))
+            last, _ = ops.loop(None, [goes_on, *first], body, conditional=True)
+            return last[1:]
 
         return state.nest(_until_typed(build))

@@ -9,8 +9,9 @@ from planish import symbolic
 from planish.base.dtypes import BOOL, F32, F64, I64
 from planish.base.errors import ModelError
 from planish.frontends.trace import promotion
+from planish.frontends.trace.calls import traced, traced_creation, traced_with_memory
 from planish.frontends.trace.promotion import converted, element_type, lift, promote, size, sizes
-from planish.frontends.trace.tracer import Tracer, traced, traced_creation, traced_with_memory
+from planish.frontends.trace.tracer import Tracer
 from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 
@@ -108,13 +109,15 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype:
     if not any(isinstance(x, Tracer) for x in (start, stop, num)):
         return ops.constant(np.linspace(start, stop, num, endpoint, dtype=wanted.numpy))
     wide = F64 if wanted is F64 else F32
-    share = ops.cast(ops.iota(count), wide) / symbolic.maximum(count - bool(endpoint), 1)
+    intervals = count - 1 if endpoint else count
+    share = ops.cast(ops.iota(count), wide) / symbolic.maximum(intervals, 1)
     share = ops.reshape(share, (count, *(1,) * max(first.rank, last.rank)))
     points = ops.cast(first, wide) * (1 - share) + ops.cast(last, wide) * share
     return ops.rounding_cast(points if wanted.is_float else ops.elementwise("floor", points), wanted)
 
 
 def _diagonals(rows: Any, columns: Any) -> Value:
+    """For each element of a matrix, its column less its row."""
     return ops.iota(size(rows if columns is None else columns)) - ops.unsqueeze(ops.iota(size(rows)), 1)
 
 
@@ -149,7 +152,8 @@ def triu(x: Any, k: Any = 0) -> Value:
 def meshgrid(*vectors: Any, indexing: str = "xy") -> tuple[Value, ...]:
     values = [ops.reshape(promotion.array(x), [-1]) for x in vectors]
     places = list(range(len(values)))
-    places[:2] = places[:2][:: -1 if indexing == "xy" else 1]
+    if indexing == "xy":
+        places[:2] = reversed(places[:2])
     shape = [values[place].size for place in places]
     spread = (ops.reshape(x, ops.replaced([1] * len(values), place, x.size)) for x, place in zip(values, places))
     return tuple(ops.broadcast_to(x, shape) for x in spread)

@@ -48,8 +48,10 @@ def named_arguments(signature: inspect.Signature, args: Any, kwargs: Any) -> dic
         kind = signature.parameters[name].kind
         if kind is _Parameter.VAR_POSITIONAL:
             named |= {f"{name}.{number}": item for number, item in enumerate(value)}
+        elif kind is _Parameter.VAR_KEYWORD:
+            named |= value
         else:
-            named |= value if kind is _Parameter.VAR_KEYWORD else {name: value}
+            named[name] = value
     return named
 
 
@@ -64,6 +66,7 @@ def with_types(given: Any) -> Any:
 
 
 def leaves_of(named: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays and numbers in nested arguments, by paths such as `params.w`."""
     return {path: leaf for name, value in named.items() for path, leaf in describe(value, name)[1].items()}
 
 
@@ -76,13 +79,16 @@ class TracedFunction(Frontend):
         self.function = function
         self.signature = signature_of(function)
         self.name = getattr(function, "__name__", type(function).__name__)
-        self._trees: dict[str, Tree] = {}
+        self._trees: dict[str, Tree] = {}  # the structure of each argument
         self._leaves: dict[str, Any] = {}  # types and Python numbers: no example array is kept alive
         self._arrays: set[str] = set()  # without axes, a NumPy array can be changed and a scalar cannot
         self._closed_over: list[Array] = []
         """The weights of the first trace, if a call may prove a guess about sizes wrong and ask for a second."""
         for name, value in examples.items():
-            tree, leaves = (Tree("fixed", value.value), {}) if isinstance(value, Fixed) else describe(value, name)
+            if isinstance(value, Fixed):
+                self._trees[name] = Tree("fixed", value.value)
+                continue
+            tree, leaves = describe(value, name)
             self._trees[name] = tree
             self._leaves |= {path: _type_of(path, leaf) for path, leaf in leaves.items()}
             self._arrays |= {path for path, leaf in leaves.items() if isinstance(leaf, np.ndarray)}
@@ -132,20 +138,25 @@ class TracedFunction(Frontend):
             tracers = {}
             for path, value in values.items():
                 view = View(value, is_ordered=is_contiguous)
-                view.read_only = f"'{path}' is a weight" if path in weights else None
+                if path in weights:
+                    view.read_only = f"'{path}' is a weight"
                 tracers[path] = Tracer(view, is_python_number(leaves[path]), is_scalar=path not in self._arrays)
             arguments = {name: tree.put_together(tracers, SparseTracer) for name, tree in trees.items()}
             result = self._call(dict(arguments))
             _check_nothing_is_stored(arguments, [*tracers.values(), *describe(result, "")[1].values()])
             changed = _changed({path: x for path, x in tracers.items() if path not in weights})
             tree, outputs = self._outputs(result, request.outputs, values | trace.named)
-            writes = {path: _unused_name(f"{path}.changed", outputs) for path in changed if request.outputs is None}
+            writes = {}
+            if request.outputs is None:
+                writes = {path: _unused_name(f"{path}.changed", outputs) for path in changed}
             outputs |= {name: changed[path] for path, name in writes.items()}
             if not outputs:
                 raise TraceError(f"{self.name} returns no array, and changes none")
             for name, value in outputs.items():
                 graph.add_output(name, ops.capture(value))
-        layouts = {path: "contiguous" for path, x in values.items() if is_contiguous and x.rank and path not in weights}
+        layouts = {}
+        if is_contiguous:
+            layouts = {path: "contiguous" for path, x in values.items() if x.rank and path not in weights}
         self.convention = Convention(tuple(trees.items()), tree, writes=writes, layouts=layouts)
         if any(check.is_broadcast for region in graph.with_regions() for check in region.requirements):
             self._closed_over = trace.copies
@@ -171,7 +182,8 @@ class TracedFunction(Frontend):
             elif rest.keys() <= self.signature.parameters.keys():  # or else it is misspelt
                 example = f"inputs={{'{name}': 'f32[1,T]'}}"
                 raise InputError(f"{self.name} needs its argument '{name}': pass it, or type it as in {example}")
-        for name in rest:
+        if rest:
+            name = next(iter(rest))
             raise InputError(f"{self.name} has no argument '{name}'{suggestion(name, self.signature.parameters)}")
         return trees
 
@@ -204,10 +216,12 @@ class TracedFunction(Frontend):
         if wanted is None:
             return tree, outputs
         known = {**inner, **outputs}
-        for name in (name for name in wanted if name not in known):
-            raise InputError(f"{self.name} has no value '{name}'{suggestion(name, known)}")
+        for name in wanted:
+            if name not in known:
+                raise InputError(f"{self.name} has no value '{name}'{suggestion(name, known)}")
         arrays = tuple(Tree("array", name) for name in wanted)
-        return arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays), {name: known[name] for name in wanted}
+        tree = arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays)
+        return tree, {name: known[name] for name in wanted}
 
 
 def _check_nothing_is_stored(arguments: Mapping[str, Any], visible: list[Any]) -> None:
@@ -232,7 +246,10 @@ def _unused_name(name: str, taken: Collection[str]) -> str:
 
 
 def _sparse_parts(tree: Tree) -> list[list[str]]:
-    return [list(tree.names())] if tree.kind == "sparse" else [p for c in tree.children for p in _sparse_parts(c)]
+    """For each sparse matrix, the paths of its data, its indices and its row starts."""
+    if tree.kind == "sparse":
+        return [list(tree.names())]
+    return [parts for child in tree.children for parts in _sparse_parts(child)]
 
 
 def _type_of(name: str, leaf: Any) -> Any:

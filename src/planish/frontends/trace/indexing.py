@@ -8,15 +8,20 @@ import numpy as np
 from planish import operators as ops
 from planish.base.dtypes import BOOL, I32, I64
 from planish.base.errors import ModelError
+from planish.frontends.trace.calls import traced, traced_with_memory
 from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, common_type, converted, lift, promote, size, truth
 from planish.frontends.trace.shapes import along
-from planish.frontends.trace.tracer import Tracer, is_ordered, traced, traced_with_memory
+from planish.frontends.trace.tracer import Tracer, is_ordered
 from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 from planish.symbolic import maximum
 
 _BASIC = (int, np.integer, slice, EllipsisType, NoneType)
+
+
+def _parts(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
 
 
 def _part(key: Any) -> Any:
@@ -31,11 +36,12 @@ def _part(key: Any) -> Any:
 def _axes_taken(part: Any) -> int:
     if isinstance(part, Value):
         return part.rank if part.dtype is BOOL else 1
-    return int(isinstance(part, slice))
+    return 1 if isinstance(part, slice) else 0
 
 
 def _select(x: Value, key: Any) -> Value:
-    parts = [_part(part) for part in (key if isinstance(key, tuple) else (key,))]
+    """x[key]. Slices and new axes are applied at once, and the index arrays together at the end."""
+    parts = [_part(part) for part in _parts(key)]
     spare = x.rank - sum(map(_axes_taken, parts))
     if spare < 0 or sum(part is ... for part in parts) > 1:
         raise ModelError(f"too many indices for {x.type}")
@@ -61,13 +67,13 @@ def _select(x: Value, key: Any) -> Value:
     if places[-1] - places[0] < len(places):
         return ops.gather(x, list(chosen.values()), min(chosen))
     # Where a slice stands between index arrays, NumPy puts their axes first.
-    return ops.gather(ops.transpose(x, [*chosen, *(d for d in range(x.rank) if d not in chosen)]), [*chosen.values()])
+    others = [d for d in range(x.rank) if d not in chosen]
+    return ops.gather(ops.transpose(x, [*chosen, *others]), list(chosen.values()))
 
 
 def gives_view(key: Any) -> bool:
     """Whether this is NumPy's basic indexing: no array or list, not even one without axes."""
-    parts = key if isinstance(key, tuple) else (key,)
-    return all(part.is_scalar if isinstance(part, Tracer) else isinstance(part, _BASIC) for part in parts)
+    return all(part.is_scalar if isinstance(part, Tracer) else isinstance(part, _BASIC) for part in _parts(key))
 
 
 def view_at(x: Any, key: Any) -> Tracer:
@@ -83,12 +89,13 @@ def index(x: Any, key: Any) -> Tracer:
         # Where an index array is not the first part of the key, NumPy lays the result out transposed.
         is_first = not isinstance(key, tuple) and is_ordered([x, key])
         found = Tracer(View(value, is_ordered=is_first or value.rank < 2), is_scalar=False)
-    has_ellipsis = any(part is ... for part in (key if isinstance(key, tuple) else (key,)))
+    has_ellipsis = any(part is ... for part in _parts(key))
     return found if found.ndim or has_ellipsis else Tracer(found.value)
 
 
 @traced
 def update(x: Any, key: Any, values: Any, combine: str | None) -> Value:
+    """A copy of x with `values` at `key`, or with the function `combine` of them and what was there."""
     target = array(x)
     given = lift(values)
     if common_type([lift(target), given])[0].is_float != target.dtype.is_float:
@@ -101,7 +108,8 @@ def update(x: Any, key: Any, values: Any, combine: str | None) -> Value:
     places = _select(ops.reshape(ops.iota(target.size), target.shape), key)
     while new.rank > places.rank and new.shape[0] == 1:
         new = ops.squeeze(new, 0)
-    return ops.reshape(ops.scatter(ops.reshape(target, [target.size]), [places], new, 0, combine), target.shape)
+    flat = ops.reshape(target, [target.size])
+    return ops.reshape(ops.scatter(flat, [places], new, 0, combine), target.shape)
 
 
 @traced
@@ -112,7 +120,7 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Value:
 
 @traced
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Value:
-    (value, axis) = along(x, axis)
+    value, axis = along(x, axis)
     chosen = array(indices)
     if chosen.rank != value.rank:
         raise ModelError(f"indices {chosen.type} must have the rank of {value.type}")

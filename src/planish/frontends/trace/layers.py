@@ -5,8 +5,9 @@ from typing import Any
 from planish import operators as ops
 from planish.base.errors import ModelError
 from planish.frontends.trace.arithmetic import elementwise, logaddexp
+from planish.frontends.trace.calls import traced
 from planish.frontends.trace.promotion import array, axes, lift, promote, sizes
-from planish.frontends.trace.tracer import Tracer, traced
+from planish.frontends.trace.tracer import Tracer
 from planish.ir.graph import Value
 from planish.operators.library import activations, normalisation
 from planish.operators.library.attention import apply_mask, causal_mask, scores_of

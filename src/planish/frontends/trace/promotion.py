@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from planish import operators as ops
-from planish.base.dtypes import BOOL, DTYPES, F32, F64, I64, DType, dtype_of, integer_type
+from planish.base.dtypes import BOOL, DTYPES, F32, F64, I64, U64, DType, dtype_of, integer_type
 from planish.base.errors import ModelError
 from planish.frontends.convention import is_sparse
 from planish.frontends.trace.recording import active
@@ -23,16 +24,17 @@ def is_python_number(x: Any) -> bool:
 
 
 def lift(x: Any) -> Tracer:
+    """Any operand as a tracer. Python numbers are weak, and a NumPy array becomes a weight."""
     if isinstance(x, Tracer):
         return x
     if isinstance(x, Value):
         return Tracer(x)
     if is_python_number(x):
-        if isinstance(x, int) and not -(2**63) <= x < 2**64:
+        if isinstance(x, float):
+            return Tracer(ops.constant(x, F64), weak=True)
+        if not -(2**63) <= x < 2**64:
             raise ModelError(f"{x} does not fit in 64 bits")
-        return Tracer(
-            ops.constant(x, None if isinstance(x, int) and x >= 2**63 else F64 if isinstance(x, float) else I64), True
-        )
+        return Tracer(ops.constant(x, I64 if x < 2**63 else U64), weak=True)
     if isinstance(x, list | tuple | range):
         if any(isinstance(item, Tracer | np.ndarray) for item in _leaves(x)):
             return Tracer(ops.stack(promote(*x), 0))
@@ -53,15 +55,27 @@ def _leaves(nested: Any) -> Iterable[Any]:
         yield from _leaves(item) if isinstance(item, list | tuple) else (item,)
 
 
-def _level(dtype: DType) -> int:
-    return 2 if dtype.is_float else 1 if dtype.is_integer else 0
+class _Kind(IntEnum):
+    """In promotion, a higher kind wins whatever the widths are."""
+
+    BOOLEAN = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+def _kind(dtype: DType) -> _Kind:
+    if dtype.is_float:
+        return _Kind.FLOAT
+    return _Kind.INTEGER if dtype.is_integer else _Kind.BOOLEAN
 
 
 def _join(a: DType, b: DType) -> DType:
-    if _level(a) != _level(b):
-        return max(a, b, key=_level)
+    if _kind(a) != _kind(b):
+        return max(a, b, key=_kind)
     if a.is_float or a.is_signed == b.is_signed:
-        return F32 if a is not b and a.bits == b.bits else max(a, b, key=lambda dtype: dtype.bits)
+        if a is not b and a.bits == b.bits:
+            return F32  # f16 and bf16
+        return max(a, b, key=lambda dtype: dtype.bits)
     signed, unsigned = (a, b) if a.is_signed else (b, a)
     return F64 if unsigned.bits == 64 else integer_type(max(signed.bits, 2 * unsigned.bits))
 
@@ -71,14 +85,15 @@ def common_type(operands: Sequence[Tracer], *, inexact: bool = False) -> tuple[D
     strong = [x.value.dtype for x in operands if not x.weak]
     floats = [dtype for dtype in strong if dtype.is_float]
     dtype = reduce(_join, floats or strong, BOOL)
-    level = max([_level(x.value.dtype) for x in operands if x.weak] + [2 * inexact])
-    if level <= _level(dtype):
+    weak_kinds = [_kind(x.value.dtype) for x in operands if x.weak]
+    needed = _Kind.FLOAT if inexact else max(weak_kinds, default=_Kind.BOOLEAN)
+    if needed <= _kind(dtype):
         return dtype, False
-    if level == 1:
+    if needed is _Kind.INTEGER:
         return I64, True
     if all(x.weak and x.value.constant is not None for x in operands):
         return F64, True  # it folds, and may yet meet an f64 array
-    return active().python_float, any(x.weak and x.value.dtype.is_float for x in operands) or not strong
+    return active().python_float, _Kind.FLOAT in weak_kinds or not strong
 
 
 def fits(x: Tracer, dtype: DType) -> bool:
@@ -96,17 +111,20 @@ def converted(x: Tracer, dtype: DType) -> Value:
 
 
 def promote_weakly(*operands: Any, inexact: bool = False) -> tuple[list[Value], bool]:
+    """The operands in their common type, and whether that is weak."""
     lifted = [lift(x) for x in operands]
     dtype, weak = common_type(lifted, inexact=inexact)
     return [converted(x, dtype) for x in lifted], weak
 
 
 def promote(*operands: Any, inexact: bool = False) -> list[Value]:
+    """The operands in their common type, for a result that is not weak."""
     values, weak = promote_weakly(*operands, inexact=inexact)
     return [ops.cast(x, active().python_float) if weak and x.dtype.is_float else x for x in values]
 
 
 def array(x: Any, *, inexact: bool = False) -> Value:
+    """One operand as a value of the graph. `inexact` asks for a float."""
     return promote(x, inexact=inexact)[0]
 
 
@@ -141,13 +159,18 @@ def size(x: Any) -> Size:
 
 
 def sizes(shape: Any) -> list[Size]:
-    return [size(x) for x in (shape if isinstance(shape, list | tuple) or np.ndim(shape) else [shape])]
+    """A shape, or one size, as a list."""
+    if isinstance(shape, list | tuple) or np.ndim(shape):
+        return [size(x) for x in shape]
+    return [size(shape)]
 
 
 def axes(axis: Any) -> Any:
     """One axis, several or None, as Python integers."""
-    if axis is None or isinstance(axis, list | tuple | range):
-        return axis if axis is None else [axes(one) for one in axis]
+    if axis is None:
+        return None
+    if isinstance(axis, list | tuple | range):
+        return [axes(one) for one in axis]
     if not isinstance(axis, int | np.integer | Tracer):
         raise ModelError(f"an axis is an integer, not {axis!r}")
     return operator.index(axis)

@@ -31,6 +31,8 @@ class TraceError(ModelError):
 
 @dataclass
 class Trace:
+    """What the calls of one traced function share."""
+
     python_float: DType = F32
     """What holds a Python float that meets no array."""
     scope: tuple[str, ...] = ()
@@ -48,16 +50,16 @@ class Trace:
 
     def copy_of(self, array: Array) -> Array:
         """The function's own array may change later, or even between two uses."""
-        known = self.weights.get(id(array))
+        _, copy = self.weights.get(id(array), (None, None))
         if len(self.copies) < len(self.earlier):
-            known = array, self.earlier[len(self.copies)]
-            if (known[1].dtype, known[1].shape) != (array.dtype, array.shape):
+            copy = self.earlier[len(self.copies)]
+            if (copy.dtype, copy.shape) != (array.dtype, array.shape):
                 raise ModelError("an array that the function closes over has changed its type: compile it again")
-        elif known is None or known[1].shape != array.shape or known[1].tobytes() != array.tobytes():
-            known = array, np.array(array, order="C")
-        self.weights[id(array)] = known
-        self.copies.append(known[1])
-        return known[1]
+        elif copy is None or copy.shape != array.shape or copy.tobytes() != array.tobytes():
+            copy = np.array(array, order="C")
+        self.weights[id(array)] = array, copy  # the array is kept alive, so that no other gets its id
+        self.copies.append(copy)
+        return copy
 
 
 _active: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -49,10 +49,11 @@ class Matrix:
 
 
 def _spread(per_entry: Value, like: Value) -> Value:
+    """With trailing axes of size 1, so that it broadcasts over the columns of a dense matrix."""
     return ops.reshape(per_entry, (*per_entry.shape, *(1,) * (like.rank - per_entry.rank)))
 
 
-def _then_zero(x: Value) -> Value:
+def _with_zero_row(x: Value) -> Value:
     return ops.pad(x, (0,) * x.rank, ops.replaced((0,) * x.rank, 0, 1))
 
 
@@ -96,7 +97,7 @@ class KnownMatrix(Matrix):
     def _times(self, x: Value) -> Value:
         sums = []
         for bucket in self._buckets:
-            chosen = ops.gather(_then_zero(x), [ops.constant(bucket.columns)])
+            chosen = ops.gather(_with_zero_row(x), [ops.constant(bucket.columns)])
             sums.append(ops.reduce("add", chosen * _spread(ops.constant(bucket.values), chosen), bucket.axis))
         return sums[0] if len(sums) == 1 else ops.gather(ops.concat(sums, 0), [ops.constant(self._order)])
 
@@ -123,9 +124,10 @@ def _bucket(data: Array, columns: Array, starts: Array, lengths: Array) -> _Buck
     """The last of `data` and `columns` is the padding."""
     positions = np.arange(lengths.max(initial=0))
     entries = np.where(positions < lengths[:, None], starts[:, None] + positions, -1)
-    axis = int(len(positions) > len(starts))
-    entries = entries if axis else np.ascontiguousarray(entries.T)
-    return _Bucket(columns[entries], data[entries], axis)
+    if len(positions) > len(starts):
+        return _Bucket(columns[entries], data[entries], axis=1)
+    entries = np.ascontiguousarray(entries.T)
+    return _Bucket(columns[entries], data[entries], axis=0)
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,8 @@ class PassedMatrix(Matrix):
         with scope("SpMV"), operation("row_ranges"):
             self._data = ops.cast(matrix.data.value, dtype.compute)
             starts = ops.cast(matrix.indptr.value, I32)
-            low, high = (ops.narrow(starts, 0, first, self.shape[0]) for first in (0, 1))
+            low = ops.narrow(starts, 0, 0, self.shape[0])
+            high = ops.narrow(starts, 0, 1, self.shape[0])
             while not self._levels or 2 * BLOCK ** len(self._levels) < self.shape[1]:
                 is_long = high - low > 2 * BLOCK
                 first = (low + (BLOCK - 1)) / BLOCK
@@ -175,7 +178,7 @@ class PassedMatrix(Matrix):
         count = values.shape[0]
         steps = ops.unsqueeze(ops.cast(ops.iota(BLOCK), I32), 1)
         head, tail = (
-            ops.gather(_then_zero(values), [ops.where(start + steps < end, start + steps, count)])
+            ops.gather(_with_zero_row(values), [ops.where(start + steps < end, start + steps, count)])
             for start, end in (level.head, level.tail)
         )
         sums = ops.reduce("add", head + tail, 0)

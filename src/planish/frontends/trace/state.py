@@ -29,9 +29,8 @@ class OuterVariables:
         """Notes what x holds, and gives that with the names of its variables."""
         if isinstance(x, MethodType):
             yield from ((name, x.__self__), (name, x.__func__))
-        elif type(x).__module__.startswith(
-            "planish."
-        ):  # of our own objects, only a jitted function leads to the user's
+        elif type(x).__module__.startswith("planish."):
+            # Of our own objects, only a jitted function leads to the user's.
             yield name, getattr(x, "__wrapped__", None)
         elif isinstance(x, FunctionType):
             if not str(x.__module__).startswith("planish."):

@@ -3,69 +3,21 @@
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial, wraps
-from inspect import signature
-from typing import Any, NoReturn, ParamSpec
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
 from planish import operators as ops
-from planish.base.errors import ModelError
 from planish.frontends.trace.memory import View
-from planish.frontends.trace.recording import TraceError, active, operation
+from planish.frontends.trace.recording import TraceError
 from planish.ir.graph import Value
 from planish.symbolic import Size, is_equal, is_less
 
-Arguments = ParamSpec("Arguments")
 LIBRARY: dict[str, Callable[..., Any]] = {}
 """Every traced function by name, through which operators, methods and NumPy's own functions reach them."""
 _METHODS = "all any argmax argmin argsort astype clip cumprod cumsum diagonal dot fill max mean min nonzero prod "
 _METHODS += "ravel repeat round squeeze std sum swapaxes take trace var"
-
-
-def traced(function: Callable[Arguments, Any], name: str | None = None) -> Callable[Arguments, Any]:
-    """Makes each call of a function one source operation. Its results are new arrays, or scalars if without axes."""
-    return _recorded(function, name or function.__name__, _new)
-
-
-def traced_creation(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
-    """As `traced`, where NumPy gives an array that can be changed even if it has no axes."""
-    return _recorded(function, function.__name__, partial(_new, is_scalar=False))
-
-
-def traced_with_memory(function: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
-    """As `traced`, for a function that gives tracers and decides itself what memory they show."""
-    return _recorded(function, function.__name__, lambda result, _: result)
-
-
-def _recorded(function: Callable[..., Any], kind: str, finish: Callable[[Any, bool], Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        with operation(kind) as label:
-            try:
-                result = finish(function(*args, **kwargs), is_ordered([*args, *kwargs.values()]))
-            except TypeError:
-                _check_arguments(function, args, kwargs)
-                raise
-            if out is not None:
-                result = _stored(result, out)
-        if label and type(result) is Tracer and result.value.graph.parent is None:
-            active().named[label] = result.value
-        return result
-
-    call.__name__ = call.__qualname__ = kind
-    LIBRARY[kind] = call
-    return call
-
-
-def _stored(result: Any, out: Any) -> Any:
-    """NumPy's ufuncs pass `out` as a tuple, with an array for each result."""
-    targets = out if isinstance(out, tuple) else (out,)
-    results = result if isinstance(result, tuple) else (result,)
-    if len(targets) != len(results) or not all(isinstance(x, Tracer) for x in results):
-        raise ModelError("`out` must have one array for each result")
-    found = tuple(map(LIBRARY["store"], targets, results))
-    return found if isinstance(result, tuple) else found[0]
 
 
 def is_ordered(operand: Any) -> bool:
@@ -75,22 +27,6 @@ def is_ordered(operand: Any) -> bool:
     if isinstance(operand, np.ndarray):
         return operand.ndim < 2 or operand.flags.c_contiguous
     return type(operand) is not Tracer or operand.ndim < 2 or operand.view.is_ordered
-
-
-def _check_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    try:
-        signature(function).bind(*args, **kwargs)
-    except TypeError as error:
-        raise ModelError(f"{error}; it takes {', '.join(signature(function).parameters)}") from None
-
-
-def _new(result: Any, is_ordered: bool, is_scalar: bool | None = None) -> Any:
-    if type(result) in (list, tuple):
-        return type(result)(_new(part, is_ordered, is_scalar) for part in result)
-    if not isinstance(result, Value | Tracer):
-        return result
-    given = result if isinstance(result, Tracer) else Tracer(result)
-    return Tracer(View(given.value, is_ordered=is_ordered or given.ndim < 2), given.weak, is_scalar=is_scalar)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
@@ -165,7 +101,9 @@ class Tracer:
         return LIBRARY["reshape"](self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> "Tracer":
-        return LIBRARY["transpose"](self, axes[0] if len(axes) == 1 else axes or None)
+        if not axes:
+            return self.T
+        return LIBRARY["transpose"](self, axes[0] if len(axes) == 1 else axes)
 
     def flatten(self) -> "Tracer":
         return self.copy().ravel()
@@ -206,15 +144,32 @@ class Tracer:
     __xor__, __rxor__ = _both_ways("bitwise_xor")
     __lshift__, __rlshift__ = _both_ways("left_shift")
     __rshift__, __rrshift__ = _both_ways("right_shift")
-    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "subtract", "multiply", "divide"))
-    __ifloordiv__, __imod__, __ipow__, __imatmul__ = map(_in_place, ("floor_divide", "remainder", "power", "matmul"))
-    __iand__, __ior__, __ixor__ = map(_in_place, ("bitwise_and", "bitwise_or", "bitwise_xor"))
-    __ilshift__, __irshift__ = map(_in_place, ("left_shift", "right_shift"))
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("less", "less_equal", "greater", "greater_equal"))
+    __iadd__ = _in_place("add")
+    __isub__ = _in_place("subtract")
+    __imul__ = _in_place("multiply")
+    __itruediv__ = _in_place("divide")
+    __ifloordiv__ = _in_place("floor_divide")
+    __imod__ = _in_place("remainder")
+    __ipow__ = _in_place("power")
+    __imatmul__ = _in_place("matmul")
+    __iand__ = _in_place("bitwise_and")
+    __ior__ = _in_place("bitwise_or")
+    __ixor__ = _in_place("bitwise_xor")
+    __ilshift__ = _in_place("left_shift")
+    __irshift__ = _in_place("right_shift")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
     __eq__ = _operator("equal")
     __ne__ = _operator("not_equal")
-    __neg__, __pos__, __abs__, __invert__ = map(_operator, ("negative", "positive", "absolute", "invert"))
-    __getitem__, __setitem__, __round__ = map(_operator, ("index", "assign", "round"))
+    __neg__ = _operator("negative")
+    __pos__ = _operator("positive")
+    __abs__ = _operator("absolute")
+    __invert__ = _operator("invert")
+    __getitem__ = _operator("index")
+    __setitem__ = _operator("assign")
+    __round__ = _operator("round")
     __hash__ = object.__hash__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -261,21 +216,28 @@ class Tracer:
 
 
 def _on_sizes(name: str, function: Callable[[Size, Size], Size], *, reflected: bool = False) -> Callable[..., Any]:
+    """An operator of `Length`. It stays symbolic where it can, and else is the traced function `name`."""
+    traced_operator = _operator(name, reflected=reflected)
+
     def apply(self: "Length", other: Any) -> Any:
         if not isinstance(other, Length | int | np.integer):
             if name in ("equal", "not_equal") and not isinstance(other, Tracer | float | np.ndarray | np.generic):
                 return NotImplemented
-            return _operator(name, reflected=reflected)(self, other)
+            return traced_operator(self, other)
         size = other.expression if isinstance(other, Length) else int(other)
         a, b = (size, self.expression) if reflected else (self.expression, size)
         if function in (operator.floordiv, operator.mod) and (b == 0 or not ops.is_known_nonnegative(b)):
-            return _operator(name, reflected=reflected)(self, other)
+            return traced_operator(self, other)
         found = function(a, b)
         if name in ("add", "subtract", "multiply", "floor_divide", "remainder"):
             return length(found)
-        return bool(found) if isinstance(found, int) else _operator(name, reflected=reflected)(self, other)
+        return bool(found) if isinstance(found, int) else traced_operator(self, other)
 
     return apply
+
+
+def _on_sizes_both_ways(name: str, function: Callable[[Size, Size], Size]) -> tuple[Any, Any]:
+    return _on_sizes(name, function), _on_sizes(name, function, reflected=True)
 
 
 class Length(Tracer):
@@ -300,11 +262,11 @@ class Length(Tracer):
 
     __add__ = __radd__ = _on_sizes("add", operator.add)
     __mul__ = __rmul__ = _on_sizes("multiply", operator.mul)
-    __sub__, __rsub__ = (_on_sizes("subtract", operator.sub, reflected=side) for side in (False, True))
-    __floordiv__, __rfloordiv__ = (_on_sizes("floor_divide", operator.floordiv, reflected=s) for s in (False, True))
-    __mod__, __rmod__ = (_on_sizes("remainder", operator.mod, reflected=side) for side in (False, True))
-    __lt__, __gt__ = (_on_sizes("less", is_less, reflected=side) for side in (False, True))
-    __le__, __ge__ = (_on_sizes("less_equal", lambda a, b: 1 - is_less(b, a), reflected=s) for s in (False, True))
+    __sub__, __rsub__ = _on_sizes_both_ways("subtract", operator.sub)
+    __floordiv__, __rfloordiv__ = _on_sizes_both_ways("floor_divide", operator.floordiv)
+    __mod__, __rmod__ = _on_sizes_both_ways("remainder", operator.mod)
+    __lt__, __gt__ = _on_sizes_both_ways("less", is_less)
+    __le__, __ge__ = _on_sizes_both_ways("less_equal", lambda a, b: 1 - is_less(b, a))
     __eq__ = _on_sizes("equal", is_equal)
     __ne__ = _on_sizes("not_equal", lambda a, b: 1 - is_equal(a, b))
 
@@ -322,6 +284,7 @@ class Length(Tracer):
 
 
 def length(size: Size) -> Any:
+    """A size as the traced function sees it: a Python integer if it is known."""
     return size if isinstance(size, int) else Length(size)
 
 

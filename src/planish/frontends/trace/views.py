@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from planish import operators as ops
+from planish.frontends.trace.calls import traced_with_memory
 from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, lift
-from planish.frontends.trace.tracer import Tracer, traced_with_memory
+from planish.frontends.trace.tracer import Tracer
 from planish.ir.graph import Node, Value
 
 

@@ -9,9 +9,10 @@ from planish import operators as ops
 from planish.base.dtypes import DType
 from planish.base.errors import ModelError
 from planish.frontends.trace import indexing
+from planish.frontends.trace.calls import traced
 from planish.frontends.trace.promotion import array, converted, lift, truth
 from planish.frontends.trace.recording import operation
-from planish.frontends.trace.tracer import LIBRARY, Tracer, traced
+from planish.frontends.trace.tracer import LIBRARY, Tracer
 
 _COMBINED_AT = {"add": "add", "multiply": "mul", "minimum": "min", "maximum": "max"}
 
@@ -24,14 +25,22 @@ def _target(x: Any) -> Tracer:
     return x
 
 
+def _kind(dtype: DType) -> int:
+    """Booleans, unsigned integers, signed integers and floats, in that order."""
+    if dtype.is_float:
+        return 3
+    if dtype.is_signed:
+        return 2
+    return 1 if dtype.is_integer else 0
+
+
 def _check_same_kind(given: Tracer, dtype: DType) -> None:
     """NumPy's "same_kind": no fraction or sign is dropped in silence."""
 
-    def kind(dtype: DType) -> int:
-        return 3 if dtype.is_float else 2 if dtype.is_signed else int(dtype.is_integer)
-
     have = given.value.dtype
-    if kind(have) > kind(dtype) and not (given.weak and have.is_integer and dtype.is_integer):
+    if given.weak and have.is_integer and dtype.is_integer:
+        return  # a Python integer is checked by its value
+    if _kind(have) > _kind(dtype):
         raise ModelError(f"an array of {dtype} cannot hold a result of {have}: write x = x + y, not x += y, or convert")
 
 
