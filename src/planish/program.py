@@ -30,6 +30,7 @@ class Program:
 
     def __init__(self, request: CompileRequest | SavedCode) -> None:
         self._variants = Variants(request)
+        self._last_donated: tuple[tuple[str, ...], frozenset[str]] = (), frozenset()
         self._signature = self._variants.signature
         self._convention = self._variants.convention
         self._metadata = self._variants.metadata
@@ -77,12 +78,17 @@ class Program:
     def _donated(self, donate: Iterable[str]) -> frozenset[str]:
         inputs = self._signature.inputs
         try:
-            names = frozenset([donate] if isinstance(donate, str) else donate)
+            listed = (donate,) if isinstance(donate, str) else tuple(donate)
+            last, names = self._last_donated
+            if listed == last:  # as at every step of a decoder
+                return names
+            names = frozenset(listed)
         except TypeError:
             raise InputError("donate takes the names of feeds, as in donate=['past']") from None
         if unknown := names - inputs.keys():
             name = min(unknown, key=str)
             raise InputError(f"there is no input '{name}' to donate{suggestion(str(name), inputs)}")
+        self._last_donated = listed, names
         return names
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -48,9 +48,9 @@ class Signature:
         except (KeyError, TypeError, IndexError):
             if isinstance(feeds, Mapping) and feeds.keys() >= self.inputs.keys():
                 raise
-        raise self._wrong_names(feeds)
+        raise self.wrong_names(feeds)
 
-    def _wrong_names(self, feeds: object) -> InputError:
+    def wrong_names(self, feeds: object) -> InputError:
         if not isinstance(feeds, Mapping):
             return InputError(f"the feeds must map the names of inputs to arrays, not be a {type(feeds).__name__}")
         for name in feeds:
