@@ -12,7 +12,6 @@ import numpy as np
 
 from planish import operators as ops
 from planish.base.dtypes import F16, F32, Array, dtype_of
-from planish.base.memory import release
 from planish.base.origins import StoredWeights
 from planish.ir.formats import BlockScaled, WeightFormat
 from planish.ir.graph import Graph, Node, Value
@@ -23,6 +22,7 @@ from planish.operators.primitives.scaled import QuantisedMatrix
 from planish.operators.primitives.views import Broadcast
 from planish.rewrite.engine import rewrite
 from planish.rewrite.tables import is_computed_table
+from planish.system.memory import release
 
 FORMATS = {"f16": WeightFormat(F16), "int8": BlockScaled(8, 32, 128), "int4": BlockScaled(4, 32, 8)}
 
