@@ -4,7 +4,8 @@ A caller who gives up the input lets the output take over its memory, and then o
 """
 
 from planish.ir.graph import Graph, Kind, Node, Value
-from planish.ir.loops import Cache, Stage, Tensor
+from planish.ir.loops import Cache, Stage
+from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Shape
 from planish.operators.primitives.build import building, is_known_nonnegative
 from planish.operators.primitives.indexing import Scatter
