@@ -16,11 +16,11 @@ test-all: $(VENV)/.installed-dev
 
 # The slow tests of every op: ONNX's node tests compiled for the CPU, and the op suites on WebGPU.
 test-ops: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --dist worksteal -m slow tests/onnx_import/test_standard.py tests/gpu/test_whole_suites.py
+	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/onnx/test_standard.py tests/targets/gpu/test_whole_suites.py
 
 # The tests of the CPU's kernels, cross-compiled and run under QEMU.
 test-aarch64: $(VENV)/.installed-dev
-	PYTHONPATH=tests $(BIN)/pytest -n auto --dist worksteal -p support.emulated tests/cpu
+	PYTHONPATH=tests $(BIN)/pytest -n auto --dist worksteal -p support.emulated tests/targets/cpu
 
 GRAPHS ?= 20000
 fuzz: $(VENV)/.installed-dev
@@ -28,7 +28,7 @@ fuzz: $(VENV)/.installed-dev
 
 # For a machine with an NVIDIA GPU: the tests on real hardware, then latency beside PyTorch.
 gpu-check: $(VENV)/.installed-dev
-	PLANISH_TEST_GPU=1 $(BIN)/pytest tests/cuda tests/gpu
+	PLANISH_TEST_GPU=1 $(BIN)/pytest tests/targets/cuda tests/targets/gpu
 	$(BIN)/python benchmarks/gpu.py
 
 lint: $(VENV)/.installed-dev

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import sys
 import uuid
 from types import SimpleNamespace
@@ -41,5 +42,33 @@ def cli(capsys):
             main([str(argument) for argument in arguments])
         captured = capsys.readouterr()
         return SimpleNamespace(status=stopped.value.code or 0, out=captured.out, err=captured.err)
+
+    return run
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """The name of each model that the compiler is run on."""
+    from planish.compilation import pipeline
+
+    names, compile_model = [], pipeline.compile_model
+
+    def counted(frontend, *arguments):
+        names.append(frontend.name)
+        return compile_model(frontend, *arguments)
+
+    monkeypatch.setattr(pipeline, "compile_model", counted)
+    return names
+
+
+@pytest.fixture
+def python():
+    """Runs code in a fresh interpreter, and gives what it prints."""
+
+    def run(*arguments, **keywords):
+        command = [sys.executable, *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **keywords)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     return run

@@ -84,7 +84,7 @@ Nor are the domains `ai.onnx.ml` and `ai.onnx.preview.training`.
 
 ## ONNX's node tests
 
-`tests/onnx_import/test_standard.py` runs every node test of the `onnx` package that is about inference on tensors of
+`tests/frontends/onnx/test_standard.py` runs every node test of the `onnx` package that is about inference on tensors of
 our element types. All pass but these:
 
 | Tests | Cause |

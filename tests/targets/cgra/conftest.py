@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "cgra"
+EXAMPLES = Path(__file__).parents[3] / "examples" / "cgra"
 
 
 @pytest.fixture(autouse=True)

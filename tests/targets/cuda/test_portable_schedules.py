@@ -1,7 +1,7 @@
 """The tests of the schedules that all GPUs share, with this folder's `check`."""
 
 import pytest
-from gpu.test_schedules import (  # noqa: F401
+from targets.gpu.test_schedules import (  # noqa: F401
     CASES,
     SIZES,
     test_a_norm_is_one_kernel,

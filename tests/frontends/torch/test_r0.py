@@ -11,7 +11,7 @@ from support.torch_peer import decibels, normal, torch
 
 import planish
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 TYPES = {"x": "f32[1,128,T]", "mask": "f32[1,1,T]"}
 
 

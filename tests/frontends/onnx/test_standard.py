@@ -10,7 +10,7 @@ import pytest
 
 import planish
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 TABLE = runpy.run_path(str(ROOT / "tools/operator_table.py"))
 
 

@@ -17,7 +17,7 @@ from planish.frontends.powershell.script import Script
 from planish.frontends.request import Request
 from planish.ir.declared import Declared
 
-EXAMPLES = [path.read_text() for path in sorted((Path(__file__).parents[2] / "examples").glob("*.ps1"))]
+EXAMPLES = [path.read_text() for path in sorted((Path(__file__).parents[3] / "examples").glob("*.ps1"))]
 TOKENS = {
     **{"Plus": "+", "Minus": "-", "Multiply": "*", "Divide": "/", "Rem": "%", "DotDot": "..", "Equals": "="},
     **{"PlusEquals": "+=", "MinusEquals": "-=", "MultiplyEquals": "*=", "DivideEquals": "/=", "RemainderEquals": "%="},

@@ -9,7 +9,7 @@ import pytest
 
 import planish
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 BLOCK = EXAMPLES / "adain_snake_conv.ps1"
 PYTHON = runpy.run_path(str(EXAMPLES / "r0.py"))
 RUNS = "[0] [1] [2 3] [4 5] [6] [7] [8] [9] [11] [12] [13..21] [22 23] [24 25 26] [27]"

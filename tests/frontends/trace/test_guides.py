@@ -9,7 +9,7 @@ from support import needs
 
 import planish
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[3] / "docs"
 
 
 def blocks(guide, language):

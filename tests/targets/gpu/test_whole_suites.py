@@ -7,19 +7,19 @@ from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 SUITES = [
-    "core/test_control_flow.py",
-    "core/test_halves.py",
-    "onnx_import/test_cases.py",
-    "onnx_import/test_control_flow.py",
-    "onnx_import/test_operators.py",
-    "speech/test_fourier.py",
-    "speech/test_quantised.py",
-    "speech/test_random.py",
-    "speech/test_recurrent.py",
-    "speech/test_upsampling.py",
-    "speech/test_models.py::test_piper_matches_onnxruntime_and_speaks",
+    "operators/primitives/test_control_flow.py",
+    "rewrite/test_halves.py",
+    "frontends/onnx/test_cases.py",
+    "frontends/onnx/test_control_flow.py",
+    "frontends/onnx/test_operators.py",
+    "operators/library/test_fourier.py",
+    "operators/library/test_quantised.py",
+    "operators/library/test_random.py",
+    "operators/library/test_recurrent.py",
+    "operators/library/test_upsampling.py",
+    "product/test_speech_models.py::test_piper_matches_onnxruntime_and_speaks",
 ]
 
 

@@ -1,6 +1,6 @@
 """onnxruntime's own ops against onnxruntime, over their attributes and optional inputs.
 
-These test the converters, so they run on the interpreter. tests/speech compiles one case of each.
+These test the converters, so they run on the interpreter. tests/operators/library compiles one case of each.
 """
 
 import itertools
