@@ -10,8 +10,9 @@ from planish.base.dtypes import Array
 from planish.base.errors import InputError, VerificationError
 from planish.base.origins import Provenance
 from planish.ir.checks import refusal
-from planish.ir.graph import Graph, Kind, Node, Op, Requirement, Value
+from planish.ir.graph import Graph, Kind, Node, Op, Value
 from planish.ir.loops import Repeat
+from planish.ir.requirements import Requirement
 from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType
 from planish.operators import building

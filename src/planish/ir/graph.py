@@ -9,18 +9,17 @@ from __future__ import annotations
 import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from planish.base.dtypes import Array, DType
 from planish.base.origins import NO_ORIGINS, Origins, Provenance
+from planish.ir.loops import Core
+from planish.ir.requirements import Requirement
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, Index, Shape, TensorType
 from planish.symbolic import Expr, Size, Symbol, symbols_of
-
-if TYPE_CHECKING:
-    from planish.ir.loops import Core
 
 
 class Kind(enum.Enum):
@@ -298,22 +297,6 @@ class Node:
     def symbols(self) -> set[Symbol]:
         found = self.op.symbols().union(*(symbols_of(*value.shape) for value in self.outputs))
         return found.difference(self.op.binds)
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """A check made at run time, as soon as its symbols have values: `condition` must not be negative."""
-
-    condition: Size
-    message: str = field(compare=False)  # with a {} for each of `shown`
-    shown: tuple[Size, ...] = field(compare=False, default=())
-    origins: Origins = field(compare=False, default=NO_ORIGINS)
-    is_broadcast: bool = field(compare=False, default=False)
-    """The two sizes shown were assumed equal. If one turns out to be 1, other code is needed, and no error."""
-
-    @property
-    def symbols(self) -> frozenset[Symbol]:
-        return symbols_of(self.condition, *self.shown)
 
 
 SEED = Symbol("seed", None)

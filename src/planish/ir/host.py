@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from planish.base.origins import Origins
-from planish.ir.graph import Requirement
 from planish.ir.loops import Cache, Group
+from planish.ir.requirements import Requirement
 from planish.ir.tensors import Tensor
 from planish.symbolic import Size, Symbol
 

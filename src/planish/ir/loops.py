@@ -10,7 +10,7 @@ from planish.base.dtypes import I64, DType
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.ir import scalars
 from planish.ir.formats import BlockScaled
-from planish.ir.graph import Requirement
+from planish.ir.requirements import Requirement
 from planish.ir.scalars import Load, Scalar
 from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Index

@@ -12,11 +12,17 @@ from typing import Any
 
 from planish import operators as ops
 from planish import symbolic
-from planish.base.dtypes import F64
+from planish.base.dtypes import F64, DType
 from planish.base.errors import UnsupportedError
-from planish.frontends.torch.registry import typed
 from planish.ir.graph import Value
-from planish.symbolic import Size, is_equal, is_less
+from planish.symbolic import Expr, Size, is_equal, is_less
+
+
+def typed(x: Any, dtype: DType) -> Value:
+    """A tensor, a size or a number, as a tensor of this type."""
+    if isinstance(x, Value):
+        return ops.rounding_cast(x, dtype)
+    return ops.as_value(x, dtype) if isinstance(x, Expr) else ops.constant(x, dtype)
 
 
 def _real(function: str, *operands: Any) -> Value:

@@ -20,9 +20,8 @@ from planish.base import llvm  # noqa: F401  (its lock comes first, since torch.
 from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError, suggestion
 from planish.frontends.convention import LAYOUTS, Convention, Tree, describe, describe_result
 from planish.frontends.request import Frontend, Request
-from planish.frontends.torch.arithmetic import evaluate
+from planish.frontends.torch.arithmetic import evaluate, typed
 from planish.frontends.torch.importer import Importer, as_tensor, check_supported, decompositions, named_arguments
-from planish.frontends.torch.registry import typed
 from planish.frontends.torch.small_sizes import Assumption, least_sizes, squeezes_in
 from planish.frontends.torch.state import keeps_state
 from planish.frontends.torch.storage import check_strides_kept, source_of_storage, strided_nodes

@@ -15,8 +15,8 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, F64, I64
 from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.frontends.torch import aten  # noqa: F401  (fills the registry)
-from planish.frontends.torch.arithmetic import arithmetic_named
-from planish.frontends.torch.registry import CONVERTERS, Call, converter_of, typed
+from planish.frontends.torch.arithmetic import arithmetic_named, typed
+from planish.frontends.torch.registry import CONVERTERS, Call, converter_of
 from planish.frontends.torch.storage import Storages
 from planish.frontends.torch.tensors import element_type, snapshot
 from planish.ir.graph import Value

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
-from planish import operators as ops
 from planish.base.dtypes import DType
+from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.storage import Storages
 from planish.frontends.torch.tensors import element_type
 from planish.ir.graph import Value
-from planish.symbolic import Expr
-
-if TYPE_CHECKING:
-    from planish.frontends.torch.storage import Storages
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Call:
     """The arguments as PyTorch traced them: tensors without data."""
     result: Any
     node: torch.fx.Node
-    storages: "Storages"
+    storages: Storages
 
     @property
     def dtype(self) -> DType:
@@ -36,12 +33,6 @@ class Call:
     def wide(self, x: Any) -> Value:
         """A tensor or a number in the type that the result is computed in."""
         return typed(x, self.dtype.compute)
-
-
-def typed(x: Any, dtype: DType) -> Value:
-    if isinstance(x, Value):
-        return ops.rounding_cast(x, dtype)
-    return ops.as_value(x, dtype) if isinstance(x, Expr) else ops.constant(x, dtype)
 
 
 @dataclass(frozen=True)

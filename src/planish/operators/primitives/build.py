@@ -10,7 +10,8 @@ import numpy as np
 from planish.base.dtypes import BOOL, I32, I64, Array, DType, dtype_of
 from planish.base.errors import ModelError, PlanishError
 from planish.base.origins import Origins
-from planish.ir.graph import Graph, Kind, Node, Op, Requirement, Value
+from planish.ir.graph import Graph, Kind, Node, Op, Value
+from planish.ir.requirements import Requirement
 from planish.ir.types import TensorType
 from planish.operators.primitives.sources import Constant, Iota, Sizes
 from planish.symbolic import Expr, Size, proves_nonnegative, symbols_of, terms_of

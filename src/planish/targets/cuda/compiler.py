@@ -23,6 +23,7 @@ from planish.targets.gpu.assemble import Assembler
 from planish.targets.gpu.commands import GpuArtifact
 from planish.targets.gpu.describe import format_commands, launch_records, report_sections
 from planish.targets.gpu.device import Device
+from planish.targets.gpu.schedule import Scheduler
 
 
 def _apply(b: Builder, name: str, *operands: Reg) -> Reg:
@@ -48,7 +49,6 @@ CUDA = Device(
     binding_bytes=1 << 30,
     has_f64=True,
     apply=_apply,
-    special=(schedule_contraction, schedule_attention),
 )
 
 
@@ -56,7 +56,8 @@ def compile_program(
     program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
 ) -> tuple[CudaExecutable, list[LaunchRecord]]:
     announce("Scheduling kernels")
-    assembler = Assembler(program, signature, provenance, CUDA, options.precision)
+    scheduler = Scheduler(CUDA, options.precision, special=(schedule_contraction, schedule_attention))
+    assembler = Assembler(program, signature, provenance, scheduler)
     graph = assembler.assemble()
     kernels = [(kernel.function, shader) for kernel, shader in zip(assembler.kernels, graph.kernels)]
     observe("kernels", lambda: "\n".join(format_function(function) for function, _ in kernels))

@@ -14,7 +14,6 @@ from planish.runtime.signature import Signature
 from planish.symbolic import Size, Symbol, round_up, symbols_of
 from planish.targets.gpu import commands
 from planish.targets.gpu.commands import Command, CommandGraph, Port, Shader
-from planish.targets.gpu.device import Device
 from planish.targets.gpu.gate import gate_kernel
 from planish.targets.gpu.kernel import CONTROL, Kernel
 from planish.targets.gpu.predicates import Predicates
@@ -40,13 +39,14 @@ class Assembler:
     """`assemble` gives the command graph. Afterwards `kernels` has the code to render, and `nodes` what to report."""
 
     def __init__(
-        self, program: host.HostProgram, signature: Signature, provenance: Provenance, device: Device, precision: str
+        self, program: host.HostProgram, signature: Signature, provenance: Provenance, schedule: Scheduler
     ) -> None:
+        device = schedule.device
         self.program = program
         self.signature = signature
         self.provenance = provenance
         self.device = device
-        self.schedule = Scheduler(device, precision)
+        self.schedule = schedule
         self.weights = Weights(device.binding_bytes)
         self.predicates = Predicates(program)
         self.kernels: list[Kernel] = []

@@ -1,20 +1,10 @@
 """A kind of GPU, as data. The schedules derive every size that they use from this."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from planish.codegen.functions import apply_function
 from planish.ir.kernel import Reg
-from planish.ir.loops import Stage
-
-if TYPE_CHECKING:
-    from planish.targets.gpu.kernel import Plan
-
-SpecialSchedule = Callable[["Plan", Stage], bool]
-"""Adds kernels for a contraction or an attention and returns True, or adds nothing and returns False."""
 
 
 @dataclass(frozen=True)
@@ -38,5 +28,3 @@ class Device:
     """Terms of a tile in one iteration of the innermost loop."""
     apply: Callable[..., Reg] = apply_function
     """(builder, name, *operands): emits one of the loop IR's scalar functions."""
-    special: tuple[SpecialSchedule, ...] = ()
-    """Tried in order before the portable schedules: the place for matrix instructions."""

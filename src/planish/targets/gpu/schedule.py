@@ -1,7 +1,7 @@
 """Gives each fused group its kernels."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from planish.base.errors import UnsupportedError
 from planish.codegen.axes import flatten_stage
@@ -18,11 +18,16 @@ from planish.targets.gpu.rows import schedule_pointwise, schedule_reduction, sch
 from planish.targets.gpu.scan import schedule_scan
 from planish.targets.gpu.scatter import schedule_scatter
 
+SpecialSchedule = Callable[[Plan, Stage], bool]
+"""Adds kernels for a contraction or an attention and returns True, or adds nothing and returns False."""
+
 
 class Scheduler:
     """Layers that do the same work share one plan."""
 
-    def __init__(self, device: Device, precision: str) -> None:
+    def __init__(self, device: Device, precision: str, special: Sequence[SpecialSchedule] = ()) -> None:
+        """`special` are tried in order before the portable schedules: the place for matrix instructions."""
+        self.special = special
         self.device = device
         self.precision = precision
         self._plans: dict[Hashable, Plan] = {}
@@ -32,12 +37,12 @@ class Scheduler:
         canonical = self._canonicalise(group)
         if canonical.key not in self._plans:
             plan = Plan(self.device, self.precision)
-            _schedule_group(plan, canonical.group)
+            _schedule_group(plan, canonical.group, self.special)
             self._plans[canonical.key] = plan
         return self._plans[canonical.key], canonical
 
 
-def _schedule_group(plan: Plan, group: Group) -> None:
+def _schedule_group(plan: Plan, group: Group, special: Sequence[SpecialSchedule]) -> None:
     stages = group.stages
     for tensor, readers in Counter(tensor for stage in stages for tensor in stage.reads()).items():
         if readers > 1 and tensor.constant is not None:  # so that no stage reorders it under another
@@ -49,16 +54,16 @@ def _schedule_group(plan: Plan, group: Group) -> None:
             if stage.target in group.local:
                 plan.keep(stage.target)
             if volume(stage.axes) != 0:
-                _schedule_stage(plan, stage, long=can_fuse)
+                _schedule_stage(plan, stage, special, long=can_fuse)
     if len(stages) > 1 and fused == 0:
         reason = "a row is too long for one workgroup" if can_fuse else "a stage needs the whole device for itself"
         plan.notes.append(("a kernel for each stage", reason))
 
 
-def _schedule_stage(plan: Plan, stage: Stage, *, long: bool) -> None:
+def _schedule_stage(plan: Plan, stage: Stage, special: Sequence[SpecialSchedule], *, long: bool) -> None:
     core = stage.core
     if isinstance(core, loops.Contraction | loops.Attention):
-        for schedule in plan.device.special:
+        for schedule in special:
             if schedule(plan, stage):
                 return
     if isinstance(core, loops.Contraction):

@@ -11,6 +11,7 @@ from planish.targets.gpu.assemble import Assembler
 from planish.targets.gpu.commands import GpuArtifact
 from planish.targets.gpu.describe import format_commands, launch_records, report_sections
 from planish.targets.gpu.device import Device
+from planish.targets.gpu.schedule import Scheduler
 from planish.targets.webgpu import maths
 from planish.targets.webgpu.executable import WebGpuExecutable
 from planish.targets.webgpu.render import render
@@ -22,7 +23,7 @@ def compile_program(
     program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
 ) -> tuple[WebGpuExecutable, list[LaunchRecord]]:
     announce("Scheduling kernels")
-    assembler = Assembler(program, signature, provenance, WEBGPU, options.precision)
+    assembler = Assembler(program, signature, provenance, Scheduler(WEBGPU, options.precision))
     graph = assembler.assemble()
     observe("kernels", lambda: "\n".join(format_function(kernel.function) for kernel in assembler.kernels))
     observe("commands", lambda: format_commands(graph, assembler.nodes))

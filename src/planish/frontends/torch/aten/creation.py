@@ -6,7 +6,8 @@ import torch
 
 from planish import operators as ops
 from planish.base.dtypes import BOOL, F64, I64
-from planish.frontends.torch.registry import Call, converter, typed
+from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
 from planish.operators.library import random
 from planish.operators.library.selection import arange

@@ -4,7 +4,8 @@ from typing import Any
 
 from planish import operators as ops
 from planish.base.dtypes import BOOL, F64, I64, U8
-from planish.frontends.torch.registry import Call, converter, typed
+from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
 from planish.operators.library.arithmetic import floor_divide
 from planish.operators.library.selection import flat_nonzero, nonzero

@@ -7,7 +7,8 @@ import torch
 
 from planish import operators as ops
 from planish.base.dtypes import BOOL, DType
-from planish.frontends.torch.registry import Call, converter, typed
+from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.registry import Call, converter
 from planish.frontends.torch.tensors import element_type
 from planish.ir.graph import Value
 from planish.operators.library import activations, arithmetic

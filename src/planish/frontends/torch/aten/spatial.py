@@ -7,7 +7,8 @@ import torch
 
 from planish import operators as ops
 from planish.base.dtypes import F32, I64
-from planish.frontends.torch.registry import Call, converter, typed
+from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.registry import Call, converter
 from planish.frontends.torch.storage import traced
 from planish.ir.graph import Value
 from planish.operators.library.pooling import Pool, adaptive_average, adaptive_maximum

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from planish import operators as ops
-from planish.frontends.torch.registry import Call, converter, typed
+from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.registry import Call, converter
 from planish.frontends.torch.storage import may_overlap, places, require_inside
 from planish.ir.graph import Value
 from planish.symbolic import Size
