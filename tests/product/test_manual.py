@@ -1,6 +1,7 @@
-"""The manual's code runs, and its links lead somewhere."""
+"""The manual's code runs, its listings are what the compiler prints, and its links lead somewhere."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,31 +10,95 @@ import pytest
 from support import needs
 from support.text_onnx import minilm, piper
 
+from planish.targets import target_named
+from planish.targets.cpu.machine import processor
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN = {
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS = {
     "README.md": [minilm],
-    "docs/api.md": [],
-    "docs/c.md": [minilm, lambda: needs.program("aarch64-linux-gnu-gcc"), lambda: needs.program("qemu-aarch64")],
-    "docs/cli.md": [],
-    "docs/deployment.md": [minilm],
-    "docs/extending.md": [],
-    "docs/onnxruntime.md": [minilm, piper, lambda: needs.module("piper")],
+    "c.md": [minilm, lambda: needs.program("aarch64-linux-gnu-gcc"), lambda: needs.program("qemu-aarch64")],
+    "cgra.md": [lambda: needs.module("xdsl")],
+    "deployment.md": [minilm],
+    "mlir.md": [lambda: needs.module("xdsl")],
+    "onnxruntime.md": [minilm, piper, lambda: needs.module("piper")],
+    "profiling.md": [minilm],
+    "pytorch.md": [lambda: needs.module("torch")],
+    "sparse.md": [lambda: needs.module("scipy")],
+    "webgpu.md": [lambda: webgpu_adapter()],
 }
+WALKTHROUGH = ROOT / "docs/walkthrough.md"
 
 
-@pytest.mark.parametrize("page", RUN)
+def webgpu_adapter():
+    status = target_named("webgpu").status()
+    if not status.startswith("ready"):
+        needs.missing(status)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def save_scripts(page, folder):
+    """A PowerShell block that starts with its file's name, as a comment."""
+    for script in blocks(page, "powershell"):
+        if name := re.match(r"# (\w+\.ps1)\n", script):
+            (folder / name[1]).write_text(script)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
 def test_its_code_runs(page, tmp_path, python):
     """A page's shell blocks run first, and then its Python blocks, as one program."""
-    for need in RUN[page]:
+    for need in NEEDS.get(page.name, []):
         need()
-    text = (ROOT / page).read_text()
-    shell, code = ("\n".join(re.findall(rf"^```{kind}\n(.*?)^```", text, re.M | re.S)) for kind in ("sh", "python"))
-    assert shell or code
-    command = f'planish() {{ "$0" -m planish "$@"; }}\n{shell}'
-    done = subprocess.run(["bash", "-ec", command, sys.executable], cwd=tmp_path, capture_output=True, text=True)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    save_scripts(page, tmp_path)
+    commands = ['python() { "$0" "$@"; }', 'planish() { python -m planish "$@"; }', *blocks(page, "sh")]
+    shell = ["bash", "-ec", "\n".join(commands), sys.executable]
+    done = subprocess.run(shell, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    python("-c", code, cwd=tmp_path)
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
+    python("page.py", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("listing", blocks(WALKTHROUGH, "text"), ids=lambda listing: listing.split("\n")[0].split()[-1])
+def test_the_worked_example_shows_what_the_compiler_prints(listing, cli, tmp_path, monkeypatch):
+    save_scripts(WALKTHROUGH, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    (shorthand,) = re.findall(r'^show\(\) \{ planish (.*) "\$@"; \}', WALKTHROUGH.read_text(), re.M)
+    command, _, shown = listing.partition("\n")
+    printed = cli(*shlex.split(command.replace("$ show", shorthand))).out
+    if command.endswith(("kernels", "llvm", "assembly")):
+        shown, printed = (re.sub(r"%\w+", "%", text) for text in (shown, printed))
+
+    if "...\n" not in shown:
+        assert printed == shown
+    rest = f"\n{printed}"
+    for excerpt in filter(None, shown.split("...\n")):
+        _, found, after = rest.partition(f"\n{excerpt}")
+        assert found, f"not printed, or not in this order:\n{excerpt}"
+        rest = f"\n{after}"
+
+
+def test_the_table_of_processors_is_the_compilers():
+    rows = re.findall(r"^\| (`.*`) \| (AVX2|AVX-512|NEON) \|(.*)\|$", (ROOT / "docs/deployment.md").read_text(), re.M)
+    listed = {name: (vectors, dots) for names, vectors, dots in rows for name in re.findall(r"`(.*?)`", names)}
+    assert listed.keys() == processor._NAMED.keys()
+    for name, (vectors, dots) in listed.items():
+        cpu = processor.processor_named(name)
+        assert vectors == {16: "NEON", 32: "AVX2", 64: "AVX-512"}[cpu.vector_bytes], name
+        whole = {dot.left.bits for dot in cpu.dot_products if dot.accumulates}
+        assert ("8-bit" in dots, "bf16" in dots) == (8 in whole, 16 in whole), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_paths_that_it_names_exist(page):
+    """From the root, or from the package. Paths that start with any other folder are the reader's own."""
+    homes = [ROOT, ROOT / "src/planish"]
+    folders = {path.name for home in homes for path in home.iterdir() if path.is_dir()} - {"build", "dist"}
+    for path, first in re.findall(r"[` ]((\w+)/[\w/.]*)[` ]", page.read_text()):
+        assert first not in folders or any((home / path).exists() for home in homes), path
 
 
 def anchors(page):
@@ -51,7 +116,8 @@ def test_its_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 def test_the_ray_example_matches_a_plain_loop(python):
