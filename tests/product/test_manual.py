@@ -15,6 +15,15 @@ from planish.targets.cpu.machine import processor
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+WALKTHROUGH = ROOT / "docs/walkthrough.md"
+
+
+def webgpu_adapter():
+    status = target_named("webgpu").status()
+    if not status.startswith("ready"):
+        needs.missing(status)
+
+
 NEEDS = {
     "README.md": [minilm],
     "c.md": [minilm, lambda: needs.program("aarch64-linux-gnu-gcc"), lambda: needs.program("qemu-aarch64")],
@@ -25,15 +34,8 @@ NEEDS = {
     "profiling.md": [minilm],
     "pytorch.md": [lambda: needs.module("torch")],
     "sparse.md": [lambda: needs.module("scipy")],
-    "webgpu.md": [lambda: webgpu_adapter()],
+    "webgpu.md": [webgpu_adapter],
 }
-WALKTHROUGH = ROOT / "docs/walkthrough.md"
-
-
-def webgpu_adapter():
-    status = target_named("webgpu").status()
-    if not status.startswith("ready"):
-        needs.missing(status)
 
 
 def blocks(page, language):
@@ -97,7 +99,7 @@ def test_the_paths_that_it_names_exist(page):
     """From the root, or from the package. Paths that start with any other folder are the reader's own."""
     homes = [ROOT, ROOT / "src/planish"]
     folders = {path.name for home in homes for path in home.iterdir() if path.is_dir()} - {"build", "dist"}
-    for path, first in re.findall(r"[` ]((\w+)/[\w/.]*)[` ]", page.read_text()):
+    for path, first in re.findall(r"[` ]((\w+)/[\w/.]*?)\.?[` ]", page.read_text()):
         assert first not in folders or any((home / path).exists() for home in homes), path
 
 
