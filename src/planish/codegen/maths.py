@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from planish.base.dtypes import F32, F64, DType, integer_type
+from planish.base.errors import UnsupportedError
 from planish.codegen.builder import Builder
 from planish.codegen.coefficients import POLYNOMIALS
 from planish.codegen.large_angles import reduce_large_angles
@@ -309,4 +310,7 @@ class Maths:
 
 
 def transcendental(b: Builder, name: str, dtype: DType) -> Callable[..., Reg]:
+    """What emits a function of floats: the method of `Maths` that has its name."""
+    if not hasattr(Maths, name):
+        raise UnsupportedError(f"there is no code for '{name}' of {dtype}: give `Maths` a method of that name")
     return getattr(Maths(b, dtype), name)

@@ -39,7 +39,9 @@ class BlockScaled(WeightFormat):
     levels: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        assert self.bits in (2, 4, 8) and self.block % 16 == 0 and len(self.levels) in (0, 1 << self.bits)
+        assert self.bits in (2, 4, 8), f"a code has 2, 4 or 8 bits, not {self.bits}"
+        assert self.block % 16 == 0, f"a block has a multiple of 16 codes, not {self.block}"
+        assert len(self.levels) in (0, 1 << self.bits), f"`levels` must have one entry for each {self.bits}-bit code"
 
     def __str__(self) -> str:
         return f"{self.bits} bits in blocks of {self.block}"

@@ -9,7 +9,7 @@ import numpy as np
 
 from planish import symbolic
 from planish.base.dtypes import BOOL, F32, F64, I64, Array, DType, dtype_of
-from planish.base.errors import ModelError
+from planish.base.errors import ModelError, UnsupportedError, suggestion
 from planish.ir import scalars
 from planish.ir.graph import Kind, Node, Op, Value
 from planish.ir.scalars import PREDICATES, Scalar
@@ -21,7 +21,10 @@ from planish.symbolic import Expr, Size, is_equal, is_less
 
 @dataclass(frozen=True)
 class Function:
-    """A row of `FUNCTIONS`. `meaning` computes it in NumPy, and `on_sizes` in the size algebra, where that can."""
+    """A row of `FUNCTIONS`. `meaning` computes it in NumPy, and `on_sizes` in the size algebra, where that can.
+
+    `codegen.functions.apply_function` generates its code.
+    """
 
     meaning: Callable[..., Array]
     domain: str  # the kinds of operand: f for floats, i for integers, b for booleans
@@ -259,6 +262,8 @@ def _type_of(operands: Sequence[Any]) -> DType:
 
 def elementwise(function: str, *operands: Any) -> Value:
     """Applies one of `FUNCTIONS`. Numbers and sizes take the type of the tensors beside them."""
+    if function not in FUNCTIONS:
+        raise UnsupportedError(f"`FUNCTIONS` has no scalar function '{function}'{suggestion(function, FUNCTIONS)}")
     dtype = _type_of(operands[1:] if function == "select" else operands)
     if dtype.is_half and function not in _EXACT:  # a number such as an epsilon may be beyond 16 bits
         operands = tuple(cast(as_value(x, F32), dtype) if isinstance(x, int | float) else x for x in operands)
