@@ -246,3 +246,12 @@ def test_a_row_without_weights_keeps_the_nans_of_the_values(shift):
     assert launches(program) == ["attention"]
     values = np.float32([[1, 1]] * 4 + [[1, np.nan]])
     np.testing.assert_array_equal(program(np.ones((5, 4), np.float32), values), np.float32([[0, np.nan]] * 5))
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("u8", 3), ("i8", 1), ("u8", 4), ("u8", 2)])
+def test_few_channels_of_bytes_are_staged_as_words(dtype, channels, real_cpu):
+    def model(x):
+        padded = ops.pad(x, (0, 0, 2, 3), (0, 0, 1, 2), 7)
+        return ops.conv(padded, weights(20, channels, 3, 5, dtype=np.int8), strides=[2, 1], dtype=I32)
+
+    check(model, f"{dtype}[2,{channels},H,W]", sizes=[{"H": 1, "W": 1}, {"H": 9, "W": 40}], cpu=real_cpu)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 
-from planish.base.dtypes import I64
+from planish.base.dtypes import I32, I64, integer_type
 from planish.ir import scalars
 from planish.ir.kernel import Reg
 from planish.ir.loops import Stage
@@ -32,6 +32,21 @@ def _or_zero(conditions: list[Size], value: Scalar) -> Scalar:
 def _at_depth(t: Tiling, value: Scalar, position: Size) -> Scalar:
     """Zeros fill the depth up to whole groups."""
     return _or_zero([t.depth - 1 - position], value.substitute(spread_over(t.core.depth, position)))
+
+
+def _as_word(fields: list[Scalar]) -> Scalar:
+    """Narrow values side by side in 32 bits. The first one's guard stays outermost, where loops can be cut at it."""
+    first = fields[0]
+    if isinstance(first, scalars.Guard) and not first.lookups:
+        is_alike = [isinstance(field, scalars.Guard) and field.sizes == first.sizes for field in fields]
+        sides = ([f.args[side] if alike else f for f, alike in zip(fields, is_alike)] for side in (0, 1))
+        return scalars.guard(first.sizes, *map(_as_word, sides))
+    unsigned = integer_type(first.dtype.bits, signed=False)
+    word = scalars.literal(0, I32)
+    for number, field in enumerate(fields):
+        bits = scalars.cast(field if field.dtype is unsigned else scalars.bitcast(field, unsigned), I32)
+        word = scalars.apply("or", word, scalars.apply("shl", bits, scalars.literal(number * unsigned.bits, I32)))
+    return word
 
 
 class LeftOperand:
@@ -69,7 +84,7 @@ class LeftOperand:
         dot = self.t.tile.dot
         depth = axis("k", self.t.depth)
         is_plain = isinstance(core.left, scalars.Load) and not core.left.lookups and core.left.dtype is dot.left
-        if core.windows or not is_plain or dot.terms > 1:
+        if core.windows or not is_plain or self.t.depth % dot.terms != 0:
             return None
         linear = linear_in(recombine(substitute(core.left.sizes[0], spread_over(core.depth, depth))), depth)
         return linear[1] if linear and linear[0] == 1 else None
@@ -92,7 +107,15 @@ class LeftOperand:
         # Winograd reads whole tiles and chunks, which may reach past the input.
         reaching = [d.window.position for d in t.dimensions if d.is_transformed]
         value = _or_zero([position.extent - 1 - at[position] for position in reaching], value)
-        emit_stage(t.k, Stage(self.staged.tensor, (*places, depth), (self.staged.offset(places) + depth,), value))
+        offset = self.staged.offset(places)
+        terms = t.tile.dot.terms
+        if terms > 1 and t.padded_depth == terms and self.folds_taps:
+            # So few channels, as of an image, fill one word. Vectors then run along the positions.
+            words = t.k.view(t.k.pointer(self.staged.tensor), I32)
+            word = _as_word([value.substitute({depth: term}) for term in range(terms)])
+            emit_stage(t.k, Stage(words, tuple(places), (offset // terms,), word))
+        else:
+            emit_stage(t.k, Stage(self.staged.tensor, (*places, depth), (offset + depth,), value))
 
     def _write_tables(self) -> None:
         t = self.t
