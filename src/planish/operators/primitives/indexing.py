@@ -119,12 +119,14 @@ class Scatter(Op):
 
 def scatter_flat(target: Array, places: Array, updates: Array, combine: str | None) -> Array:
     """Applies the updates in order, in rounds within which no place repeats."""
-    while places.size:
-        distinct, first = np.unique(places, return_index=True)
-        chosen = updates[first]
+    by_place = np.argsort(places, kind="stable")
+    sorted_places = places[by_place]
+    rounds = np.arange(places.size) - np.searchsorted(sorted_places, sorted_places)
+    by_round = by_place[np.argsort(rounds, kind="stable")]
+    for members in np.split(by_round, np.bincount(rounds).cumsum()[:-1]):
+        distinct = places[members]
+        chosen = updates[members]
         target[distinct] = evaluate_function(combine, target[distinct], chosen) if combine else chosen
-        places = np.delete(places, first)
-        updates = np.delete(updates, first)
     return target
 
 
