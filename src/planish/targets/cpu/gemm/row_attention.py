@@ -28,7 +28,7 @@ from planish.targets.cpu.prefetching import CACHE_LINE
 
 _MOST_HEADS = 8  # in a group: each has its own sums
 _MOST_UNROLLED = 256  # elements of a key or a value
-_ROWS_AHEAD = 16  # that are prefetched
+_ROWS_AHEAD = 32  # that are prefetched
 _PRODUCT = scalars.result(F32, "product")
 
 

@@ -26,7 +26,7 @@ from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.machine.instructions import FLOAT_MULTIPLY_ADD
 from planish.targets.cpu.machine.processor import Processor
 
-_CHUNK_BYTES = 1024  # of one row of results: a task of one row must dwarf its own overhead
+_CHUNK_BYTES = 2048  # of one row of results: a task of one row must dwarf its own overhead
 _MOST_ROWS_UNWIDENED = 16  # in floats, more rows make up for widening each panel first
 
 

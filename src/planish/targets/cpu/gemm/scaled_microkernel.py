@@ -32,7 +32,7 @@ _LARGEST_INPUT = 127
 _HEADER_BYTES = 8  # after a rounded run: its scale, and what the zero point adds to its sums
 _ROUNDER = 1.5 * 2**23  # adding it leaves a whole number in the low bits
 _LEAST_PEAK = 2.0**-120  # so that a scale's reciprocal is finite
-_PREFETCH_BYTES = 4096
+_PREFETCH_BYTES = 8192  # on Zen 5, half of it made a token 3% slower, and twice it no faster
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import zip_longest
 from typing import assert_never
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from planish.base.origins import NO_ORIGINS, Provenance
 from planish.ir import host
 from planish.ir.graph import SEED
-from planish.ir.loops import Cache, Group
+from planish.ir.loops import Cache, Group, ScaledContraction
+from planish.ir.scalars import Load
 from planish.ir.tensors import Tensor
 from planish.operators.primitives.indexing import OUT_OF_RANGE
 from planish.runtime.cpu.abi import SCRATCH_SLOT, Cell, Op
@@ -64,6 +66,7 @@ class Assembler:
         handles = {tensor: self.new_cell() for tensor in program.inputs + provided}
         for tensor, handle in handles.items():
             self.body.append([Op.LOAD, self.address(tensor), handle, 0])
+        self._place_panels()
         self.steps(program.steps)
         outputs = [
             Output(
@@ -95,6 +98,18 @@ class Assembler:
             uses_seed=self.uses_seed,
             caches=[self._cache_cells(cache) for cache in program.caches],
         )
+
+    def _place_panels(self) -> None:
+        """Puts the words of all products in the order of their use, and then their scales.
+
+        A token then reads two long streams, and each kernel's prefetches run on into the next one's weights.
+        """
+        cores = (stage.core for launch in self.program.launches for stage in launch.group.stages)
+        parts = [core.parts for core in cores if isinstance(core, ScaledContraction)]
+        for plane in zip_longest(*parts):
+            for part in plane:
+                if isinstance(part, Load) and part.tensor.panel > 1:
+                    self.address(part.tensor)
 
     def _cache_cells(self, cache: Cache) -> CacheCells:
         inputs = [self.program.inputs.index(past) for past, _ in cache.pairs]
