@@ -24,7 +24,7 @@ from planish.rewrite import expand_composites
 _NOISY_RUNS = (3, 32)  # a few explain most differences
 _LOUD = 8  # times the usual error, so that what it does not move is surely far from where a 16-bit float rounds
 _MOST_SPILL = 256  # in Winograd's convolution: how much more an output may round than its own window accounts for
-_ROUNDED = {"mul", "div", "pow", "sqrt", "rsqrt"} | {n for n, f in FUNCTIONS.items() if f.cost == 16}
+_ROUNDED = {"mul", "div", "pow", "sqrt", "rsqrt"} | {n for n, f in FUNCTIONS.items() if f.is_approximated}
 
 
 class Unstable(Exception):
@@ -241,7 +241,7 @@ def _disturb(rng, is_peer, loudness, value, array, operands):
         return
     elif is_peer and function in ("add", "sub"):  # its batch norm scales both sides, and only then subtracts
         scale = sum(map(_magnitudes, operands))
-    elif function == "normal_cdf" or (is_peer and FUNCTIONS.get(function, FUNCTIONS["add"]).cost == 16):
+    elif function == "normal_cdf" or (is_peer and FUNCTIONS.get(function, FUNCTIONS["add"]).is_approximated):
         scale = scale + 1  # their error is absolute
     epsilon = float(np.finfo(value.dtype.compute.numpy).eps) * 2
     noise = rng.uniform(-1, 1, array.shape) * scale * epsilon * loudness * (4 if is_peer else 1)

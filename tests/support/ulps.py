@@ -21,7 +21,7 @@ _EDGES = [1e-3, 0.3466, 0.4142, 0.5, 0.7071, 1, 1.4142, 2, 2.4142, 4, 6, 14, 20,
 _EDGES += [708.39, 709.78, 710.47, 745.13, 2**17, 2**30, 2**40]
 # Among the floats of each type, these lie closest to a multiple of pi / 2.
 _WORST_ANGLES = [16367173 * 2.0**72, 6381956970095103 * 2.0**797, 252.89820861816406]
-UNARY = [name for name, function in ops.FUNCTIONS.items() if function.cost == 16] + ["sqrt", "rsqrt"]
+UNARY = [name for name, function in ops.FUNCTIONS.items() if function.is_approximated] + ["sqrt", "rsqrt"]
 
 
 @cache

@@ -17,7 +17,7 @@ from planish.ir.types import Axis, Index, axes_in, typical, volume
 MAX_STAGES = 16
 SMALL_WORK = 1 << 13  # elements that one thread finishes before a second could join in
 MIN_TILES = 8  # fewer would leave threads idle
-_TILED_READER = "a contraction reads each element many times, so its operand is stored first"
+_TILED_READER = "a contraction reads each element many times, so what cannot be inlined in its operand is stored first"
 _CACHE = "a cache that grows in place is written only in part"
 _TILED_WRITER = "a contraction takes in only pointwise work on its own tile, with one result"
 

@@ -31,6 +31,8 @@ class Function:
     cost: int = 1  # in vector instructions, roughly
     arity: int = 1
     on_sizes: Callable[..., Size | None] | None = None
+    is_approximated: bool = False
+    """Whether generated code comes only within a few ulps of it. The tests measure each such function."""
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -77,7 +79,7 @@ _TRANSCENDENTAL: dict[str, Callable[[Array], Array]] = {
 }
 
 FUNCTIONS: dict[str, Function] = {
-    **{name: Function(_widely(meaning), "f", 16) for name, meaning in _TRANSCENDENTAL.items()},
+    **{name: Function(_widely(meaning), "f", 16, is_approximated=True) for name, meaning in _TRANSCENDENTAL.items()},
     "neg": Function(np.negative, "fi", on_sizes=lambda a: -a),
     "abs": Function(np.abs, "fi", on_sizes=lambda a: symbolic.maximum(a, -a)),
     "sign": Function(np.sign, "fi", 3),
