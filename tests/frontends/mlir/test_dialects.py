@@ -61,6 +61,17 @@ def test_float_arithmetic():
     )
 
 
+def test_cube_root_is_exact_at_cubes():
+    body = """affine.for %i = 0 to 8 {
+        %a = affine.load %A[%i] : $A
+        %r = math.cbrt %a : f32
+        affine.store %r, %R[%i] : $R
+    }"""
+    roots = np.float32([0, -0.0, 3, -5, 0.5, 101, -np.inf, np.nan])
+    program = compiled(function("A 8xf32, R 8xf32", body))
+    np.testing.assert_array_equal(program.run(random_feeds(program) | {"A": roots**3})["R"], roots)
+
+
 def test_casts():
     trips = [
         ("trunci", "i8", "extsi"),

@@ -9,6 +9,7 @@ import numpy as np
 from planish.base.dtypes import BOOL, F64, I8, Array, DType, integer_type
 from planish.base.errors import ModelError, UnsupportedError
 from planish.ir.scalars import Scalar, literal
+from planish.operators.library.arithmetic import cube_root
 from planish.operators.primitives.expressions import (
     FALSE,
     TRUE,
@@ -137,6 +138,7 @@ FUNCTIONS: dict[str, Function] = {
     "math.roundeven": partial(compute, "round"),
     "math.round": _round_away,
     "math.copysign": _copy_sign,
+    "math.cbrt": lambda x: cast(cube_root(cast(x, x.dtype.compute), compute), x.dtype),
 }
 
 CASTS: dict[str, Callable[[Scalar, DType], Scalar]] = {

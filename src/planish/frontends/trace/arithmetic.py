@@ -17,7 +17,7 @@ from planish.frontends.trace.promotion import array, common_type, element_type, 
 from planish.frontends.trace.tracer import Tracer, is_ordered
 from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
-from planish.operators.library.arithmetic import atan2, copy_sign, is_infinite, round_to, sign_bit
+from planish.operators.library.arithmetic import atan2, copy_sign, cube_root, is_infinite, round_to, sign_bit
 from planish.operators.library.arithmetic import floor_divide as rounded_quotient
 
 _apply = ops.elementwise
@@ -76,16 +76,6 @@ def _hypot(a: Value, b: Value) -> Value:
     return ops.where(is_infinite(a) | is_infinite(b), math.inf, large * _apply("sqrt", 1 + ratio * ratio))
 
 
-def _cube_root(x: Value) -> Value:
-    """One step of Newton's method after an estimate. The cube of a whole number gives that number."""
-    size = _apply("abs", x)
-    estimate = _apply("exp2", _apply("log2", size) / 3)
-    root = estimate - (estimate - size / (estimate * estimate)) / 3
-    whole = _apply("round", root)
-    root = ops.where(ops.equal(whole * whole * whole, size), whole, root)
-    return ops.where((size > 0) & (size < math.inf), ops.where(x < 0, -root, root), x)
-
-
 def _log_add_exp(a: Value, b: Value) -> Value:
     gap = ops.where(ops.equal(a, b), 0, _apply("abs", a - b))
     return ops.maximum(a, b) + _apply("log1p", _apply("exp", -gap))
@@ -121,7 +111,7 @@ arcsin, arccos, arctan = map(_inexact, ("arcsin", "arccos", "arctan"))
 arcsinh, arccosh, arctanh = map(_inexact, ("arcsinh", "arccosh", "arctanh"))
 reciprocal = _inexact("reciprocal", lambda x: 1 / x)
 exp2, log2, log10 = map(_inexact, ("exp2", "log2", "log10"))
-cbrt = _inexact("cbrt", _cube_root)
+cbrt = _inexact("cbrt", cube_root)
 deg2rad = _inexact("deg2rad", lambda x: x * (math.pi / 180))
 rad2deg = _inexact("rad2deg", lambda x: x * (180 / math.pi))
 arctan2 = _inexact("arctan2", atan2, 2)

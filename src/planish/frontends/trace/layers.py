@@ -4,10 +4,9 @@ from typing import Any
 
 from planish import operators as ops
 from planish.base.errors import ModelError
-from planish.frontends.trace.arithmetic import elementwise, logaddexp
+from planish.frontends.trace.arithmetic import elementwise
 from planish.frontends.trace.calls import traced
 from planish.frontends.trace.promotion import array, axes, lift, promote, sizes
-from planish.frontends.trace.tracer import Tracer
 from planish.ir.graph import Value
 from planish.operators.library import activations, normalisation
 from planish.operators.library.attention import apply_mask, causal_mask, scores_of
@@ -17,11 +16,7 @@ from planish.symbolic import Size
 relu = elementwise("relu", activations.relu)
 sigmoid = elementwise("sigmoid", "sigmoid", inexact=True)
 silu = elementwise("silu", activations.swish, inexact=True)
-
-
-@traced
-def softplus(x: Any) -> Tracer:
-    return logaddexp(x, 0)
+softplus = elementwise("softplus", activations.softplus, inexact=True)
 
 
 @traced

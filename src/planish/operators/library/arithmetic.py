@@ -1,6 +1,8 @@
 """Functions of single elements that are no primitives, with the special values that C and NumPy give them."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from planish.base.dtypes import BOOL, integer_type
 from planish.ir.graph import Value
@@ -30,6 +32,23 @@ def atan2(y: Value, x: Value) -> Value:
     # Two zeros or two infinities have no quotient.
     acute = where(equal(rise, run), cast(rise > 0, rise.dtype) * (math.pi / 4), elementwise("atan", rise / run))
     return copy_sign(where(sign_bit(x), math.pi - acute, acute), y)
+
+
+def cube_root(x: Any, apply: Callable[..., Any] = elementwise) -> Any:
+    """One step of Newton's method after an estimate. The cube of a whole number gives that number.
+
+    x is a tensor, or a scalar expression if `apply` is `expressions.compute`.
+    """
+    size = apply("abs", x)
+    estimate = apply("exp2", apply("div", apply("log2", size), 3))
+    excess = apply("sub", estimate, apply("div", size, apply("mul", estimate, estimate)))
+    root = apply("sub", estimate, apply("div", excess, 3))
+    whole = apply("round", root)
+    cube = apply("mul", apply("mul", whole, whole), whole)
+    root = apply("select", apply("eq", cube, size), whole, root)
+    signed = apply("select", apply("lt", x, 0), apply("neg", root), root)
+    is_ordinary = apply("and", apply("lt", 0, size), apply("lt", size, math.inf))
+    return apply("select", is_ordinary, signed, x)
 
 
 def floor_divide(a: Value, b: Value) -> Value:

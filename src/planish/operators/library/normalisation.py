@@ -3,16 +3,25 @@
 from planish.ir.graph import Value
 from planish.operators.primitives.build import require
 from planish.operators.primitives.composites import layer_norm, mean
-from planish.operators.primitives.pointwise import cast, elementwise, widen
-from planish.operators.primitives.reductions import Axes
+from planish.operators.primitives.pointwise import as_value, cast, elementwise, widen
+from planish.operators.primitives.reductions import Axes, count_of, reduce
 from planish.operators.primitives.views import reshape
+from planish.symbolic import Size
+
+
+def variance_of(x: Value, axes: Axes, correction: Size | float = 0, *, keepdims: bool = False) -> Value:
+    """In the compute type. `correction` is taken off the count that the squares are divided by: it is NumPy's ddof."""
+    centred = widen(x) - mean(widen(x), axes, keepdims=True)
+    squares = centred * centred
+    if correction == 0:
+        return mean(squares, axes, keepdims=keepdims)
+    freedom = elementwise("max", as_value(count_of(x, axes), squares.dtype) - correction, 0)
+    return reduce("add", squares, axes, keepdims=keepdims) / freedom
 
 
 def moments(x: Value, axes: Axes) -> tuple[Value, Value]:
     """The mean and the variance, in the compute type. The axes stay."""
-    average = mean(widen(x), axes, keepdims=True)
-    centred = widen(x) - average
-    return average, mean(centred * centred, axes, keepdims=True)
+    return mean(widen(x), axes, keepdims=True), variance_of(x, axes, keepdims=True)
 
 
 def statistics(x: Value, axes: Axes, epsilon: float) -> tuple[Value, Value]:

@@ -1,6 +1,5 @@
 """Arithmetic, logic and activations. Operands take the type of the result, as PyTorch's promotion has it."""
 
-import math
 from typing import Any
 
 import torch
@@ -21,6 +20,7 @@ _MIRRORED = {"gt": "lt", "ge": "le"}
 
 
 @converter("acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p rsqrt sigmoid sin sinh sqrt tan tanh")
+@converter("log2 log10")
 @converter(" ".join(_RENAMED))
 def function(call: Call, *operands: Any) -> Value:
     return ops.elementwise(_RENAMED.get(call.name, call.name), *map(call.wide, operands))
@@ -49,13 +49,6 @@ def rounded(call: Call, x: Value, *, decimals: int = 0) -> Value:
     if not x.dtype.is_float:
         return x
     return arithmetic.round_to(x, decimals) if call.name == "round" else ops.elementwise(call.name, x)
-
-
-@converter("log2 log10")
-def logarithm(call: Call, x: Value) -> Value:
-    """In f64, so that a whole result is exact."""
-    base = ops.constant(math.log(int(call.name[3:])))
-    return ops.elementwise("log", ops.cast(x, base.dtype)) / base
 
 
 @converter("reciprocal")
