@@ -4,7 +4,14 @@ from support.rewrites import assert_left_alone, assert_rewrites, ops_after_rewri
 
 from planish import operators as ops
 from planish.base.dtypes import BF16, BOOL, F16, F32, F64, I8, I32, I64, U8, U32
-from planish.rewrite import algebra, views
+from planish.base.errors import VerificationError
+from planish.rewrite import algebra, rule, views
+
+
+def test_rule_for_no_op_is_refused():
+    with pytest.raises(VerificationError, match=r"'softmx' does not.*softmax"):
+        rule("add", "softmx")
+    assert callable(rule("scaled_product", "exp", "softmax"))
 
 
 def test_factor_of_one_is_dropped():

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from planish.base.errors import VerificationError
+from planish.base.errors import VerificationError, suggestion
 from planish.base.origins import Origins
-from planish.ir.graph import Graph, Kind, Node, Value
+from planish.ir.graph import Graph, Kind, Node, Op, Value
 from planish.operators.primitives.build import building, fold
+from planish.operators.primitives.pointwise import FUNCTIONS
 
 _MAX_SWEEPS = 100
 _LIGHT = (Kind.POINTWISE, Kind.VIEW)
@@ -42,12 +43,25 @@ class Rule:
 RULES: list[Rule] = []
 
 
+def _op_names(base: type[Op]) -> set[str]:
+    """The names of the ops that derive from this class."""
+    names = set()
+    for subclass in base.__subclasses__():
+        names.add(subclass.name if isinstance(subclass.name, str) else subclass.__name__.lower())
+        names |= _op_names(subclass)
+    return names
+
+
 def rule(*roots: str, commutative: bool = False, reported: bool = True) -> Callable[[Callable[..., Outcome]], Rule]:
     """Registers function(result, *operands) for the ops of these names. Its docstring states the identity.
 
     The function gives a value of the result's type to take its place, None if the pattern is not there, or `Declined`.
     With `commutative` it is also tried on the operands in reverse. The report lists each use of a `reported` rule.
     """
+    known = _op_names(Op) | FUNCTIONS.keys()
+    for root in roots:
+        if root not in known:
+            raise VerificationError(f"a rule's root must name an op, and '{root}' does not{suggestion(root, known)}")
 
     def register(function: Callable[..., Outcome]) -> Rule:
         RULES.append(Rule(function, roots, commutative, reported))

@@ -46,10 +46,7 @@ class ScaledProduct(Product):
     may_round_inputs: bool
     """Whether a target may round each block of x to 8 bits, which is faster."""
     dtype = F32
-
-    @property
-    def name(self) -> str:
-        return "scaled_product"
+    name = "scaled_product"
 
     def infer(self, x: TensorType, words: TensorType, *by_block: TensorType) -> TensorType:
         return TensorType(F32, (*x.shape[:-1], words.shape[0]))
@@ -92,10 +89,7 @@ class ScaledRows(Op):
     format: BlockScaled
     depth: int
     kind = Kind.POINTWISE
-
-    @property
-    def name(self) -> str:
-        return "scaled_rows"
+    name = "scaled_rows"
 
     @property
     def cost(self) -> int:
