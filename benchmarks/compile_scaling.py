@@ -87,7 +87,7 @@ LINKS: dict[str, Callable[[Chain, str], str]] = {
     "ragged": _ragged,
     "shrinking": lambda c, x: c.add("Neg", c.add("Slice", x, c.constant([1]), c.constant([2**62]))),
     "matmuls": lambda c, x: c.add("Relu", c.add("MatMul", x, c.weight(8, 8))),
-    "siblings": lambda c, x: c.add("Add", x, c.add("MatMul", "x", c.weight(8, 8))),
+    "shared_input": lambda c, x: c.add("Add", x, c.add("MatMul", "x", c.weight(8, 8))),
     "softmaxes": lambda c, x: c.add("Softmax", c.add("Add", x, "x")),
     "outputs": lambda c, x: c.returned(c.add("Add", x, "x")),
     "data_sizes": _sized_by_data,

@@ -41,6 +41,11 @@ class Lock:
         self._lock = _unheld(self._lock)
 
 
+def process_id() -> int:
+    """Kept beside a driver's handle, it shows whether a fork has come between."""
+    return os.getpid()
+
+
 def make_forks_wait_for(lock: AbstractContextManager[Any]) -> None:
     """For a reentrant lock whose holder leaves things half done. Its holder must not need a later such lock."""
     _awaited.append(lock)

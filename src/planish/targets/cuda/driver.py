@@ -1,6 +1,5 @@
 """The CUDA driver, and the one GPU that this process uses. All work goes to the legacy default stream, in order."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from typing import Any
 
 from planish.base.errors import PlanishError
 from planish.base.extras import import_optional
-from planish.system.forks import Lock
+from planish.system.forks import Lock, process_id
 
 STREAM = 0
 ORDINAL = 0
@@ -27,7 +26,7 @@ class Gpu:
     def __init__(self, api: Any) -> None:
         self.api = api
         self.lock = threading.RLock()
-        self.process = os.getpid()
+        self.process = process_id()
         try:
             self.call("cuInit", 0)
         except (RuntimeError, OSError):
@@ -56,7 +55,7 @@ class Gpu:
     @contextmanager
     def current(self) -> Iterator[None]:
         """Around all calls that need the context. The thread's own context comes back afterwards."""
-        if os.getpid() != self.process:
+        if process_id() != self.process:
             raise DeviceError("CUDA cannot be used in a process that was forked after its first use: use spawn")
         with self.lock:
             self.call("cuCtxPushCurrent", self._context)

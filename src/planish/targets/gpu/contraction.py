@@ -30,7 +30,7 @@ def schedule_contraction(plan: Plan, stage: Stage) -> None:
         _tiled(plan, stage)
     for _ in plan.when(1 - tiled):
         assert isinstance(stage.core, loops.Contraction)
-        schedule_reduction(plan, replace(stage, core=stage.core.as_reduction()), "thin contraction")
+        schedule_reduction(plan, replace(stage, core=stage.core.as_reduction()), "contraction as a reduction")
     if tiled == 0:
         shape = f"{rows} x {columns} results of {volume(core.inner_axes)} terms"
         plan.notes.append(("a reduction, not tiles", f"{shape} would not fill a tile, or overflow its depth"))

@@ -10,7 +10,7 @@ from typing import Any
 
 from planish.base.errors import PlanishError
 from planish.base.extras import import_optional
-from planish.system.forks import Lock
+from planish.system.forks import Lock, process_id
 
 ADAPTER_VARIABLE = "PLANISH_WEBGPU_ADAPTER"
 _PREFERENCE = ("DiscreteGPU", "IntegratedGPU", "VirtualGPU", "CPU")
@@ -41,7 +41,7 @@ class Gpu:
         self.has_timestamps = "timestamp-query" in adapter.features
         self.max_steps = _SOFTWARE_STEPS if "llvmpipe" in self.name else None
         self.is_lost = False
-        self.process = os.getpid()
+        self.process = process_id()
         self.lock = threading.RLock()
         with self.reporting_errors():
             features = ["timestamp-query"] if self.has_timestamps else []
@@ -76,7 +76,7 @@ _opening = Lock()
 def current_gpu() -> Gpu:
     global _current
     with _opening:
-        if _current and _current.process != os.getpid():  # it would wait for the driver's threads, which are gone
+        if _current and _current.process != process_id():  # it would wait for the driver's threads, which are gone
             raise DeviceError("WebGPU cannot be used in a process that was forked after its first use: use spawn")
         if _current is None or _current.is_lost:
             _current = Gpu()
