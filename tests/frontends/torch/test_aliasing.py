@@ -50,6 +50,21 @@ def test_arguments_may_overlap_in_a_later_call():
         assert_same((ours(x[:4], x[start : start + 4]), x), (function(y[:4], y[start : start + 4]), y))
 
 
+def test_a_returned_view_keeps_its_offset_when_the_input_moves():
+    def function(x):
+        return x[1:].as_strided((2,), (3,), 1), x.as_strided((2,), (2,))
+
+    ours = compiled(function)
+    for start in (0, 5):
+        x = normal(12)[start : start + 4]
+        assert_same(ours(x), function(x))
+
+
+def test_strides_from_an_empty_diagonal_are_refused():
+    with pytest.raises(Exception, match="empty diagonal"):
+        compiled(lambda x: x.diagonal(-1).as_strided((2,), (1,)))(normal(3, 4)[:1])
+
+
 def test_an_offset_counts_from_the_start_of_the_storage():
     def function(x):
         return x.as_strided((2, 2), (1, 2), 1) + x.as_strided((2, 2), (2, 1))

@@ -50,7 +50,8 @@ class _Compiled:
             inputs = TracingContext.get().fw_metadata.input_info[-len(examples) :]  # type: ignore[union-attr]
             self._written = [place for place, info in enumerate(inputs[: len(examples)]) if info.mutates_data]
             self._uses_strides = any(strided_nodes(graph.graph))
-            if self._uses_strides:
+            # A view that is only returned is not in `graph`, but its place too may count from the storage's start.
+            if self._uses_strides or any(strided_nodes(module.graph)):
                 _guard_offsets(module)
             if not self._aliased(examples):
                 return make_boxed_func(self._compile(graph))

@@ -29,16 +29,27 @@ def strided_nodes(graph: fx.Graph) -> Iterator[fx.Node]:
     return (node for node in graph.nodes if _name(node) in _STRIDED)
 
 
+def _example(node: fx.Node) -> Any:
+    return node.meta.get("example_value", node.meta.get("val"))
+
+
+def _check_diagonals(graph: fx.Graph) -> None:
+    """The trace puts an empty diagonal elsewhere in its storage than eager PyTorch does."""
+    diagonals = (_example(node) for node in graph.nodes if _name(node) == "diagonal")
+    if any(strided_nodes(graph)) and any(statically_known_true(x.numel() == 0) for x in diagonals):
+        raise UnsupportedError("PyTorch's trace loses the offset of an empty diagonal, which as_strided may need")
+
+
 def check_strides_kept(original: fx.Graph, functional: fx.Graph) -> None:
     """PyTorch turns a write in place into a new tensor, whose axes may lie in another order than `as_strided` saw."""
 
     def forms(graph: fx.Graph) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         for node in strided_nodes(graph):
-            meta = node.all_input_nodes[0].meta
-            x: Any = meta.get("example_value", meta.get("val"))
+            x = _example(node.all_input_nodes[0])
             shape = tuple(map(traced, x.shape))
             yield shape, tuple(traced(stride) for stride, extent in zip(x.stride(), shape) if extent > 1)
 
+    _check_diagonals(original)
     known = set(forms(original))
     shapes = {shape for shape, _ in known}
     if any(form[0] in shapes and form not in known for form in forms(functional)):
