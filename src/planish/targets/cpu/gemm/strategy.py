@@ -1,6 +1,7 @@
 """Chooses how a contraction is computed: by register tiles or not, and with which instruction."""
 
 from dataclasses import dataclass
+from math import prod
 
 from planish.base.dtypes import BF16, F32, I32, DType
 from planish.codegen.winograd import Filtering
@@ -66,8 +67,8 @@ def _narrowest_float(core: Contraction) -> DType:
         return F32
     if core.right.dtype.is_half:
         return core.right.dtype
-    may_stream = not core.windows and interval(volume(core.rows))[0] <= 2
-    if not may_stream:
+    fewest_rows = prod(max(interval(row.extent)[0], 1) for row in core.rows)
+    if core.windows or fewest_rows > 2:
         return F32
     return scalars.as_load(core.right).tensor.traits.exact_half or F32
 
