@@ -77,6 +77,16 @@ def test_the_phase_of_a_spectrum_is_atan2_on_the_real_axis(scaling, target):
     np.testing.assert_allclose(phase, np.angle(np.fft.rfft(signal[..., 0].astype(float))), atol=1e-4)
 
 
+@pytest.mark.parametrize(("declared", "length"), [("T", 16), ("526", 526), ("270", 270)])
+def test_the_first_and_middle_bins_of_a_normalised_long_transform_have_the_phase_pi(declared, length):
+    body = "s = DFT<onesided=1>(signal) n = Size(signal) f = Cast<to=1>(n) root = Sqrt(f) t = Div(s, root)"
+    body += " x = Gather<axis=2>(t, first) y = Gather<axis=2>(t, second)"
+    model = parse(f"(float[8,{declared},1] signal) => (float[8,B] phase)", body + ATAN2, **ATAN2_CONSTANTS)
+    signal = drawn(8, length, 1)
+    signal[:, ::2] -= 9  # so both bins are real and negative
+    assert (planish.compile(model)(signal)[:, [0, -1]] == np.float32(np.pi)).all()
+
+
 def test_the_pieces_of_atan2_on_other_data_keep_their_meaning():
     model = parse("(float[3] y, float[3] x) => (float[3] phase)", ATAN2, **ATAN2_CONSTANTS)
     phase = planish.compile(model)(np.float32([0, 0, 1]), np.float32([-1, 0, -1]))

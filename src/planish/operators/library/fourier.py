@@ -33,6 +33,9 @@ def dft(x: Value, axis: int, length: Size | None = None, *, inverse: bool = Fals
         twice = 2 * ops.positions(y, -2)
         y = ops.where((twice > 0) & (twice < length), y * 2, y)
     y = _transform(_fit(y, length), half if onesided and not inverse else length, 1 if inverse else -1)
+    is_direct = isinstance(length, int) and length <= DIRECT_LENGTH
+    if x.shape[-1] == 1 and not to_real and not is_direct:
+        y = _with_real_ends(y, length)
     y = y / length if inverse else y
     return ops.cast(ops.move_axis(ops.narrow(y, -1, 0, 1) if to_real else y, -2, axis), x.dtype)
 
@@ -67,6 +70,14 @@ def mel_weights(bands: Size, length: Size, rate: Value, low: Value, high: Value,
     at = ops.unsqueeze(ops.cast(_count(length // 2 + 1), F64), 1)
     slope = ops.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
     return ops.cast(ops.where(ops.equal(at, peak), 1, ops.maximum(slope, 0)), dtype)
+
+
+def _with_real_ends(spectrum: Value, length: Size) -> Value:
+    """A real signal's first and middle bins are real. A rounding error there would decide between pi and -pi."""
+    twice = 2 * ops.positions(spectrum, -2)
+    is_end = ops.equal(twice, 0) | ops.equal(twice, length)
+    is_imaginary = ops.equal(ops.positions(spectrum, -1), 1)
+    return ops.where(is_end & is_imaginary, 0, spectrum)
 
 
 def _count(length: Size) -> Value:

@@ -69,6 +69,18 @@ def _number(x: Value) -> float:
     return float(x.constant.item()) if x.constant is not None and x.size == 1 else math.nan
 
 
+def _is_scale(x: Value) -> bool:
+    """Whether x is one positive number: a constant, or a length or its root, by which a transform is normalised."""
+    if x.size != 1 or x.constant is not None:
+        return _number(x) > 0
+    if x.node is None:
+        return False
+    op = x.node.op
+    if op.kind is Kind.VIEW or isinstance(op, Cast) or op.name == "sqrt":
+        return _is_scale(x.source)
+    return op.name == "sizes"
+
+
 def _is_from_a_spectrum(x: Value) -> bool:
     """Whether x is a part of a Fourier transform's result, perhaps moved, cast or scaled."""
     operations = x.graph.provenance.operations
@@ -87,9 +99,9 @@ def _unmoved(x: Value) -> Value | None:
     op = x.node.op
     if op.kind is Kind.VIEW or isinstance(op, Gather | Cast):
         return x.source
-    if op.name in ("mul", "div") and _number(x.node.inputs[1]) > 0:
+    if op.name in ("mul", "div") and _is_scale(x.node.inputs[1]):
         return x.source
-    if op.name == "mul" and _number(x.source) > 0:
+    if op.name == "mul" and _is_scale(x.source):
         return x.node.inputs[1]
     return None
 
