@@ -118,6 +118,56 @@ def test_a_result_that_is_some_percent_off_differs(monkeypatch, factors, has_f16
     assert (found and found.operation.name) == culprit
 
 
+def rounding_layers(kind):
+    """Two layers that round to 8 bits, and then a tanh."""
+    rng = np.random.default_rng(0)
+    weights = {
+        "b": rng.integers(0, 256, (64, 2, 16), np.uint8),
+        "s": np.full((64, 2), 0.03, np.float32),
+        "w": rng.standard_normal((64, 64), np.float32) / 8,
+        "step": np.float32(0.037),
+        "zero": np.uint8(128),
+    }
+    nodes = []
+    for x, y in [("x", "h"), ("h", "z")]:
+        if kind == "level 4":
+            sizes = {"K": 64, "N": 64, "bits": 4, "block_size": 32, "accuracy_level": 4}
+            nodes.append(helper.make_node("MatMulNBits", [x, "b", "s"], [y], domain="com.microsoft", **sizes))
+        elif kind == "qdq":  # half of the means lie exactly between two steps
+            nodes.append(helper.make_node("QuantizeLinear", [x, "step", "zero"], [f"{x}q"]))
+            nodes.append(helper.make_node("DequantizeLinear", [f"{x}q", "step", "zero"], [f"{x}d"]))
+            nodes.append(helper.make_node("AveragePool", [f"{x}d"], [y], kernel_shape=[2]))
+        else:
+            nodes.append(helper.make_node("MatMul", [x, "w"], [y]))
+    nodes.append(helper.make_node("Tanh", ["z"], ["y"], name="last"))
+    inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 32, 64])]
+    tensors = [numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()]
+    graph = helper.make_graph(nodes, "layers", inputs, [ValueInfoProto(name="y")], tensors)
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    return frontend_for(helper.make_model(graph, ir_version=9, opset_imports=opsets), None)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("level 4", {}), ("qdq", {}), ("floats", {"quantize": "int4"}), ("floats", {"precision": "fast"})],
+)
+def test_permitted_rounding_is_no_fault_and_hides_none(monkeypatch, kind, options):
+    x = np.random.default_rng(1).standard_normal((1, 32, 64), np.float32)
+    x[0, 0] *= 8  # as a decoder's first token is larger than the others
+    arguments = (rounding_layers(kind), Request(), Options(threads=1, **options), {"x": x})
+    assert compare(*arguments).departure is None
+    plant(monkeypatch, lambda stage: True)
+    assert compare(*arguments).departure.operation.name == "last"
+
+
+def test_only_a_few_codes_may_be_off_and_only_by_one():
+    want = np.uint8([127, 128, 129, 130])
+    assert difference(np.uint8([127, 129, 129, 130]), want).is_one_step
+    assert not difference(np.uint8([127, 130, 129, 130]), want).is_one_step
+    assert not difference(want + 1, want).is_one_step
+    assert difference(np.float32([1, np.nan]), np.float32([1, 2])).noise == np.inf
+
+
 @pytest.mark.parametrize("mask", [-1e4, -1e9, -3e38, -np.inf])
 def test_masked_elements_hide_no_error(mask):
     found = difference(np.float32([1.04, mask, 1.04]), np.float32([1, mask, 1]))

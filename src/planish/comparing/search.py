@@ -13,8 +13,8 @@ from planish.base.errors import InputError, UnsupportedError, suggestion
 from planish.base.progress import announce
 from planish.comparing.difference import difference, has_nan
 from planish.comparing.findings import Comparison, Finding
-from planish.comparing.limits import Limit, default_limits, tolerance_for
-from planish.comparing.taps import StoredValues, Tapped, name_results
+from planish.comparing.limits import NOISE_TOLERANCE, Limit, NoiseLimit, default_limits, noise_limits, tolerance_for
+from planish.comparing.taps import Rounding, StoredValues, Tapped, name_results
 from planish.compilation.pipeline import Probe, compile_model
 from planish.compilation.specialising import specialised
 from planish.frontends.request import Frontend, Request
@@ -85,17 +85,25 @@ class _Search:
             if tap in self.taps and name in outputs:
                 stored[tap] = results[name]
                 self.expected[tap] = wanted[name]
+        # One step in these excuses what follows, so they are needed even where no kernel stores them.
+        codes = [name for name, tap in self.taps.items() if tap.rounding is Rounding.QUANTISER and name not in stored]
+        stored |= self._tap(codes, self.options)
         self._expect(list(stored))
 
+        limits: dict[str, Limit | NoiseLimit] = {}
         if tolerance is None:
             is_fast = self.options.precision == "fast" or self.options.quantize is not None
-            errors = {
-                name: difference(x, self.expected[name]).error for name, x in stored.items() if name in self.expected
-            }
-            limits = default_limits(self.taps.values(), errors, is_fast=is_fast)
+            seen = {name: difference(x, self.expected[name]) for name, x in stored.items() if name in self.expected}
+            errors = {name: found.error for name, found in seen.items()}
+            noises = {name: found.noise for name, found in seen.items()}
+            limits |= default_limits(self.taps.values(), errors, is_fast=is_fast)
+            noisy = noise_limits(self.taps.values(), noises, self._roundings())
+            limits |= noisy
             tolerance = tolerance_for((tap.dtype for tap in self.taps.values()), is_fast=is_fast)
+            if noisy:
+                tolerance = max(tolerance, NOISE_TOLERANCE)
         else:
-            limits = dict.fromkeys(self.taps, Limit(tolerance))
+            limits |= dict.fromkeys(self.taps, Limit(tolerance))
 
         def departs(name: str, array: Array) -> bool:
             return name in self.expected and limits[name].is_exceeded_by(difference(array, self.expected[name]))
@@ -113,6 +121,16 @@ class _Search:
             self._locate(stored, probe, lambda _, array: has_nan(array)),
             tuple(name for name, array in self.feeds.items() if has_nan(array)),
         )
+
+    def _roundings(self) -> set[Rounding]:
+        """The kinds of operation that either side may round to about 8 bits."""
+        roundings = {Rounding.QUANTISER}
+        precision = self.options.precision
+        if precision != "strict" or self.peer:
+            roundings.add(Rounding.PERMITTED_PRODUCT)
+        if precision == "fast" or (precision != "strict" and self.options.quantize in ("int8", "int4")):
+            roundings.add(Rounding.PRODUCT)
+        return roundings
 
     @property
     def _other(self) -> Options:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from planish.base.dtypes import DType
 from planish.base.origins import Operation
@@ -12,7 +13,20 @@ from planish.ir.graph import Graph, Kind, Node, Value
 from planish.ir.loops import Block, Group, Stage
 from planish.ir.tensors import Tensor
 from planish.ir.types import axes_in, loop_index
+from planish.operators.primitives.contractions import Contract, Conv
+from planish.operators.primitives.quantisation import Quantise
+from planish.operators.primitives.scaled import ScaledProduct
 from planish.runtime.signature import Signature
+
+
+class Rounding(Enum):
+    """The kinds of operation that may round values to about 8 bits."""
+
+    QUANTISER = auto()
+    PERMITTED_PRODUCT = auto()
+    """The model permits it to round its inputs."""
+    PRODUCT = auto()
+    """Only an option makes it round them."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,7 @@ class Tap:
     dtype: DType
     needs: frozenset[str]
     """The nearest taps that it is computed from."""
+    rounding: Rounding | None
 
     @property
     def name(self) -> str:
@@ -37,19 +52,33 @@ def name_results(graph: Graph) -> dict[str, tuple[Tap, Value]]:
     """Renames the values that pass from one source operation to another, and lists them in order."""
     found: dict[str, tuple[Tap, Value]] = {}
     behind: dict[Node, frozenset[str]] = {}
+    members: dict[object, list[Node]] = {}
     for node in graph.prune():
+        members.setdefault(node.origins, []).append(node)
         needs = frozenset[str]().union(*(behind[before] for before in graph.predecessors(node)))
         own = []
         results = node.outputs if node.origins and node.op.kind is not Kind.SOURCE else ()
         for value in results:
             if value.is_output or any(user.origins != node.origins for user in value.users):
                 operation = graph.provenance.operations[max(node.origins)]
-                tap = Tap(len(found), value.name, operation, value.dtype, needs)
+                tap = Tap(len(found), value.name, operation, value.dtype, needs, _rounding_of(members[node.origins]))
                 value.name = tap.name
                 found[tap.name] = (tap, value)
                 own.append(tap.name)
         behind[node] = frozenset(own) or needs
     return dict(sorted(found.items(), key=lambda item: item[1][0].operation.id))
+
+
+def _rounding_of(nodes: Sequence[Node]) -> Rounding | None:
+    """For the nodes of one source operation."""
+    ops = [node.op for node in nodes]
+    rounds = any(op.name == "round" for op in ops)
+    makes_codes = any(x.dtype.is_integer and x.dtype.bits <= 16 for node in nodes for x in node.outputs)
+    if (rounds and makes_codes) or any(isinstance(op, Quantise) for op in ops):
+        return Rounding.QUANTISER
+    if any(isinstance(op, ScaledProduct) and op.may_round_inputs for op in ops):
+        return Rounding.PERMITTED_PRODUCT
+    return Rounding.PRODUCT if any(isinstance(op, Contract | Conv) for op in ops) else None
 
 
 class Tapped(Frontend):
