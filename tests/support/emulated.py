@@ -12,8 +12,8 @@ from support.c_programs import CProgram
 
 
 def pytest_generate_tests(metafunc):
-    """Tests of particular instructions also run on a processor without dot products."""
-    names = ["cortex-a76", *["cortex-a53"] * ("real_cpu" in metafunc.fixturenames)]
+    """Tests of particular instructions also run on processors with no dot products, and with all of them."""
+    names = ["cortex-a76", *["cortex-a53", "neoverse-v1"] * ("real_cpu" in metafunc.fixturenames)]
     metafunc.parametrize("_on_aarch64", names, indirect=True)
 
 

@@ -141,9 +141,11 @@ def test_one_weight_that_needs_f32_keeps_the_matrix_wide():
     assert program(np.eye(1, 300, 299, np.float32))[0, -1] == w[-1, -1]
 
 
-def test_fast_precision_multiplies_in_bf16_where_there_is_an_instruction():
+def test_fast_precision_multiplies_in_bf16_where_there_is_an_instruction(real_cpu):
     w = np.random.default_rng(0).standard_normal((77, 50), np.float32)
-    program = planish.compile(Built(lambda x: ops.matmul(x, ops.constant(w)), ["f32[M,77]"]), precision="fast")
+    program = planish.compile(
+        Built(lambda x: ops.matmul(x, ops.constant(w)), ["f32[M,77]"]), precision="fast", cpu=real_cpu
+    )
     dtype = ml_dtypes.bfloat16 if "multiplied in bf16" in choices(program) else np.float32
     for rows in ROWS:
         x = inputs(rows, 77)

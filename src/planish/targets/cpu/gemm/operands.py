@@ -42,7 +42,7 @@ def _as_word(fields: list[Scalar]) -> Scalar:
         sides = ([f.args[side] if alike else f for f, alike in zip(fields, is_alike)] for side in (0, 1))
         return scalars.guard(first.sizes, *map(_as_word, sides))
     unsigned = integer_type(first.dtype.bits, signed=False)
-    word = scalars.literal(0, I32)
+    word: Scalar = scalars.literal(0, I32)
     for number, field in enumerate(fields):
         bits = scalars.cast(field if field.dtype is unsigned else scalars.bitcast(field, unsigned), I32)
         word = scalars.apply("or", word, scalars.apply("shl", bits, scalars.literal(number * unsigned.bits, I32)))
