@@ -13,8 +13,10 @@ from planish.base.dtypes import DType
 from planish.ir.graph import Graph, Kind, Node, Value
 from planish.ir.types import TensorType
 from planish.operators.primitives.control import If, Loop
+from planish.operators.primitives.indexing import Scatter
 from planish.operators.primitives.pointwise import Bitcast, Cast
 from planish.operators.primitives.routines import Run
+from planish.operators.primitives.views import Concat
 
 
 def carry_halves_in_f32(graph: Graph) -> None:
@@ -31,10 +33,12 @@ class _Widening:
         self.graph = graph
         self.declared = {node: [x.dtype for x in node.inputs] for node in graph.prune()}
         self.replacements: dict[Value, Value] = {}
+        self.returned_narrow: set[Value] = set()
 
     def run(self, inputs: Sequence[DType], outputs: Sequence[DType]) -> None:
         """Gives the region these element types at its two ends."""
         graph = self.graph
+        self.returned_narrow = {y for y, dtype in zip(graph.outputs, outputs) if dtype.is_half}
         for x, dtype in zip(graph.inputs, inputs, strict=True):
             x.type = TensorType(dtype, x.shape)
         for node, declared in self.declared.items():
@@ -52,7 +56,7 @@ class _Widening:
         op = node.op
         if isinstance(op, If | Loop):
             _retype_control(node, op)
-        elif isinstance(op, Bitcast | Run):  # these see the bits
+        elif isinstance(op, Bitcast | Run) or self._extends_cache(node):  # these see the bits
             node.inputs = list(map(ops.rounding_cast, node.inputs, declared))
         elif isinstance(op, Cast):
             self._retype_cast(node, op)
@@ -65,6 +69,12 @@ class _Widening:
             types = [types]
         for y, type in zip(node.outputs, types, strict=True):
             y.type = type
+
+    def _extends_cache(self, node: Node) -> bool:
+        """Whether the node adds rows to a narrow tensor, or replaces some, and the result is returned as narrow."""
+        op = node.op
+        only_moves = isinstance(op, Concat) or (isinstance(op, Scatter) and not op.combine)
+        return only_moves and node.inputs[0].dtype.is_half and node.output in self.returned_narrow
 
     def _retype_cast(self, node: Node, op: Cast) -> None:
         (x,) = node.inputs
