@@ -7,9 +7,13 @@ from planish.base.errors import PlanishError
 
 _EXTRA_OF = {
     "cuda": "cuda",
+    "flatbuffers": "tflite",
+    "keras": "keras",
     "onnxruntime": "onnxruntime",
     "pysat": "cgra",
     "scipy": "sparse",
+    "tensorflow": "tensorflow",
+    "tflite": "tflite",
     "torch": "torch",
     "wgpu": "webgpu",
     "xdsl": "cgra",

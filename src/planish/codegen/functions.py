@@ -2,7 +2,7 @@
 
 import math
 
-from planish.base.dtypes import BF16, BOOL, F32, U16, U32, DType, integer_type
+from planish.base.dtypes import BF16, BOOL, F32, I32, I64, U16, U32, DType, integer_type
 from planish.codegen.builder import Builder
 from planish.codegen.maths import transcendental
 from planish.ir.kernel import Reg
@@ -91,7 +91,19 @@ def _power(b: Builder, x: Reg, y: Reg) -> Reg:
     return b.select((y < 0) & x.differs(1) & x.differs(-1), 0, found.get())
 
 
+def _multiply_q31(b: Builder, x: Reg, y: Reg) -> Reg:
+    return b.cast((b.cast(x, I64) * b.cast(y, I64) + (1 << 30)) >> 31, I32)
+
+
+def _shift_right_rounding(b: Builder, x: Reg, amount: Reg) -> Reg:
+    """Compares what is shifted out with a half, since adding the half first could overflow."""
+    mask = b.op("shl", 1, amount) - 1
+    threshold = (mask >> 1) - (x >> 31)
+    return (x >> amount) - ((threshold - (x & mask)) >> 31)
+
+
 _OF_INTEGERS = {"div": _divide, "rem": _remainder, "pow": _power, "shl": _shift_left, "shr": _shift_right}
+_OF_INTEGERS |= {"mul_q31": _multiply_q31, "shr_round": _shift_right_rounding}
 
 
 def convert(b: Builder, x: Reg, dtype: DType) -> Reg:

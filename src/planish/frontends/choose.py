@@ -11,7 +11,7 @@ from planish.base.errors import InputError, suggestion
 from planish.base.extras import import_optional
 from planish.base.snapshots import Snapshots
 from planish.frontends import hub
-from planish.frontends.contents import LANGUAGES, Contents
+from planish.frontends.contents import LANGUAGES, Contents, binary_language
 from planish.frontends.request import Frontend
 
 
@@ -51,7 +51,8 @@ def open_model(model: Any, inputs: Any = None, *, copies_all: bool = False) -> C
     if isinstance(model, str | os.PathLike):
         return Contents.of_file(hub.local_path(model), os.fspath(model), Snapshots(copies_all=copies_all))
     if isinstance(model, bytes | bytearray | memoryview):
-        return Contents("onnx", "the model", _array(model))
+        data = _array(model)
+        return Contents(binary_language(data), "the model", data)
     if _is_instance(model, "onnx", "ModelProto"):
         return _open_proto(model)
     if _is_instance(model, "torch.nn", "Module") or _is_instance(model, "torch.export", "ExportedProgram"):

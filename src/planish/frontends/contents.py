@@ -14,6 +14,11 @@ from planish.frontends.request import Frontend
 LANGUAGES = {".ps1": "powershell", ".mlir": "mlir"}
 
 
+def binary_language(data: Array) -> str:
+    """A TFLite file names itself in its second word. An ONNX file has no such mark."""
+    return "tflite" if data[4:8].tobytes() == b"TFL3" else "onnx"
+
+
 @dataclass
 class Contents:
     language: str
@@ -35,7 +40,9 @@ class Contents:
             data = files.take(path)
         except OSError as error:
             raise ModelError(f"{name}: cannot be read: {error.strerror}") from None
-        return cls(LANGUAGES.get(path.suffix.lower(), "onnx"), name, data, path=path, files=files)
+        suffix = path.suffix.lower()
+        language = "tflite" if suffix == ".tflite" else LANGUAGES.get(suffix) or binary_language(data)
+        return cls(language, name, data, path=path, files=files)
 
     def external_digests(self) -> dict[str, str]:
         return {location: self.files.digest_of(data) for location, data in self.external.items()}
@@ -56,6 +63,8 @@ class Contents:
         return True
 
     def frontend(self) -> Frontend:
+        if self.language == "tflite":
+            return import_optional("planish.frontends.tflite").TfliteModel(self.data, self.name)
         if self.language != "onnx":
             data = self.data.tobytes()
             text = data.decode(errors="surrogatepass") if self.is_text else data

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from planish import symbolic
-from planish.base.dtypes import BOOL, F32, F64, I64, Array, DType, dtype_of
+from planish.base.dtypes import BOOL, F32, F64, I32, I64, Array, DType, dtype_of
 from planish.base.errors import ModelError, UnsupportedError, suggestion
 from planish.ir import scalars
 from planish.ir.graph import Kind, Node, Op, Value
@@ -27,7 +27,7 @@ class Function:
     """
 
     meaning: Callable[..., Array]
-    domain: str  # the kinds of operand: f for floats, i for integers, b for booleans
+    domain: str  # the kinds of operand: f for floats, i for integers, w for i32 alone, b for booleans
     cost: int = 1  # in vector instructions, roughly
     arity: int = 1
     on_sizes: Callable[..., Size | None] | None = None
@@ -55,6 +55,17 @@ def _power(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return np.float_power(a, b)  # `power` takes a root for 0.5, which differs at -0 and -inf
     return np.where(b < 0, np.where(np.abs(a) == 1, np.power(a, b & 1), 0), np.power(a, np.maximum(b, 0)))
+
+
+def _multiply_q31(a: Array, b: Array) -> Array:
+    """The rounding doubling high multiply: halves go up. The two must not both be the lowest i32."""
+    return (a.astype(np.int64) * b + (1 << 30)) >> 31
+
+
+def _shift_right_rounding(x: Array, amount: Array) -> Array:
+    """x / 2 ** amount, for an amount from 0 to 31. Halves go away from zero."""
+    half = np.int64(1) << amount >> 1
+    return np.sign(x) * ((np.abs(x.astype(np.int64)) + half) >> amount)
 
 
 def _widely(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -104,6 +115,8 @@ FUNCTIONS: dict[str, Function] = {
     "xor": Function(np.bitwise_xor, "ib", 1, 2),
     "shl": Function(np.left_shift, "i", 1, 2),  # a shift by the width or more moves every bit out
     "shr": Function(np.right_shift, "i", 1, 2),
+    "mul_q31": Function(_multiply_q31, "w", 6, 2),
+    "shr_round": Function(_shift_right_rounding, "w", 5, 2),
     "eq": Function(np.equal, "fib", 1, 2, is_equal),
     "ne": Function(np.not_equal, "fib", 1, 2, lambda a, b: 1 - is_equal(a, b)),
     "lt": Function(np.less, "fib", 1, 2, is_less),
@@ -135,10 +148,12 @@ def convert(x: Array, dtype: DType) -> Array:
     return x.astype(source.compute.numpy, copy=False).astype(dtype.compute.numpy).astype(dtype.numpy, copy=False)
 
 
-def _domain_letter(dtype: DType) -> str:
+def _is_in_domain(dtype: DType, domain: str) -> bool:
+    if domain == "w":
+        return dtype is I32
     if dtype.is_float:
-        return "f"
-    return "i" if dtype.is_integer else "b"
+        return "f" in domain
+    return ("i" if dtype.is_integer else "b") in domain
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -169,7 +184,7 @@ class Elementwise(Op):
         dtype = operands[-1].dtype
         function = FUNCTIONS[self.function]
         expected = [BOOL, dtype, dtype] if self.function == "select" else [dtype] * function.arity
-        if _domain_letter(dtype) not in function.domain or [x.dtype for x in operands] != expected:
+        if not _is_in_domain(dtype, function.domain) or [x.dtype for x in operands] != expected:
             raise ModelError(f"{self.function} cannot take {' and '.join(map(str, operands))}")
         return TensorType(BOOL if self.function in PREDICATES else dtype, common_shape(*(x.shape for x in operands)))
 

@@ -1,0 +1,69 @@
+"""The table of TFLite's operators, and what a converter knows about one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from planish.base.errors import ModelError, UnsupportedError
+from planish.frontends.tflite.structure import Tensor
+from planish.ir.graph import Value
+
+
+class Surroundings(Protocol):
+    """What the operators of control flow and state ask of the model around them."""
+
+    def call(self, subgraph: int, arguments: Sequence[Value]) -> list[Value]: ...
+
+
+@dataclass
+class Operation:
+    """What a converter is told beside its inputs. `op["stride_w"]` reads an option, and is an error without one."""
+
+    kind: str
+    options: dict[str, Any]
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    intermediates: Sequence[Tensor]
+    model: Surroundings
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.options:
+            raise ModelError(f"the option '{name}' is missing")
+        return self.options[name]
+
+    def get(self, name: str, default: Any = 0) -> Any:
+        return self.options.get(name, default)
+
+    def input(self, number: int = 0) -> Tensor:
+        found = self.inputs[number] if number < len(self.inputs) else None
+        if found is None:
+            raise ModelError(f"its input {number} is missing")
+        return found
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def refuse(self, *names: str) -> None:
+        """For options that change the result, and that are not implemented."""
+        for name in names:
+            if self.get(name):
+                raise UnsupportedError(f"{name}={self[name]} is not supported")
+
+    def unsupported_types(self) -> UnsupportedError:
+        given = ", ".join(tensor.type_name for tensor in self.inputs if tensor)
+        return UnsupportedError(f"it is not supported from {given} to {self.output.type_name}")
+
+
+Converter = TypeVar("Converter", bound=Callable[..., Any])
+CONVERTERS: dict[str, Callable[..., Any]] = {}
+
+
+def converter(*kinds: str) -> Callable[[Converter], Converter]:
+    """Registers function(op, *inputs) -> a value, or a list of them. An input with a default may be left out."""
+
+    def register(function: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(kinds, function))
+        return function
+
+    return register
