@@ -1,15 +1,18 @@
 """What is known of each operating system."""
 
+import ctypes
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from planish.system import HOST, linux, system_of
+from planish.system import HOST, macos, system_of
 from planish.system.bsd import FREEBSD
 from planish.system.linux import LINUX
 from planish.system.macos import MACOS
 from planish.system.posix import NO_SYSTEM
+from planish.system.windows import WINDOWS
 
 
 @pytest.mark.parametrize(
@@ -20,7 +23,9 @@ from planish.system.posix import NO_SYSTEM
         ("arm64-apple-darwin23.1.0", MACOS),
         ("x86_64-unknown-freebsd14.0", FREEBSD),
         ("aarch64-none-elf", NO_SYSTEM),
-        ("x86_64-pc-windows-msvc", None),
+        ("x86_64-pc-windows-msvc", WINDOWS),
+        ("x86_64-w64-mingw32", WINDOWS),
+        ("aarch64-pc-windows-msvc", None),
         ("x86_64-windows-elf", None),
     ],
 )
@@ -28,25 +33,40 @@ def test_the_system_of_a_triple(triple, system):
     assert system_of(triple) is system
 
 
-def test_generated_code_reads_the_monotonic_clock():
-    assert HOST.c_library.monotonic_clock == time.CLOCK_MONOTONIC
+@pytest.mark.parametrize("system", [LINUX, MACOS])
+def test_generated_code_reads_a_monotonic_clock(system):
+    if system is not HOST:
+        pytest.skip("Python names only the clocks of its own system")
+    assert system.c_library.monotonic_clock == getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC)
 
 
-@pytest.mark.skipif(HOST is not LINUX, reason="control groups are Linux's")
-@pytest.mark.parametrize(
-    ("files", "is_limited"),
-    [
-        ({"cpu.max": "150000 100000", "memory.max": "4096"}, True),
-        ({"cpu/cpu.cfs_quota_us": "150", "cpu/cpu.cfs_period_us": "100", "memory/memory.limit_in_bytes": "4096"}, True),
-        ({"cpu.max": "max 100000", "memory.max": "max"}, False),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, False),
-    ],
-)
-def test_the_limits_of_a_container(files, is_limited, tmp_path, monkeypatch):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(linux, "_CONTROL_GROUP", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
-    assert LINUX.cores() == (2 if is_limited else 8)
-    assert (LINUX.memory_bytes() == 4096) == is_limited
+def test_this_machine_is_described():
+    assert 1 <= HOST.cores() <= os.cpu_count()
+    assert 1 << 28 < HOST.memory_bytes() < 1 << 48
+    assert all(HOST.cache_bytes(level) == 0 or 1 << 13 < HOST.cache_bytes(level) < 1 << 26 for level in (1, 2))
+    assert HOST.can_run_generated_code()
+
+
+M1 = {
+    "hw.memsize": ctypes.c_int64(16 << 30),
+    "hw.l1dcachesize": ctypes.c_int64(64 << 10),
+    "hw.perflevel0.logicalcpu": ctypes.c_int32(4),
+    "hw.perflevel0.l1dcachesize": ctypes.c_int32(128 << 10),
+    "hw.perflevel0.l2cachesize": ctypes.c_int32(12 << 20),
+    "hw.perflevel0.cpusperl2": ctypes.c_int32(4),
+    "hw.optional.arm.FEAT_DotProd": ctypes.c_int32(1),
+    "hw.optional.arm.FEAT_I8MM": ctypes.c_int32(0),
+}
+
+
+def test_a_mac_is_described_by_its_fast_cores(monkeypatch):
+    def sysctlbyname(name, value, size, new_value, new_size):
+        known = M1.get(name.decode())
+        if known is None or size[0] < ctypes.sizeof(known):
+            return -1
+        ctypes.memmove(value, ctypes.byref(known), ctypes.sizeof(known))
+        return 0
+
+    monkeypatch.setattr(macos, "libc", lambda: SimpleNamespace(sysctlbyname=sysctlbyname))
+    assert (MACOS.cores(), MACOS.memory_bytes(), MACOS.arm_features()) == (4, 16 << 30, {"dotprod"})
+    assert (MACOS.cache_bytes(1), MACOS.cache_bytes(2)) == (128 << 10, 3 << 20)

@@ -55,7 +55,7 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             if old:
-                HOST.copy_permissions(old, stream.fileno())
+                HOST.copy_permissions(path, stream)
             if durable:
                 os.fsync(stream.fileno())
         partial.replace(path)

@@ -32,7 +32,7 @@ def command(
     from planish.base.progress import announce
     from planish.frontends.choose import Source
 
-    text = (resources.files("planish.frontends") / "powershell" / _FILE).read_text()
+    text = (resources.files("planish.frontends") / "powershell" / _FILE).read_text("utf-8")
     source = Source(text, "powershell", _FILE)
     feeds, weights = _arrays()
     with showing_progress():

@@ -6,12 +6,14 @@
 import re
 import sys
 
+from planish.system.base import System
 from planish.system.bsd import FREEBSD, NETBSD, OPENBSD
 from planish.system.linux import LINUX
 from planish.system.macos import IOS, MACOS
-from planish.system.posix import NO_SYSTEM, System
+from planish.system.posix import NO_SYSTEM
+from planish.system.windows import WINDOWS
 
-SYSTEMS = (LINUX, MACOS, IOS, FREEBSD, NETBSD, OPENBSD, NO_SYSTEM)
+SYSTEMS = (LINUX, WINDOWS, MACOS, IOS, FREEBSD, NETBSD, OPENBSD, NO_SYSTEM)
 
 HOST = next((system for system in SYSTEMS if sys.platform.startswith(system.platform)), NO_SYSTEM)
 

@@ -1,34 +1,34 @@
 """Linux and Android."""
 
 import contextlib
-import math
+import ctypes
 import mmap
 import os
 import re
 from pathlib import Path
 
-from planish.system.posix import HUGE_PAGE, PROCESSOR_AND_VENDOR, CLibrary, System
+from planish.system import control_groups
+from planish.system.base import CLibrary
+from planish.system.posix import HUGE_PAGE, PROCESSOR_AND_VENDOR, Posix, libc
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
-_CONTROL_GROUP = Path("/sys/fs/cgroup")
 _CLOCK_MONOTONIC = 1
 _MADV_HUGEPAGE = 14
+_AT_HWCAP = 16
+_AT_HWCAP2 = 26
+_ARM_FEATURES = {"dotprod": (_AT_HWCAP, 20), "i8mm": (_AT_HWCAP2, 13), "bf16": (_AT_HWCAP2, 14)}  # each with its bit
 
 
-class Linux(System):
-    """A container's limits are in its control group, whose files have other names in versions 2 and 1."""
-
+class Linux(Posix):
     def cores(self) -> int:
-        cores = len(os.sched_getaffinity(0))
-        limit = _read_limit("cpu.max") or _read_limit("cpu/cpu.cfs_quota_us") + _read_limit("cpu/cpu.cfs_period_us")
-        if len(limit) != 2:
-            return cores
-        quota, period = limit
-        return min(cores, math.ceil(quota / period)) if quota > 0 else cores
+        return min([len(os.sched_getaffinity(0)), *control_groups.core_limits()])
 
     def memory_bytes(self) -> int:
-        limit = _read_limit("memory.max") or _read_limit("memory/memory.limit_in_bytes")
-        return min([super().memory_bytes(), *limit])
+        return min([super().memory_bytes(), *control_groups.memory_limits()])
+
+    def arm_features(self) -> set[str]:
+        read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc()))
+        return {name for name, (entry, bit) in _ARM_FEATURES.items() if read(entry) >> bit & 1}
 
     def cache_bytes(self, level: int) -> int:
         for folder in sorted(_CACHES.glob("index*")):
@@ -46,14 +46,6 @@ class Linux(System):
             with contextlib.suppress(OSError):  # the kernel may have been built without huge pages
                 region.madvise(_MADV_HUGEPAGE)
         return region
-
-
-def _read_limit(name: str) -> list[int]:
-    """The numbers in a file of the control group; none if it is absent, or says "max"."""
-    try:
-        return [int(word) for word in (_CONTROL_GROUP / name).read_text().split()]
-    except (OSError, ValueError):
-        return []
 
 
 LINUX = Linux(

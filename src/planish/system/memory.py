@@ -1,17 +1,21 @@
 """Arrays in memory that comes straight from the operating system: for weights, and for files."""
 
+import contextlib
 import ctypes
 import mmap
 import os
+import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from planish.system import HOST
 from planish.system.posix import HUGE_PAGE
+
+_MOST_COPIED_BYTES = 1 << 30  # copying more would delay every start by seconds
 
 free = HOST.free_function()
 
@@ -23,10 +27,19 @@ class _MappedFile(mmap.mmap):
 def map_file(path: Path) -> NDArray[Any]:
     """The bytes of a file, read as they are touched."""
     with path.open("rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:  # an empty file cannot be mapped
+        size = os.fstat(file.fileno()).st_size
+        if size == 0:  # an empty file cannot be mapped
             return np.empty(0, np.uint8)
-        region = _MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return np.frombuffer(region, np.uint8)
+        if HOST.locks_mapped_files and size <= _MOST_COPIED_BYTES:  # its owner may want to export the model again
+            with contextlib.suppress(OSError), tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(file, copy)
+                copy.flush()
+                return _mapped(copy)
+        return _mapped(file)
+
+
+def _mapped(file: IO[bytes]) -> NDArray[Any]:
+    return np.frombuffer(_MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
 
 
 def read_file(path: Path) -> NDArray[Any]:
@@ -57,6 +70,8 @@ def is_cut_short(array: NDArray[Any]) -> bool:
 
 def detach(whole: NDArray[Any]) -> None:
     """Makes the result of `map_file`, and every view of it, show a copy of its file that nobody else can reach."""
+    if HOST.locks_mapped_files:
+        raise OSError("this system cannot replace a mapping")
     with tempfile.TemporaryFile() as copy:
         copy.write(whole.data)
         copy.flush()

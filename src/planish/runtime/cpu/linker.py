@@ -27,9 +27,12 @@ class Library:
     def __init__(self, objects: Iterable[bytes], names: Iterable[str]) -> None:
         if not HOST.can_run_generated_code():  # LLVM would end the process
             raise UnsupportedError(
-                "this system does not let a process run code that it has generated, as under systemd's "
-                "MemoryDenyWriteExecute or SELinux without execmem: allow that, or use planish build --format c"
+                "this system does not let a process run code that it has generated, as under "
+                f"{HOST.forbids_generated_code}: allow that, or use planish build --format c"
             )
+        self._memory, self._linked = HOST.load_objects(objects) or (None, self._link_by_llvm(objects, names))
+
+    def _link_by_llvm(self, objects: Iterable[bytes], names: Iterable[str]) -> Any:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for code in objects:
             builder.add_object_img(code)
@@ -39,8 +42,9 @@ class Library:
         llvm.initialize_native_asmprinter()
         # Each has an engine of its own, since an engine keeps 9 KiB of every library that it ever linked.
         engine = llvm.create_lljit_compiler(use_jit_link=True)
-        self._linked = builder.link(engine, "planish")
-        weakref.finalize(self, _unload, self._linked, engine).atexit = False  # a daemon thread may be running it
+        linked = builder.link(engine, "planish")
+        weakref.finalize(self, _unload, linked, engine).atexit = False  # a daemon thread may be running it
+        return linked
 
     def __getitem__(self, name: str) -> int:
         return self._linked[name]
@@ -66,9 +70,18 @@ keep_forever(_drivers)  # the pool's workers run their code
 
 
 @cache
+def host_features() -> llvm.FeatureMap:
+    """Whether this processor has each of LLVM's features."""
+    features = llvm.get_host_cpu_features()
+    if _platform(llvm.get_process_triple())[0] == "aarch64":
+        features.update(dict.fromkeys(["neon", *sorted(HOST.arm_features())], True))
+    return features
+
+
+@cache
 def this_machine() -> str:
     """All that code for this processor depends on."""
-    features = llvm.get_host_cpu_features().flatten()
+    features = host_features().flatten()
     caches = (HOST.cache_bytes(1), HOST.cache_bytes(2))
     return repr((llvm.get_process_triple(), llvm.get_host_cpu_name(), features, caches))
 
@@ -81,10 +94,12 @@ def _platform(triple: str) -> tuple[str, System | None]:
 def check_can_run(artifact: Artifact) -> None:
     """Refuses code for another system, or with instructions that this processor lacks."""
     here = llvm.get_process_triple()
-    present = llvm.get_host_cpu_features()
     if _platform(artifact.triple) != _platform(here):
-        raise UnsupportedError(f"this program was compiled for {artifact.triple}, and this machine is {here}")
-    if missing := [name for name in artifact.features if not present.get(name, name == "neon")]:
+        raise UnsupportedError(
+            f"this program was compiled for {artifact.triple}, and this machine is {here}: build it again from its "
+            f"model, here with planish build MODEL, or anywhere with planish build MODEL --triple {here}"
+        )
+    if missing := [name for name in artifact.features if not host_features().get(name)]:
         raise UnsupportedError(
             f"this program was compiled for {artifact.processor}, and this CPU lacks {', '.join(missing)}: "
             "compile it here, or for an older processor with the option cpu"

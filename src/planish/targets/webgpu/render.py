@@ -55,7 +55,7 @@ def _routine(function: Function, shader: Shader) -> str:
 
 @cache
 def _library() -> dict[str, str]:
-    parts = files(__package__).joinpath("library.wgsl").read_text().strip().split("\n\n")
+    parts = files(__package__).joinpath("library.wgsl").read_text("utf-8").strip().split("\n\n")
     return {found[1]: part for part in parts if (found := re.search(r"^fn (\w+)", part, re.MULTILINE))}
 
 

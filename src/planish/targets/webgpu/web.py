@@ -17,7 +17,7 @@ def write_site(artifact: GpuArtifact, folder: Path) -> None:
     graph["weights"] = [block.nbytes for block in artifact.weights]
     (folder / "shaders").mkdir(parents=True, exist_ok=True)
     for kernel in graph["kernels"]:
-        (folder / "shaders" / f"{kernel['name']}.wgsl").write_text(kernel.pop("code"))
+        (folder / "shaders" / f"{kernel['name']}.wgsl").write_text(kernel.pop("code"), "utf-8")
     for number, block in enumerate(artifact.weights):
         (folder / f"weights-{number}.bin").write_bytes(block.data)
     (folder / "program.json").write_text(json.dumps(graph, separators=(",", ":")))

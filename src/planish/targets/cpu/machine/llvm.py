@@ -1,5 +1,6 @@
 """Runs LLVM. The kernel builder has already shared and hoisted, so few passes are needed."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +12,7 @@ from planish.codegen.llvm import render
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
 from planish.targets.cpu.machine.processor import Processor
+from planish.targets.cpu.machine.triples import c_library
 
 
 @cache
@@ -18,7 +20,7 @@ def _machine(cpu: Processor) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(cpu.triple)
-    return target.create_target_machine(cpu.name, cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu.llvm_name, cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
 
 
 @cache
@@ -27,7 +29,12 @@ def _header(cpu: Processor) -> str:
 
 
 def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
-    return _header(cpu) + render([*map(verified, functions)], 8 * cpu.vector_bytes)
+    text = _header(cpu) + render([*map(verified, functions)], 8 * cpu.vector_bytes)
+    if cpu.llvm_name != cpu.name:
+        text = text.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
+    for name, definition in c_library(cpu.triple).adapters:
+        text = re.sub(rf"^declare \w+ @{name}\(.*", definition, text, flags=re.MULTILINE)
+    return text
 
 
 def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:

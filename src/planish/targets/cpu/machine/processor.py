@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from planish.base.dtypes import I32, DType
 from planish.base.errors import InputError, UnsupportedError
+from planish.runtime.cpu.linker import host_features
 from planish.system import HOST
 from planish.targets.cpu.machine.instructions import AARCH64, DOT_PRODUCTS, X86_64, DotProduct, Family, multiply_add
 
@@ -57,6 +58,11 @@ class Processor:
     """Whether products should fetch their operands ahead. That gains on Ice Lake, and nothing on Zen 3."""
     outruns_l2: bool
     """Whether a register tile uses weights faster than L2 gives them. Measured on Ice Lake."""
+
+    @property
+    def llvm_name(self) -> str:
+        """An Arm name would let LLVM use extensions, such as SVE and SHA-3, that `required_features` does not list."""
+        return "generic" if self.family is AARCH64 else self.name
 
     @property
     def required_features(self) -> list[str]:
@@ -129,13 +135,18 @@ def describe(
 @cache
 def this_processor() -> Processor:
     triple = llvm.get_process_triple()
-    flags = llvm.get_host_cpu_features()
+    flags = host_features()
     features = frozenset(name for name in _USED_FEATURES if flags.get(name))
-    if _family_of(triple) is not AARCH64 and not {"avx2", "fma", "f16c"} <= features:
+    is_arm = _family_of(triple) is AARCH64
+    if not is_arm and not {"avx2", "fma", "f16c"} <= features:
         raise UnsupportedError("the cpu target needs an x86-64 processor with AVX2 and FMA, or an AArch64 one")
-    return describe(
-        triple, llvm.get_host_cpu_name(), features, flags.flatten(), (HOST.cache_bytes(1), HOST.cache_bytes(2))
-    )
+    llvm_features = _enabling(features) if is_arm else flags.flatten()
+    caches = HOST.cache_bytes(1), HOST.cache_bytes(2)
+    return describe(triple, llvm.get_host_cpu_name(), features, llvm_features, caches)
+
+
+def _enabling(features: frozenset[str]) -> str:
+    return ",".join(f"+{feature}" for feature in sorted(features))
 
 
 def processor_named(name: str | None, triple: str | None = None) -> Processor:
@@ -154,4 +165,4 @@ def processor_named(name: str | None, triple: str | None = None) -> Processor:
         triple = host if _family_of(host) is family else f"{family.name}-unknown-linux-gnu"
     if _family_of(triple) is not family:
         raise InputError(f"{name} is an {family.name} processor, which does not fit the triple {triple}")
-    return describe(triple, name, features, ",".join(f"+{feature}" for feature in sorted(features)))
+    return describe(triple, name, features, _enabling(features))

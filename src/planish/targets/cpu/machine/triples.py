@@ -2,7 +2,7 @@
 
 from planish.base.errors import UnsupportedError
 from planish.system import HOST, system_of
-from planish.system.posix import CLibrary, ObjectJoiner, System
+from planish.system.base import CLibrary, ObjectJoiner, System
 
 
 def check_triple(triple: str) -> System:
@@ -11,17 +11,14 @@ def check_triple(triple: str) -> System:
     if system is None:
         raise UnsupportedError(
             f"cannot build for {triple}: a triple is for 64-bit x86 or Arm, with Linux, Android, a BSD, macOS or no "
-            "system, as aarch64-linux-gnu is; Windows is not supported"
+            "system, as aarch64-linux-gnu is, or for 64-bit x86 with Windows, as x86_64-pc-windows-msvc is"
         )
     return system
 
 
 def object_joiner(triple: str) -> ObjectJoiner:
     """What makes the one object file of C output."""
-    join = check_triple(triple).join_objects
-    if join is None:
-        raise UnsupportedError(f"C output is for systems with ELF objects, such as Linux, and not {triple}")
-    return join
+    return check_triple(triple).join_objects
 
 
 def c_library(triple: str) -> CLibrary:
