@@ -11,7 +11,7 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from planish.api import compile
 from planish.base.errors import InputError, UnsupportedError, suggestion
 from planish.program import Program
-from planish.session import obstacle
+from planish.session.providers import obstacle
 
 _KEYWORDS = inspect.signature(compile).parameters.keys()
 _TOLERANCES = ("rtol", "atol")  # ONNX's test runner passes its own on

@@ -13,6 +13,7 @@ import numpy as np
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, suggestion
 from planish.base.files import checked_path, is_same_file
+from planish.base.sequences import parts_of, with_sequences
 from planish.compilation.saving import SavedCode, open_bytes, open_file
 from planish.compilation.variants import Feeds, Variants
 from planish.ir.declared import Declared
@@ -34,6 +35,7 @@ class Program:
         self._signature = self._variants.signature
         self._convention = self._variants.convention
         self._metadata = self._variants.metadata
+        self._sequences = self._metadata.get("sequences", {})
 
     @property
     def inputs(self) -> Mapping[str, Declared]:
@@ -46,10 +48,15 @@ class Program:
     @property
     def output_list(self) -> list[str]:
         """Private: the names of the outputs by position. An ONNX model may list one twice."""
-        return self._metadata.get("listed_outputs") or [*self._signature.outputs]
+        wholes = {part: name for name in self._sequences for part in parts_of(name)}
+        names = dict.fromkeys(wholes.get(name, name) for name in self._signature.outputs)
+        return self._metadata.get("listed_outputs") or [*names]
 
     def listed(self, results: Mapping[str, Array], names: Sequence[str] | None = None) -> list[Array]:
         """Private: what `run` gave, by position. An output that is listed again is copied."""
+        if self._sequences:
+            results = with_sequences(results, self._sequences)
+            names = names or self.output_list
         names = names or self._metadata.get("listed_outputs")
         if not names:
             return list(results.values())
@@ -74,6 +81,12 @@ class Program:
         if donated:
             return self._variants.serve(_run_donating, feeds, (seed, donated))
         return self._variants.serve(_run, feeds, seed)
+
+    def run_for(self, feeds: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, Array]:
+        """Private: as `run`, but gives only these outputs, and skips the work that only the others need."""
+        if self._sequences:
+            wanted = tuple(part for name in wanted for part in (parts_of(name) if name in self._sequences else [name]))
+        return self._variants.serve(_run_for, feeds, wanted)
 
     def _donated(self, donate: Iterable[str]) -> frozenset[str]:
         inputs = self._signature.inputs
@@ -158,6 +171,10 @@ def _listing(types: Mapping[str, Declared | None]) -> str:
 
 def _run(compiled: Compiled, feeds: Feeds, seed: int | None) -> dict[str, Array]:
     return compiled.executable.call(feeds, seed)
+
+
+def _run_for(compiled: Compiled, feeds: Feeds, wanted: tuple[str, ...]) -> dict[str, Array]:
+    return compiled.executable.call_for(feeds, None, wanted)
 
 
 def _run_donating(compiled: Compiled, feeds: Feeds, settings: tuple[int | None, frozenset[str]]) -> dict[str, Array]:

@@ -18,7 +18,6 @@ from support.text_onnx import (
 
 import planish
 from planish.base import files
-from planish.compilation import request as compile_request
 from planish.runtime.package import VERSION, Package
 
 SAMPLES = Path(__file__).parent / "formats"
@@ -85,16 +84,28 @@ def test_a_program_that_specialises_keeps_its_source_and_external_data(copied, t
     assert (copy(x, [0]).tolist(), copy(x, [1]).tolist()) == ([20, 40, 60], [60, 60])
 
 
-def test_a_copy_of_a_small_model_survives_a_wrong_guess(copied):
-    assert copied(planish.compile(two_lengths()))([1.0], [1.0, 2.0]).tolist() == [2, 3]
+def test_a_copy_survives_a_wrong_guess_without_compiling(copied, compilations):
+    copy = copied(copied(planish.compile(two_lengths())))
+    compilations.clear()
+    for a, b, want in [([1.0], [1.0, 2.0], [2, 3]), ([1.0, 2.0], [3.0], [4, 5]), ([1.0, 2.0], [1.0, 2.0], [2, 4])]:
+        assert copy(a, b).tolist() == want
+    with pytest.raises(planish.PlanishError, match="cannot broadcast"):
+        copy([1.0, 2.0], [1.0, 2.0, 3.0])
+    assert not compilations
 
 
-def test_a_copy_of_a_large_model_says_how_to_avoid_a_wrong_guess(copied, monkeypatch):
-    monkeypatch.setattr(compile_request, "_SMALL_MODEL", 0)
-    program = planish.compile(two_lengths())
+def test_a_copy_of_a_function_says_how_to_avoid_a_wrong_guess(copied):
+    program = planish.compile(lambda a, b: a + b, inputs={"a": "f32[A]", "b": "f32[B]"})
+    a, b = np.float32([1]), np.float32([1, 2])
     with pytest.raises(planish.PlanishError, match="run such a call before you save"):
-        copied(program)([1.0], [1.0, 2.0])
-    assert program([1.0], [1.0, 2.0]).tolist() == copied(program)([1.0], [1.0, 2.0]).tolist() == [2, 3]
+        copied(program)(a, b)
+    assert program(a, b).tolist() == copied(program)(a, b).tolist() == [2, 3]
+
+
+def test_a_copy_keeps_its_source_where_no_one_code_serves_every_call(copied):
+    model = parsed("g (float[A,B] x) => (float y) { s = Squeeze(x)  t = Shape(s)  y = Size(t) }")
+    copy = copied(planish.compile(model))
+    assert [int(copy(np.ones(shape, np.float32))) for shape in ((2, 3), (1, 3), (1, 1))] == [2, 1, 0]
 
 
 def test_other_targets_are_saved_as_source(copied):

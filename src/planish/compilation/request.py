@@ -1,16 +1,21 @@
 """All that a compilation depends on, and the way from there to code: through the cache, or else the pipeline."""
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from planish.base.digests import digest
 from planish.base.dtypes import Array
-from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
+from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError
 from planish.base.files import checked_path
 from planish.base.snapshots import Snapshots
 from planish.compilation import cache
 from planish.compilation.held_model import HeldModel
+from planish.compilation.loose_sizes import loose_size_facts, untied_types
+from planish.compilation.renaming import renamed
+from planish.compilation.shared_weights import difference
 from planish.compilation.stored_request import describe_request, store_request
 from planish.frontends.contents import Contents, metadata_of
 from planish.frontends.convention import Convention
@@ -24,8 +29,6 @@ from planish.runtime.package import Package
 from planish.runtime.signature import Signature
 from planish.targets import target_named, targets_that
 from planish.targets.base import Options
-
-_SMALL_MODEL = 32 << 20  # bytes of source and weights together
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,23 @@ class CompileRequest:
         if not (self.use_cache and contents and self._stores_code):
             return self._compile()
         model_digest = contents.files.digest_of(contents.data).encode()
-        key = cache.key_for(describe_request(contents, model_digest, self.graph_request, self.options))
+        nameless = replace(contents, name="")
+        key = cache.key_for(describe_request(nameless, model_digest, self.graph_request, self.options))
         entry = cache.fetch(key)
-        if entry and contents.adopt_external(entry.description["external"]):
-            return restore(entry.description["program"], entry, self.options.threads)
+        external = None
+        if entry and "external" in entry.description:
+            external = contents.read_external(entry.description["external"])
+            entry = cache.fetch(_with_external(key, external, contents.files)) if external else None
+        if entry:
+            contents.external |= external or {}
+            cached = restore(entry.description["program"], entry, self.options.threads)
+            return renamed(cached, entry.description["name"], contents.name)
         compiled = self._compile()
-        entry = Package()
-        entry.description["program"] = store(compiled, entry)
-        entry.description["external"] = contents.external_digests()
+        entry = _package_of(compiled, Package({"name": contents.name}))
+        if contents.external:
+            # Fine-tunes of one model differ only in these files, and each is to have its own entry.
+            cache.keep(key, Package({"external": list(contents.external)}))
+            key = _with_external(key, contents.external, contents.files)
         cache.keep(key, entry)
         return compiled
 
@@ -92,18 +104,28 @@ class CompileRequest:
 
     def interface(self) -> tuple[Convention | None, dict[str, Any]]:
         """The calling convention and the metadata. They are known once a build has been tried."""
-        return self.model.frontend.convention, metadata_of(self.model.frontend)
+        frontend = self.model.frontend
+        return frontend.convention, metadata_of(frontend) | loose_size_facts(frontend)
 
     def declared(self) -> Signature:
         """The inputs and outputs as the model states them."""
         return Signature(*self.model.frontend.declared(self.graph_request))
 
-    def generalised(self, error: BroadcastOfOneError) -> "CompileRequest":
-        """The same request without the guess that a call proved wrong."""
+    def generalised(self, error: BroadcastOfOneError, sizes: Mapping[str, int]) -> "CompileRequest":
+        """The same request without the guess that a call proved wrong, nor any other that its `sizes` would."""
         general = self.graph_request.general_broadcasts
         if error.operations <= general:
             raise InputError(str(error)) from None
-        return self._asking(general_broadcasts=general | error.operations)
+        request = self._asking(general_broadcasts=general | error.operations)
+        if not general or not self.model.contents:  # to trace a Python model again costs as much as to compile it
+            return request
+        # A second wrong guess may be one of many, as where each layer adds the same row. One more import finds all.
+        self.model.check_unchanged()
+        try:
+            graph = self.model.frontend.build(replace(request.graph_request, counterexample=sizes))
+        except ModelError:
+            return request
+        return self._asking(general_broadcasts=graph.general_broadcasts)
 
     def specialised(self, values: Mapping[str, Array], types: Mapping[str, Declared]) -> "CompileRequest":
         """The same request with these inputs fixed, and those narrowed."""
@@ -120,9 +142,7 @@ class CompileRequest:
     def package(self, compiled: Compiled | None) -> Package:
         """What `save` writes. `compiled` is None for a program that is compiled on first use."""
         if compiled and self._stores_code:
-            package = self._source() if self._keeps_source(compiled) else Package()
-            package.description["program"] = store(compiled, package)
-            return package
+            return self._with_general_code(compiled) if self.model.contents else _package_of(compiled, Package())
         if not self.model.contents:
             storing = " or ".join(targets_that(lambda target: target.stores_code))
             when = f"for the {storing} target" if compiled else "once the inputs that shape it are fixed"
@@ -131,13 +151,48 @@ class CompileRequest:
             )
         return self._source()
 
-    def _keeps_source(self, compiled: Compiled) -> bool:
-        """Code may rest on a guess, such as that a size is not 1. A call that proves it wrong needs the source."""
-        artifact = artifact_of(compiled)
-        contents = self.model.contents
-        if not contents or len(contents.data) + len(artifact.weights) > _SMALL_MODEL:
-            return False
-        return any(fault.broadcasting for fault in artifact.host.faults.values())
+    def _with_general_code(self, compiled: Compiled) -> Package:
+        """`compiled`, and code for the calls that it cannot serve. The two share their weights."""
+        try:
+            general = self._general(compiled)
+        except ModelError:  # as where a rank would depend on the sizes: such a call must then compile
+            try:
+                return _package_of(compiled, self._source())
+            except ModelError:  # its files have changed since, and the code is still worth saving
+                general = None
+        package = _package_of(compiled, Package())
+        if general:
+            described = store(general, package)
+            offsets, rest = difference(artifact_of(general).weights, artifact_of(compiled).weights)
+            package.blobs[described["weights"]] = rest
+            package.description["general"] = described | {"shared_pages": package.add(offsets)}
+        return package
+
+    def _general(self, compiled: Compiled) -> Compiled | None:
+        """The model with no guess, and with no two sizes equal by name alone. None if `compiled` is that already."""
+        host = artifact_of(compiled).host
+        inputs = compiled.executable.signature.inputs
+        names = list(inputs)
+        families: dict[str, Hashable] = {
+            name: (*branch, inputs.get(name)) for name, branch in compiled.metadata.get("read_only_if", {}).items()
+        }
+        families |= {names[at]: number for number, cells in enumerate(host.caches) for at in cells.inputs}
+        types = untied_types(inputs, compiled.metadata.get("loose_sizes", ()), families)
+        if types == inputs and not any(fault.broadcasting for fault in host.faults.values()):
+            return None
+        operations = frozenset(range(len(compiled.report.to_dict()["operations"])))
+        request = self.specialised({}, types if types != inputs else {})._asking(general_broadcasts=operations)
+        return replace(request, use_cache=False).build()
 
     def _source(self) -> Package:
         return store_request(self.model, self.graph_request, self.options)
+
+
+def _package_of(compiled: Compiled, package: Package) -> Package:
+    package.description["program"] = store(compiled, package)
+    return package
+
+
+def _with_external(key: str, external: Mapping[str, Array], files: Snapshots) -> str:
+    digests = {location: files.digest_of(data) for location, data in external.items()}
+    return digest([json.dumps([key, digests], sort_keys=True).encode()])

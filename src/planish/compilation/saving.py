@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from planish.base.errors import InputError, ModelError, UnsupportedError
+from planish.compilation.shared_weights import rebuilt
 from planish.frontends import hub
 from planish.ir.checks import BroadcastOfOneError
 from planish.runtime.compiled import Compiled
@@ -40,19 +41,31 @@ class SavedCode:
             raise UnsupportedError(f"{self.name}: {error}") from None
         return compiled
 
-    def generalised(self, error: BroadcastOfOneError) -> CompileRequest:
-        if "source" not in self.contents.description:
-            raise InputError(
-                f"{error}; {self.name} holds no code for a size of 1 there: run such a call before you save the program"
-            ) from None
-        return _compile_request(self.contents, self.threads)
+    @property
+    def has_general_code(self) -> bool:
+        return "general" in self.contents.description or "source" in self.contents.description
+
+    def general(self) -> SavedCode | CompileRequest:
+        """What serves the calls that its own code cannot: see `CompileRequest.package`."""
+        description = self.contents.description
+        if "general" not in description:
+            return _compile_request(self.contents, self.threads)
+        with described_well(self.name):
+            program = dict(description["general"])
+            blobs = self.contents.blobs
+            offsets = blobs[program["shared_pages"]].view(np.int64)
+            weights = rebuilt(offsets, blobs[program["weights"]], blobs[description["program"]["weights"]])
+        package = Package({"program": program}, list(blobs))
+        program["weights"] = package.add(weights)
+        return SavedCode(package, self.name, self.threads)
+
+    def refusal(self, error: BroadcastOfOneError) -> InputError:
+        advice = "run such a call before you save the program"
+        return InputError(f"{error}; {self.name} holds no code for a size of 1 there: {advice}")
 
     def files(self) -> list[Path]:
         """None that it needs: it may be saved over the file that it came from."""
         return []
-
-    def package(self, compiled: Compiled | None) -> Package:
-        return self.contents
 
 
 def open_package(package: Package, name: str, threads: int | None) -> SavedCode | CompileRequest:

@@ -1,8 +1,9 @@
 """The compilations behind one program, and which of them serves a call.
 
-Most programs have just one. There are two reasons for more. A model whose graph depends on the value or the shape of an
-input is *specialised* for each that it is called with. And code that rests on a guess, such as that two sizes which
-broadcast are equal, is *generalised* once a call proves the guess wrong.
+Most programs have just one. There are three reasons for more. A model whose graph depends on the value or the shape of
+an input is *specialised* for each that it is called with. Code that rests on a guess, such as that two sizes which
+broadcast are equal, is *generalised* once a call proves the guess wrong. And sizes that an ONNX file names alike are
+*untied* for the calls in which they differ.
 """
 
 from __future__ import annotations
@@ -11,10 +12,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from planish.base.dtypes import Array
-from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
+from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError
+from planish.compilation.loose_sizes import types_for, with_fitting_dummies
 from planish.compilation.saving import SavedCode
-from planish.ir.checks import BroadcastOfOneError
+from planish.ir.checks import BroadcastOfOneError, SizesDifferError
 from planish.ir.declared import Declared
 from planish.runtime.compiled import Compiled
 from planish.runtime.package import Package
@@ -41,6 +45,8 @@ class Variants:
         self._needs: NeedsValuesError | None = None  # why there is no `_compiled`
         self._specialised: OrderedDict[Hashable, Variants] = OrderedDict()  # the last to be used comes last
         self._generalised: dict[frozenset[int], Variants] = {}  # by the operations whose guess was wrong
+        self._untied: dict[Hashable, Variants] = {}  # by the types of the inputs
+        self._saved_general: Variants | None = None
         try:
             compiled = request.build()
             self._compiled = compiled
@@ -63,14 +69,22 @@ class Variants:
         Every call of a program comes through here, and passing an argument costs less than making a closure.
         """
         compiled = self._compiled
-        if compiled is None:
-            variant, rest = self._specialise(feeds)
-            return variant.serve(action, rest, argument)
         try:
-            return action(compiled, feeds, argument)
+            if compiled is not None:
+                return action(compiled, feeds, argument)
+            variant, feeds = self._specialise(feeds)
         except BroadcastOfOneError as error:
-            general = self._generalise(compiled, error)
-        return general.serve(action, feeds, argument)
+            assert compiled is not None
+            variant = self._generalise(compiled, error, feeds)
+        except SizesDifferError as error:
+            if error.label not in self.metadata.get("loose_sizes", ()):
+                raise
+            try:
+                variant, feeds = self._untie(feeds)
+                return variant.serve(action, feeds, argument)
+            except (InputError, ModelError) as refusal:  # the sizes had to be equal after all
+                raise InputError(f"{error}; {refusal}") from None
+        return variant.serve(action, feeds, argument)
 
     def latest(self) -> Compiled:
         """The one compilation; or, for a program that specialises, that of the variant which ran last."""
@@ -92,22 +106,53 @@ class Variants:
     def package(self) -> Package:
         """The contents of its .planish file."""
         with self._lock:
+            if isinstance(self.request, SavedCode):
+                return self.request.contents
             return self.request.package(self._compiled)
 
-    def _generalise(self, failed: Compiled, error: BroadcastOfOneError) -> Variants:
+    def _untie(self, feeds: Feeds) -> tuple[Variants, Feeds]:
+        """What serves a call in which sizes of one name differ, and the feeds to give it."""
+        inputs = self.signature.inputs
+        if fitting := with_fitting_dummies(inputs, self.signature.outputs, self.metadata, feeds):
+            return self, fitting
+        with self._lock:
+            if isinstance(self.request, SavedCode):
+                if not self.request.has_general_code:
+                    raise InputError(f"{self.request.name} holds no code for such a call")
+                return self._general_code(self.request), feeds
+            types = types_for(inputs, self.metadata["loose_sizes"], feeds)
+            key = tuple(types.values())
+            if key not in self._untied:
+                if types.items() <= inputs.items():
+                    raise InputError("no other code can serve such a call")
+                self._untied[key] = Variants(self.request.specialised({}, types))
+                if len(self._untied) > _MOST_VARIANTS:
+                    del self._untied[next(iter(self._untied))]
+            return self._untied[key], feeds
+
+    def _general_code(self, saved: SavedCode) -> Variants:
+        self._saved_general = self._saved_general or Variants(saved.general())
+        return self._saved_general
+
+    def _generalise(self, failed: Compiled, error: BroadcastOfOneError, feeds: Feeds) -> Variants:
         """What serves a call that proved a guess of `failed` wrong."""
         with self._lock:
+            if isinstance(self.request, SavedCode):
+                if not self.request.has_general_code:
+                    raise self.request.refusal(error) from None
+                return self._general_code(self.request)
             if self._compiled is not failed:  # another thread has replaced it
                 return self
             if error.operations in self._generalised:
                 return self._generalised[error.operations]
-            general = Variants(self.request.generalised(error))
-            if general._compiled and not isinstance(self.request, SavedCode):
+            sizes = self.signature.bind([np.shape(feeds[name]) for name in self.signature.inputs])
+            general = Variants(self.request.generalised(error, sizes))
+            if general._compiled:
                 self._compiled = general._compiled
                 self.request = general.request
                 self._generalised = {}
                 return self
-            # It would compile for each shape, or replace saved code, so it gets only the calls that need it.
+            # It would compile for each shape, so it gets only the calls that need it.
             self._generalised[error.operations] = general
             return general
 

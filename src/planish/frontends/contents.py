@@ -1,6 +1,6 @@
 """A model as bytes, which can be hashed and stored without reading it as a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,23 +44,17 @@ class Contents:
         language = "tflite" if suffix == ".tflite" else LANGUAGES.get(suffix) or binary_language(data)
         return cls(language, name, data, path=path, files=files)
 
-    def external_digests(self) -> dict[str, str]:
-        return {location: self.files.digest_of(data) for location, data in self.external.items()}
-
-    def adopt_external(self, digests: Mapping[str, str]) -> bool:
-        """Opens the files that an earlier compilation of this model read. False unless they are all as they were."""
+    def read_external(self, locations: Iterable[str]) -> dict[str, Array] | None:
+        """The files at the places where an earlier compilation of this model read some. None if one is missing."""
         found = dict(self.external)
-        for location in digests.keys() - found.keys():
+        for location in set(locations) - found.keys():
             if not self.path or not (self.path.parent / location).is_file():
-                return False
+                return None
             try:
                 found[location] = self.files.take(self.path.parent / location)
             except OSError:
-                return False
-        if any(self.files.digest_of(found[location]) != was for location, was in digests.items()):
-            return False
-        self.external |= found
-        return True
+                return None
+        return found
 
     def frontend(self) -> Frontend:
         if self.language == "tflite":
@@ -94,6 +88,9 @@ def metadata_of(frontend: Any) -> dict[str, Any]:
         ]
         return [tensor.elem_type, sizes]
 
+    def sequence_element(value: Any) -> int:
+        return value.type.sequence_type.elem_type.tensor_type.elem_type
+
     return {
         "producer_name": model.producer_name,
         "graph_name": graph.name,
@@ -103,6 +100,7 @@ def metadata_of(frontend: Any) -> dict[str, Any]:
         "version": model.model_version,
         "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
         "outputs": {value.name: stated(value) for value in graph.output},
+        "sequences": {value.name: element for value in graph.output if (element := sequence_element(value))},
         "listed_outputs": frontend.listed_outputs,
         "overridable": {v.name: stated(v) for v in graph.input if v.name in initialized and model.ir_version >= 4},
     }

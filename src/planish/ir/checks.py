@@ -13,6 +13,14 @@ class BroadcastOfOneError(InputError):
         self.operations = operations
 
 
+class SizesDifferError(InputError):
+    """Two sizes of the inputs differ, though both have the name `label`."""
+
+    def __init__(self, message: str, label: str = "") -> None:
+        super().__init__(message)
+        self.label = label
+
+
 def refusal(place: str, message: str, shown: Sequence[int], broadcasting: Iterable[int] | None) -> InputError:
     text = f"{place}: {message.format(*shown)}"
     return BroadcastOfOneError(text, frozenset(broadcasting)) if broadcasting and 1 in shown else InputError(text)

@@ -32,6 +32,11 @@ class Executable:
         """All of `Program.run`, so that a target can make it quicker."""
         return dict(zip(self.signature.outputs, self.run(self.arrays(feeds), seed)))
 
+    def call_for(self, feeds: Mapping[str, Any], seed: int | None, wanted: tuple[str, ...]) -> dict[str, Array]:
+        """As `call`, but only these outputs are given, so that a target can skip the work of the others."""
+        results = self.call(feeds, seed)
+        return {name: results[name] for name in wanted}
+
     def call_donating(self, feeds: Mapping[str, Any], seed: int | None, donated: frozenset[str]) -> dict[str, Array]:
         """As `call`, but outputs may take over the memory of the feeds with these names."""
         return self.call(feeds, seed)

@@ -9,6 +9,7 @@ import numpy as np
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, suggestion
+from planish.ir.checks import SizesDifferError
 from planish.ir.declared import Declared
 
 if TYPE_CHECKING:
@@ -91,7 +92,7 @@ class Signature:
                 if needed is not None and needed != extent:
                     source = next(other for other, type in self.inputs.items() if size in (type.shape or ()))
                     why = f", as {size} is in '{source}'" if isinstance(size, str) else ""
-                    raise InputError(
-                        f"the input '{name}' must be {wanted}, but is {list(shape)}: axis {axis} must be {needed}{why}"
-                    )
+                    problem = f"but is {list(shape)}: axis {axis} must be {needed}{why}"
+                    message = f"the input '{name}' must be {wanted}, {problem}"
+                    raise SizesDifferError(message, size) if isinstance(size, str) else InputError(message)
         return sizes

@@ -1,6 +1,6 @@
 """Ops that only move elements. Each becomes index arithmetic in the kernel that reads it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from planish.base.dtypes import Array, DType
 from planish.base.errors import ModelError
 from planish.ir import scalars
-from planish.ir.graph import Kind, Node, Op, Value
+from planish.ir.graph import Graph, Kind, Node, Op, Value
 from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, Index, Shape, TensorType, broadcast_index, loop_index, reshape_index
 from planish.operators.primitives.build import (
@@ -39,6 +39,7 @@ from planish.symbolic import (
     proves_nonnegative,
     select,
     substitute,
+    symbols_of,
 )
 
 _ENDLESS = 1 << 62  # exporters write "to the end" as the largest integer
@@ -461,7 +462,8 @@ def broadcast_shape(*shapes: Shape) -> Shape:
     for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
         distinct = list(dict.fromkeys(extent for extent in extents if extent != 1)) or [1]
         extent = simplest(distinct)
-        found.append(broadcast_extent(*distinct) if _may_be_stretched() and not isinstance(extent, int) else extent)
+        is_general = _may_be_stretched(distinct)
+        found.append(broadcast_extent(*distinct) if is_general and not isinstance(extent, int) else extent)
     return tuple(found)
 
 
@@ -473,9 +475,21 @@ def align(*values: Value) -> list[Value]:
     return [_stretch(x, shape, " and ".join(str(v.type) for v in values if v is not x)) for x in values]
 
 
-def _may_be_stretched() -> bool:
+def _may_be_stretched(*meetings: Sequence[Size]) -> bool:
+    """Whether the operation being built is to take its general form. Each of `meetings` lists sizes that it joins."""
     graph = current()
+    if graph.counterexample and any(_differ_in(graph.counterexample, extents) for extents in meetings):
+        outer: Graph | None = graph
+        while outer:
+            outer.general_broadcasts |= graph.origins
+            outer = outer.parent
     return not graph.general_broadcasts.isdisjoint(graph.origins)
+
+
+def _differ_in(sizes: Mapping[str, int], extents: Sequence[Size]) -> bool:
+    known = {symbol: sizes[symbol.name] for symbol in symbols_of(*extents) if symbol.name in sizes}
+    values = {substitute(extent, known) for extent in extents}
+    return len(values) > 1 and 1 in values and all(isinstance(value, int) for value in values)
 
 
 def _stretch(x: Value, shape: Shape, others: str) -> Value:
@@ -483,7 +497,7 @@ def _stretch(x: Value, shape: Shape, others: str) -> Value:
     wanted = tuple(1 if have == 1 else want for have, want in zip(x.shape, shape[len(shape) - x.rank :]))
     if wanted == x.shape:
         return x
-    general = _may_be_stretched()
+    general = _may_be_stretched(*zip(x.shape, wanted))
     for axis, (have, want) in enumerate(zip(x.shape, wanted), len(shape) - x.rank):
         described = escaped(f"cannot broadcast {x.type} with {others}")
         message = f"{described}: axis {axis} is {{}} in one and {{}} in the other"

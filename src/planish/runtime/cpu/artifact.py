@@ -56,6 +56,10 @@ class HostTable:
     uses_seed: bool
     first_slot: int = SCRATCH_SLOT
     caches: list[CacheCells] = field(default_factory=list)
+    optional: dict[int, int] = field(default_factory=dict)
+    """By instruction, the launches that only some outputs need: a mask with a bit for each of those."""
+    idle: list[int] = field(default_factory=list)
+    """The words of an instruction that does nothing, to put in their place."""
 
 
 @dataclass

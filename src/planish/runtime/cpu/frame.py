@@ -62,6 +62,10 @@ class Frame:
         """Notes that each call must make an array for this output."""
         self.provided.append((self._output_names[position], self._host.outputs[position].cell, self._maker(position)))
 
+    def follow(self, table: Array) -> None:
+        """From now on it steps through this table, which the caller keeps alive."""
+        self._table = table.ctypes.data
+
     def run(self, results: dict[str, Array], seed: int | None) -> dict[str, Array]:
         """Runs the program, once the frame points to its inputs. The outputs go into `results`, which is returned."""
         cells = self.cells

@@ -17,6 +17,8 @@ from planish.runtime.executable import Executable, Measurement
 from planish.runtime.signature import Signature
 from planish.system.forks import Lock
 
+_MOST_TABLES = 64
+
 
 class NativeExecutable(Executable):
     def __init__(self, artifact: Artifact, signature: Signature, threads: int | None) -> None:
@@ -30,6 +32,7 @@ class NativeExecutable(Executable):
         self._no_results: dict[str, Any] = dict.fromkeys(signature.outputs)  # copied, to keep the model's order
         self._caches = [DonatedCache(cells, self.host, signature) for cells in self.host.caches]
         self._last_donation: Donation | None = None
+        self._pruned: dict[tuple[str, ...], Array | None] = {}  # tables, by the outputs that they compute
 
     def new_frame(self) -> Frame:
         with self._linking:  # on first use, so that a program for another processor can still be explained and saved
@@ -56,6 +59,36 @@ class NativeExecutable(Executable):
         results = self.run_on(frame, arrays, seed)  # after an error the frame is dropped, and its memory with it
         self._idle.append(frame)
         return results
+
+    def call_for(self, feeds: Mapping[str, Any], seed: int | None, wanted: tuple[str, ...]) -> dict[str, Array]:
+        try:
+            table = self._pruned[wanted]
+        except KeyError:
+            if len(self._pruned) >= _MOST_TABLES:
+                self._pruned.clear()
+            table = self._pruned[wanted] = self._table_for(wanted)
+        if table is None:
+            results = self.call(feeds, seed)
+        else:
+            arrays = self.signature.arrays(feeds)
+            frame = self._take_frame()
+            frame.follow(table)
+            results = self.run_on(frame, arrays, seed)
+            frame.follow(self.host.table)
+            self._idle.append(frame)
+        return {name: results[name] for name in wanted}
+
+    def _table_for(self, wanted: tuple[str, ...]) -> Array | None:
+        """The table without the launches that these outputs do not need. None if they need all."""
+        asked = sum(1 << position for position, name in enumerate(self.signature.outputs) if name in wanted)
+        skipped = [at for at, mask in self.host.optional.items() if not mask & asked]
+        if not skipped:
+            return None
+        table = self.host.table.copy()
+        words = len(self.host.idle)
+        for at in skipped:
+            table[at * words : (at + 1) * words] = self.host.idle
+        return table
 
     def call_donating(self, feeds: Mapping[str, Any], seed: int | None, donated: frozenset[str]) -> dict[str, Array]:
         donation = self._last_donation

@@ -64,6 +64,8 @@ def store(compiled: Compiled, package: Package) -> Data:
             "faults": [[at, f.places, f.message, f.shown, f.broadcasting] for at, f in host.faults.items()],
             "uses_seed": host.uses_seed,
             "caches": [[c.inputs, c.outputs, c.axis, c.past_capacity, c.capacity, c.is_in_place] for c in host.caches],
+            "optional": [[at, hex(mask)] for at, mask in host.optional.items()],
+            "idle": host.idle,
         },
     }
 
@@ -86,6 +88,8 @@ def restore(data: Data, package: Package, threads: int | None) -> Compiled:
         faults={at: Fault(*fields) for at, *fields in host["faults"]},
         uses_seed=host["uses_seed"],
         caches=[CacheCells(*fields) for fields in host.get("caches", [])],
+        optional={at: int(mask, 16) for at, mask in host.get("optional", [])},
+        idle=host.get("idle", []),
     )
     artifact = Artifact(
         triple=data["triple"],

@@ -15,6 +15,7 @@ from planish.ir.loops import Cache, Group, ScaledContraction
 from planish.ir.scalars import Load
 from planish.ir.tensors import Tensor
 from planish.operators.primitives.indexing import OUT_OF_RANGE
+from planish.plan.liveness import outputs_served
 from planish.runtime.cpu.abi import SCRATCH_SLOT, Cell, Op
 from planish.runtime.cpu.artifact import CacheCells, Fault, HostTable, Output
 from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, clamp, symbols_of, terms_of
@@ -79,6 +80,8 @@ class Assembler:
         ]
         rows = [*self.setup, [Op.STOP, 0, 0, 0], *self.body, [Op.STOP, 0, 0, 0]]
         start = len(self.setup) + 1
+        served = outputs_served(program)
+        launched = {at: self.records[row[1]] for at, row in enumerate(rows) if row[0] is Op.LAUNCH}
         for row in self.body:
             if row[0] is Op.LAUNCH:
                 row[1] += 4 * len(rows)  # the records follow the instructions
@@ -97,6 +100,8 @@ class Assembler:
             faults={at: self.faults[id(row)] for at, row in enumerate(rows) if id(row) in self.faults},
             uses_seed=self.uses_seed,
             caches=[self._cache_cells(cache) for cache in program.caches],
+            optional={at: served[launch] for at, launch in launched.items() if launch in served},
+            idle=[int(Op.MOVE), int(Cell.THREADS), int(Cell.THREADS), 0],
         )
 
     def _place_panels(self) -> None:

@@ -1,33 +1,16 @@
 """What is passed to a session, under onnxruntime's names. Nothing that would change a result is ignored."""
 
 import inspect
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
-
-from planish.base.dtypes import Array, dtype_of
 from planish.base.errors import InputError, UnsupportedError
+from planish.session.callers import warn
+from planish.session.values import OrtValue
 
-ELEMENTS = {  # ONNX's number and name for each type
-    "f32": (1, "float"),
-    "u8": (2, "uint8"),
-    "i8": (3, "int8"),
-    "u16": (4, "uint16"),
-    "i16": (5, "int16"),
-    "i32": (6, "int32"),
-    "i64": (7, "int64"),
-    "bool": (9, "bool"),
-    "f16": (10, "float16"),
-    "f64": (11, "double"),
-    "u32": (12, "uint32"),
-    "u64": (13, "uint64"),
-    "bf16": (16, "bfloat16"),
-}
 # Entries with which onnxruntime computes something else, and what they ask for.
 _REFUSED_ENTRIES = {
     "session.model_external_initializers_file_folder_path": "external data from another folder",
@@ -38,40 +21,6 @@ _REFUSED_ENTRIES = {
     "mlas.enable_gemm_fastmath_arm64_bfloat16": "products in bf16",
 }
 _HARMLESS_KEYWORDS = ("enable_fallback", "disabled_optimizers", "read_config_from_model")
-
-
-class OrtValue:
-    """A tensor in the host's memory. As in onnxruntime, it shares that memory with its array."""
-
-    def __init__(self, array: Array) -> None:
-        self._array = array
-
-    @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
-        if not isinstance(numpy_obj, np.ndarray):
-            raise InputError(f"an OrtValue is made from a NumPy array, not from a {type(numpy_obj).__name__}")
-        if device_type != "cpu":
-            raise UnsupportedError(f"an OrtValue can be on the device 'cpu', but not on '{device_type}'")
-        dtype_of(numpy_obj.dtype)  # refuses strings and the like
-        return cls(numpy_obj)
-
-    def numpy(self) -> Array:
-        return self._array
-
-    def shape(self) -> list[int]:
-        return list(self._array.shape)
-
-    def data_type(self) -> str:
-        return f"tensor({ELEMENTS[dtype_of(self._array.dtype).name][1]})"
-
-    def device_name(self) -> str:
-        return "cpu"
-
-    def is_tensor(self) -> bool:
-        return True
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._array, dtype, copy=copy)
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -85,6 +34,12 @@ class GraphOptimizationLevel(IntEnum):
 class ExecutionMode(IntEnum):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
 
 
 @dataclass
@@ -105,6 +60,8 @@ class SessionOptions:
     logid: str = ""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
+    execution_order: Any = ExecutionOrder.DEFAULT
+    use_per_session_threads: bool = True
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
     _sizes: dict[str, int] = field(default_factory=dict, repr=False)
     _initializers: dict[str, OrtValue] = field(default_factory=dict, repr=False)
@@ -149,6 +106,16 @@ class RunOptions:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     terminate: bool = False
+    only_execute_path_to_fetches: bool = False
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise InputError(f"the run options have no entry '{key}'")
+        return self._entries[key]
 
 
 def check_options(options: Any) -> None:
@@ -156,14 +123,17 @@ def check_options(options: Any) -> None:
     for key, meaning in _REFUSED_ENTRIES.items():
         if entry_of(options, key) not in ("", "0"):
             raise UnsupportedError(f"the session option '{key}' asks for {meaning}, which is not supported: remove it")
+    for name in getattr(options, "_not_implemented", ()):
+        raise UnsupportedError(f"the session options' {name} is not supported")
+    is_ours = isinstance(options, SessionOptions)
+    is_recorded = not is_ours and hasattr(options, "_sizes")  # then onnxruntime is there, to see to these two
     for name in ("enable_profiling", "optimized_model_filepath"):
-        if getattr(options, name, None):
-            warnings.warn(f"Planish ignores {name}: see `planish profile` and `planish build`", stacklevel=3)
-    if not isinstance(options, SessionOptions):
-        warnings.warn(
+        if getattr(options, name, None) and not is_recorded:
+            warn(f"Planish ignores {name}: see `planish profile` and `planish build`")
+    if not is_ours and not is_recorded:
+        warn(
             "onnxruntime's SessionOptions cannot be asked for its initializers or its overrides of sizes, "
-            "so any that were added are not used: pass a planish.SessionOptions",
-            stacklevel=3,
+            "so any that were added are not used: pass a planish.SessionOptions"
         )
 
 
@@ -182,4 +152,4 @@ def check_keywords(keywords: Mapping[str, Any]) -> None:
 
         if name in inspect.signature(compile).parameters:
             raise InputError(f"a session has no keyword '{name}': pass it to planish.compile")
-        warnings.warn(f"a session has no keyword '{name}', so it is ignored, as in onnxruntime", stacklevel=3)
+        warn(f"a session has no keyword '{name}', so it is ignored, as in onnxruntime")

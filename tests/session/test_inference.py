@@ -1,7 +1,6 @@
 import pickle
 import unittest
 import warnings
-from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +10,7 @@ from support import needs
 from support.text_onnx import layer, layer_feeds, parsed, saved
 
 import planish
+from planish.session import providers
 from planish.targets.webgpu import adapter
 
 
@@ -88,7 +88,7 @@ def test_a_software_gpu_is_not_among_the_available_providers(kind, is_listed, mo
     found = SimpleNamespace(info={"adapter_type": kind, "device": "some", "backend_type": "Vulkan"})
     monkeypatch.setattr(adapter, "find_adapter", lambda: found)
     for name in ("obstacle", "_is_software"):  # they remember their answers
-        monkeypatch.setattr(f"planish.session.{name}", getattr(import_module("planish.session"), name).__wrapped__)
+        monkeypatch.setattr(f"planish.session.providers.{name}", getattr(providers, name).__wrapped__)
     assert ("WebGpuExecutionProvider" in planish.get_available_providers()) == is_listed
 
 
