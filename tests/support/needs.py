@@ -1,4 +1,7 @@
-"""What a test needs from the machine. Without it the test skips, but in CI it fails."""
+"""What a test needs from the machine. Without it the test skips, but in CI it fails.
+
+The exceptions are the programs and modules in PLANISH_TEST_LACKS, which a system cannot have.
+"""
 
 import importlib
 import os
@@ -7,10 +10,15 @@ import shutil
 import pytest
 
 
-def missing(reason):
-    if os.environ.get("CI"):
+def missing(reason, name=None):
+    if os.environ.get("CI") and name not in os.environ.get("PLANISH_TEST_LACKS", "").split():
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason, allow_module_level=True)
+
+
+def posix(what):
+    if os.name != "posix":
+        pytest.skip(f"only POSIX has {what}")
 
 
 def program(*names):
@@ -18,14 +26,14 @@ def program(*names):
     for name in names:
         if path := shutil.which(name):
             return path
-    missing(f"{names[0]} is not on the PATH")
+    missing(f"{names[0]} is not on the PATH", names[0])
 
 
 def module(name):
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        missing(f"{name} cannot be imported: {error}")
+        missing(f"{name} cannot be imported: {error}", name.partition(".")[0])
 
 
 def hub_file(repo, name):

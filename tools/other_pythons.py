@@ -1,0 +1,180 @@
+"""Installs the wheel in another Python, under build/, and runs tests there.
+
+    python tools/other_pythons.py windows|arm|lowest [--all] [PYTEST ARGUMENTS]
+
+windows is a Windows Python under Wine, arm an AArch64 one under QEMU, and lowest this Python with the lowest version
+of each dependency that pyproject.toml allows. Tests named in the arguments take the place of the usual ones.
+docs/testing.md says what each needs.
+"""
+
+import argparse
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+VERSION = "{}.{}".format(*sys.version_info)  # the same as ours, so that our pip can compile its byte code
+PIP = [sys.executable, "-m", "pip", "--quiet"]
+TEST_TOOLS = ["pytest", "pytest-xdist", "onnxruntime"]
+ARM_LIBRARIES = "/usr/aarch64-linux-gnu"
+
+
+def run(*command: object, env: dict[str, str] | None = None) -> None:
+    subprocess.run([*map(str, command)], env=env, cwd=ROOT, check=True)
+
+
+def extras(*names: str) -> list[str]:
+    """What these extras require, with the extras that they include."""
+    found = []
+    for name in names:
+        for requirement in PROJECT["optional-dependencies"][name]:
+            own = re.fullmatch(r"planish\[(.*)\]", requirement)
+            found += extras(*own[1].split(",")) if own else [requirement]
+    return found
+
+
+def write_script(path: Path, text: str) -> None:
+    path.unlink(missing_ok=True)
+    path.write_text(f"#!/bin/bash\n{text}\n", "utf-8")
+    path.chmod(0o755)
+
+
+class Python:
+    tests: tuple[str, ...]
+    lacks: tuple[str, ...]
+    """The programs and modules without which a test skips, even in CI."""
+
+    def __init__(self, home: Path, is_whole: bool) -> None:
+        self.home = home
+        self.is_whole = is_whole
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+
+    def requirements(self) -> list[str]:
+        return [*PROJECT["dependencies"], *extras("sparse", "cgra"), *TEST_TOOLS]
+
+    def create(self) -> None:
+        """Makes the environment, with all that it requires."""
+        raise NotImplementedError
+
+    def python(self, *arguments: object) -> None:
+        run(self.home / "bin/python", *arguments, env=self.env)
+
+    def test(self, arguments: list[str]) -> None:
+        self.env["PLANISH_TEST_LACKS"] = " ".join(self.lacks)
+        self.python("-m", "pytest", "-o", f"cache_dir={self.home.relative_to(ROOT)}/pytest", *arguments)
+
+    def create_foreign(self, conda_platform: str, packages: str, pip_platforms: list[str]) -> None:
+        """Its own pip would take minutes under an emulator, so ours installs what the wheel requires."""
+        channel = "--override-channels", "-c", "conda-forge"
+        run("micromamba", "create", "-qy", "-p", self.home, "--platform", conda_platform, *channel, f"python={VERSION}")
+        platforms = [f"--platform={name}" for name in pip_platforms]
+        place = "--target", self.home / packages, "--upgrade", "--only-binary=:all:"
+        run(*PIP, "install", *place, *platforms, "pip", *self.requirements())
+
+
+class Windows(Python):
+    tests = ("tests/product", "tests/cli", "tests/compilation", "tests/runtime", "tests/system")
+    lacks = ("cc", "nm", "aarch64-linux-gnu-gcc", "qemu-aarch64", "build", "ray", "wgpu", "torch", "piper")
+
+    def __init__(self, home: Path, is_whole: bool) -> None:
+        super().__init__(home, is_whole)
+        self.env |= {
+            "WINEPREFIX": str(home / "wine"),
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",  # Wine 8's C runtime lacks functions that NumPy calls
+            "WINEPATH": f"Z:{home}/Library/bin;Z:{home}/Scripts",
+            "HF_HOME": "Z:" + os.environ.get("HF_HOME", f"{Path.home()}/.cache/huggingface"),
+        }
+
+    def requirements(self) -> list[str]:
+        """Our pip takes the conditions of requirements to be about Linux."""
+        return [*super().requirements(), "colorama", *([*extras("torch"), "piper-tts"] if self.is_whole else [])]
+
+    def create(self) -> None:
+        self.create_foreign("win-64", "Lib/site-packages", ["win_amd64"])
+        run("wine", "winecfg", "-v", "win10", env=self.env)
+        # Every extension that is written in Rust needs this function of Windows 10, which came in Wine 8.15.
+        exports = self.home / "exports.def"
+        exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n", "utf-8")
+        run("x86_64-w64-mingw32-gcc", "-shared", exports, "-o", self.home / "bcryptprimitives.dll")
+
+    def python(self, *arguments: object) -> None:
+        """Between pipes, since Python cannot start under Wine with a file or nothing for a standard stream."""
+        command = shlex.join(["wine", str(self.home / "python.exe"), *map(str, arguments)])
+        run("bash", "-o", "pipefail", "-c", f"true | {command} 2>&1 | cat", env=self.env)
+
+
+class Arm(Python):
+    tests = ("tests/product", "tests/system")
+    lacks = ("build", "ray", "wgpu", "torch", "piper")
+
+    def __init__(self, home: Path, is_whole: bool) -> None:
+        super().__init__(home, is_whole)
+        self.env["PATH"] = f"{home}/emulated:{os.environ['PATH']}"
+
+    def create(self) -> None:
+        platforms = [f"manylinux{version}_aarch64" for version in ("2014", "_2_26", "_2_27", "_2_28", "_2_34")]
+        self.create_foreign("linux-aarch64", f"lib/python{VERSION}/site-packages", platforms)
+        # Linux cannot start an Arm program by itself, so each gets a script that starts it under QEMU.
+        qemu = f"{shutil.which('qemu-aarch64')} -L {ARM_LIBRARIES} -cpu neoverse-n1"
+        write_script(self.home / "bin/python", f'exec {qemu} -0 "$0" {self.home}/bin/python{VERSION} "$@"')
+        (self.home / "emulated").mkdir()
+        compiler = f"""aarch64-linux-gnu-gcc "$@" || exit
+            while [ "$1" != -o ]; do shift; done
+            mv "$2" "$2.arm"
+            printf '#!/bin/sh\\nASAN_OPTIONS=detect_leaks=0 exec {qemu} "$0.arm" "$@"\\n' > "$2"
+            chmod +x "$2" """
+        write_script(self.home / "emulated/cc", compiler)
+
+
+class Lowest(Python):
+    tests = ("tests/product", "tests/cli", "tests/compilation")
+    lacks = ("build", "ray", "torch", "piper")
+
+    def requirements(self) -> list[str]:
+        """PyTorch is left out, since the ordinary tests run on its lowest version."""
+        declared = [*PROJECT["dependencies"], *(each for each in extras("all") if not each.startswith("torch"))]
+        return [*(each.replace(">=", "==") for each in declared), *TEST_TOOLS]
+
+    def create(self) -> None:
+        run(sys.executable, "-m", "venv", self.home)
+        self.python("-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:", *self.requirements())
+
+
+PYTHONS = {"windows": Windows, "arm": Arm, "lowest": Lowest}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("name", choices=PYTHONS)
+    parser.add_argument("--all", action="store_true", help="also the product tests that take too long for CI")
+    options, arguments = parser.parse_known_args()
+    other = PYTHONS[options.name](ROOT / "build" / options.name, options.all)
+
+    installed = other.home / "installed.txt"
+    wanted = {VERSION, *other.requirements()}
+    if not installed.exists() or not wanted <= set(installed.read_text("utf-8").splitlines()):
+        shutil.rmtree(other.home, ignore_errors=True)
+        other.create()
+        installed.write_text("\n".join(sorted(wanted)), "utf-8")
+    with tempfile.TemporaryDirectory(dir=other.home) as folder:
+        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder)
+        (wheel,) = Path(folder).glob("*.whl")
+        other.python("-m", "pip", "install", "-q", "--no-index", "--force-reinstall", "--no-deps", wheel.relative_to(ROOT))
+
+    names_tests = any(argument.startswith("tests/") for argument in arguments)
+    other.test(["-m", "not slow", *arguments, *([] if names_tests else other.tests)])
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
