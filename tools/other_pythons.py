@@ -167,7 +167,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=other.home) as folder:
         run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder)
         (wheel,) = Path(folder).glob("*.whl")
-        other.python("-m", "pip", "install", "-q", "--no-index", "--force-reinstall", "--no-deps", wheel.relative_to(ROOT))
+        other.python(
+            "-m", "pip", "install", "-q", "--no-index", "--force-reinstall", "--no-deps", wheel.relative_to(ROOT)
+        )
 
     names_tests = any(argument.startswith("tests/") for argument in arguments)
     other.test(["-m", "not slow", *arguments, *([] if names_tests else other.tests)])

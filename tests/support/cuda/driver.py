@@ -32,6 +32,7 @@ class ModelDriver:
         self._serials, self._thread, self._is_initialised = count(1), threading.local(), False
         self.calls, self.objects, self.memory = Counter(), {}, {}
         self.capability, self.capacity, self.failures = (8, 0), 1 << 32, {}
+        self.version, self.compiler_error = 12080, b""
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
@@ -44,7 +45,9 @@ class ModelDriver:
                     getattr(self._real, name)(*arguments)
             self.calls[name] += 1
             assert name == "cuInit" or self._is_initialised, f"{name} before cuInit"
-            assert re.match("cuInit|cuDevice|cuCtxPush", name) or self._contexts, f"{name} with no current context"
+            assert re.match("cuInit|cuDriver|cuDevice|cuCtxPush", name) or self._contexts, (
+                f"{name} with no current context"
+            )
             try:
                 if name in self.failures:
                     raise RefusedError(self.failures[name])
@@ -77,6 +80,9 @@ class ModelDriver:
     def _cuInit(self, flags):
         assert flags == 0
         self._is_initialised = True
+
+    def _cuDriverGetVersion(self):
+        return self.version
 
     def _cuDeviceGet(self, ordinal):
         return self._real.CUdevice(ordinal)
@@ -136,7 +142,15 @@ class ModelDriver:
 
     # Modules
 
-    def _cuModuleLoadData(self, image):
+    def _cuModuleLoadDataEx(self, image, number, options, values):
+        assert number == len(options) == len(values)
+        given = {option.name: value for option, value in zip(options, values)}
+        log = given["CU_JIT_ERROR_LOG_BUFFER"]
+        assert given["CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES"] <= len(log)
+        assert b"\n.version 7.0\n" in ctypes.string_at(image), "newer PTX may need a newer driver"
+        if self.compiler_error:
+            log[: len(self.compiler_error)] = self.compiler_error
+            raise RefusedError("INVALID_PTX")
         return self._new("CUmodule", ctypes.string_at(image).decode())
 
     def _cuModuleUnload(self, module):

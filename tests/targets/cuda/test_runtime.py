@@ -1,4 +1,5 @@
 import gc
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,7 @@ from support.graphs import Built, assert_close, weights
 import planish
 from planish import PlanishError
 from planish import operators as ops
-from planish.targets.cuda import Cuda, driver
+from planish.targets.cuda import Cuda, compiler, driver
 from planish.targets.cuda.arrays import tensor_in
 
 
@@ -142,7 +143,7 @@ def test_memory_that_runs_out(model):
     np.testing.assert_array_equal(program(matrix()), matrix() * 2 + 1)
 
 
-@pytest.mark.parametrize("call", ["cuModuleLoadData", "cuGraphInstantiate", "cuGraphLaunch", "cuMemcpyDtoH"])
+@pytest.mark.parametrize("call", ["cuModuleLoadDataEx", "cuGraphInstantiate", "cuGraphLaunch", "cuMemcpyDtoH"])
 def test_driver_errors_are_planish_errors(call, model):
     program, model.failures[call] = compiled(), "UNKNOWN"
     with pytest.raises(PlanishError, match=f"{call} failed with CUDA_ERROR_UNKNOWN"):
@@ -152,11 +153,37 @@ def test_driver_errors_are_planish_errors(call, model):
     np.testing.assert_array_equal(program(matrix()), matrix() * 2 + 1)
 
 
+def test_ptx_that_the_driver_refuses_shows_its_log(model):
+    model.compiler_error = b"ptxas application ptx input, line 9; fatal: Parsing error"
+    with pytest.raises(PlanishError, match=r"INVALID_PTX\nptxas .* line 9; fatal: Parsing error$"):
+        compiled()(matrix())
+
+
+def test_a_device_input_of_2_gib_is_refused(model):
+    def huge(array):
+        return np.lib.stride_tricks.as_strided(array, (1 << 15, 1 << 14), (4 << 14, 4))
+
+    with pytest.raises(PlanishError, match="'x0' has 2,048 MiB"):
+        compiled().run({"x0": Foreign(model, matrix(), huge)})
+
+
+def test_a_kernel_with_too_many_parameters_is_refused(monkeypatch):
+    ptx = compiled().whole().executable.artifact.graph.kernels[0].code
+    size = 0
+    for bits in re.findall(r"^\s*\.param \.[ub](\d+)", ptx, re.M):
+        size += -size % (int(bits) // 8) + int(bits) // 8
+    monkeypatch.setattr(compiler, "_MOST_PARAMETER_BYTES", size - 1)
+    with pytest.raises(PlanishError, match=f"its kernel has {size} bytes of parameters"):
+        compiled()
+
+
 def test_what_is_missing_is_named(model):
     model.failures["cuInit"] = "NO_DEVICE"
     assert "no GPU is visible" in Cuda().status()
     model.failures.clear()
-    model.capability = (7, 5)
+    model.version = 11040
+    assert "is for CUDA 11.4, and the cuda target needs 12.0" in Cuda().status()
+    model.version, model.capability = 12000, (7, 5)
     assert "needs sm_80" in Cuda().status()
     model.capability = (9, 0)
     assert Cuda().status() == "ready: Host model, sm_90 (this target has not yet run on hardware)"

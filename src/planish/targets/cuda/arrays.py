@@ -11,7 +11,7 @@ from planish.base.dtypes import BF16, BOOL, DTYPES, Array, DType
 from planish.base.errors import InputError
 from planish.targets.cuda.driver import ORDINAL, STREAM, current_gpu
 from planish.targets.cuda.memory import Borrowed, Buffer
-from planish.targets.cuda.queue import read_bytes
+from planish.targets.cuda.queue import CudaQueue, read_bytes
 
 _CUDA = 2
 _LEGACY_STREAM = 1
@@ -123,6 +123,8 @@ def on_device(name: str, given: Any) -> DeviceArray | None:
         raise InputError(f"the input '{name}' is on GPU {tensor.device_id}, and Planish uses GPU {ORDINAL}")
     if dtype is None:
         raise InputError(f"the input '{name}' has an element type that Planish lacks")
+    if (size := math.prod(shape) * dtype.bytes) > CudaQueue.max_bytes:
+        raise InputError(f"the input '{name}' has {size / 2**20:,.0f} MiB, and a tensor on the GPU must be under 2 GiB")
     dense = (n == 1 or tensor.strides[d] == math.prod(shape[d + 1 :]) for d, n in enumerate(shape))
     address = tensor.data + tensor.byte_offset
     if address % dtype.bytes or (tensor.strides and 0 not in shape and not all(dense)):

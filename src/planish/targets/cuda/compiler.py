@@ -3,6 +3,7 @@
 from functools import cache, partial
 
 from planish.base.dtypes import DType
+from planish.base.errors import UnsupportedError
 from planish.base.origins import Provenance
 from planish.base.progress import announce
 from planish.codegen.builder import Builder
@@ -18,12 +19,14 @@ from planish.targets.cuda import codegen
 from planish.targets.cuda.attention import schedule_attention
 from planish.targets.cuda.contraction import schedule_contraction
 from planish.targets.cuda.executable import CudaExecutable
-from planish.targets.cuda.render import render
+from planish.targets.cuda.render import parameter_bytes, render
 from planish.targets.gpu.assemble import Assembler
 from planish.targets.gpu.commands import GpuArtifact
 from planish.targets.gpu.describe import format_commands, launch_records, report_sections
 from planish.targets.gpu.device import Device
 from planish.targets.gpu.schedule import Scheduler
+
+_MOST_PARAMETER_BYTES = 4096  # of one kernel, before PTX 8.1
 
 
 def _apply(b: Builder, name: str, *operands: Reg) -> Reg:
@@ -59,6 +62,12 @@ def compile_program(
     scheduler = Scheduler(CUDA, options.precision, special=(schedule_contraction, schedule_attention))
     assembler = Assembler(program, signature, provenance, scheduler)
     graph = assembler.assemble()
+    for node in assembler.nodes:
+        if (size := parameter_bytes(graph.kernels[node.kernel])) > _MOST_PARAMETER_BYTES:
+            raise UnsupportedError(
+                f"{provenance.describe(node.launch.origins)}: its kernel has {size:,} bytes of parameters, and CUDA "
+                f"allows {_MOST_PARAMETER_BYTES:,}: split it into operations with fewer inputs"
+            )
     kernels = [(kernel.function, shader) for kernel, shader in zip(assembler.kernels, graph.kernels)]
     observe("kernels", lambda: "\n".join(format_function(function) for function, _ in kernels))
     observe("commands", lambda: format_commands(graph, assembler.nodes))

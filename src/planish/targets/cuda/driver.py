@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from planish.base.errors import PlanishError
 from planish.base.extras import import_optional
 from planish.system.forks import Lock, process_id
@@ -12,6 +14,8 @@ from planish.system.forks import Lock, process_id
 STREAM = 0
 ORDINAL = 0
 _OLDEST = 80
+_OLDEST_DRIVER = 12000  # as 1000 * major + 10 * minor. Our PTX 7.0 needs CUDA 11.0, and the bindings 12.0
+_LOG_BYTES = 1 << 14
 
 
 class DeviceError(PlanishError):
@@ -30,7 +34,13 @@ class Gpu:
         try:
             self.call("cuInit", 0)
         except (RuntimeError, OSError):
-            raise DeviceError("NVIDIA's driver (libcuda) is not installed") from None
+            raise DeviceError("NVIDIA's driver (libcuda) is not installed, or is older than CUDA 12.0") from None
+        version = self.call("cuDriverGetVersion")
+        if version < _OLDEST_DRIVER:
+            found = f"{version // 1000}.{version % 1000 // 10}"
+            raise DeviceError(
+                f"NVIDIA's driver is for CUDA {found}, and the cuda target needs 12.0 or newer: update it"
+            )
         device = self.call("cuDeviceGet", ORDINAL)
         attributes = api.CUdevice_attribute
         self.name = self.call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode(errors="replace")
@@ -51,6 +61,18 @@ class Gpu:
             hint = ": no GPU is visible" if status.name == "CUDA_ERROR_NO_DEVICE" else ""
             raise DeviceError(f"the CUDA driver's {name} failed with {status.name}{hint}", status.name)
         return results[0] if results else None
+
+    def load_module(self, ptx: str) -> Any:
+        """The driver compiles it now. If it cannot, the error has its log."""
+        log = bytearray(_LOG_BYTES)
+        option = self.api.CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        image = np.frombuffer(ptx.encode() + b"\0", np.uint8)
+        try:
+            return self.call("cuModuleLoadDataEx", image.ctypes.data, len(options), options, [log, len(log)])
+        except DeviceError as error:
+            said = log.partition(b"\0")[0].decode(errors="replace").strip()
+            raise DeviceError(f"{error}\n{said}".strip(), error.code) from None
 
     @contextmanager
     def current(self) -> Iterator[None]:

@@ -124,8 +124,7 @@ class CudaQueue:
     def _function(self, number: int) -> Any:
         if number not in self._functions:
             shader = self.graph.kernels[number]
-            image = np.frombuffer(shader.code.encode() + b"\0", np.uint8)
-            module = self._owning(self, "cuModuleUnload", self.gpu.call("cuModuleLoadData", image.ctypes.data))
+            module = self._owning(self, "cuModuleUnload", self.gpu.load_module(shader.code))
             self._functions[number] = self.gpu.call("cuModuleGetFunction", module, shader.name.encode())
         return self._functions[number]
 

@@ -51,6 +51,12 @@ def render(kernels: Sequence[tuple[Function, Shader]]) -> str:
     return "\n".join([*module.lines, *module.tables.values(), *module.shared, *declarations, _METADATA])
 
 
+def parameter_bytes(shader: Shader) -> int:
+    """Each parameter is aligned to its own size."""
+    words = 2 + shader.arguments
+    return 8 + 4 * (words + words % 2) + 8 * len(shader.writes)
+
+
 class _PtxModule(Module):
     def __init__(self) -> None:
         super().__init__()
