@@ -20,8 +20,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-VERSION = "{}.{}".format(*sys.version_info)  # the same as ours, so that our pip can compile its byte code
-PIP = [sys.executable, "-m", "pip", "--quiet"]
+VERSION = "{}.{}".format(*sys.version_info)  # the same as ours, so that we can compile its byte code
+INSTALL = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--only-binary=:all:"]
 TEST_TOOLS = ["pytest", "pytest-xdist", "onnxruntime"]
 ARM_LIBRARIES = "/usr/aarch64-linux-gnu"
 
@@ -70,13 +70,12 @@ class Python:
         self.env["PLANISH_TEST_LACKS"] = " ".join(self.lacks)
         self.python("-m", "pytest", "-o", f"cache_dir={self.home.relative_to(ROOT)}/pytest", *arguments)
 
-    def create_foreign(self, conda_platform: str, packages: str, pip_platforms: list[str]) -> None:
-        """Its own pip would take minutes under an emulator, so ours installs what the wheel requires."""
+    def create_foreign(self, conda_platform: str, packages: str, platform: str, *options: str) -> None:
+        """Its own pip would take minutes under an emulator, and ours cannot resolve for another system. uv can."""
         channel = "--override-channels", "-c", "conda-forge"
         run("micromamba", "create", "-qy", "-p", self.home, "--platform", conda_platform, *channel, f"python={VERSION}")
-        platforms = [f"--platform={name}" for name in pip_platforms]
-        place = "--target", self.home / packages, "--upgrade", "--only-binary=:all:"
-        run(*PIP, "install", *place, *platforms, "pip", *self.requirements())
+        place = "--python", sys.executable, "--python-platform", platform, "--target", self.home / packages
+        run(*INSTALL, *place, *options, "pip", *self.requirements())
 
 
 class Windows(Python):
@@ -94,11 +93,10 @@ class Windows(Python):
         }
 
     def requirements(self) -> list[str]:
-        """Our pip takes the conditions of requirements to be about Linux."""
-        return [*super().requirements(), "colorama", *([*extras("torch"), "piper-tts"] if self.is_whole else [])]
+        return [*super().requirements(), *([*extras("torch"), "piper-tts"] if self.is_whole else [])]
 
     def create(self) -> None:
-        self.create_foreign("win-64", "Lib/site-packages", ["win_amd64"])
+        self.create_foreign("win-64", "Lib/site-packages", "x86_64-pc-windows-msvc")
         run("wine", "winecfg", "-v", "win10", env=self.env)
         # Every extension that is written in Rust needs this function of Windows 10, which came in Wine 8.15.
         exports = self.home / "exports.def"
@@ -120,8 +118,9 @@ class Arm(Python):
         self.env["PATH"] = f"{home}/emulated:{os.environ['PATH']}"
 
     def create(self) -> None:
-        platforms = [f"manylinux{version}_aarch64" for version in ("2014", "_2_26", "_2_27", "_2_28", "_2_34")]
-        self.create_foreign("linux-aarch64", f"lib/python{VERSION}/site-packages", platforms)
+        self.create_foreign(
+            "linux-aarch64", f"lib/python{VERSION}/site-packages", "aarch64-manylinux_2_34", "--compile-bytecode"
+        )
         # Linux cannot start an Arm program by itself, so each gets a script that starts it under QEMU.
         qemu = f"{shutil.which('qemu-aarch64')} -L {ARM_LIBRARIES} -cpu neoverse-n1"
         write_script(self.home / "bin/python", f'exec {qemu} -0 "$0" {self.home}/bin/python{VERSION} "$@"')
@@ -145,7 +144,7 @@ class Lowest(Python):
 
     def create(self) -> None:
         run(sys.executable, "-m", "venv", self.home)
-        self.python("-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:", *self.requirements())
+        run(*INSTALL, "--python", self.home / "bin/python", *self.requirements())
 
 
 PYTHONS = {"windows": Windows, "arm": Arm, "lowest": Lowest}
