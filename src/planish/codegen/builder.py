@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -63,6 +63,8 @@ class Builder:
         self.symbols: dict[Symbol, Reg] = {}
         self.resolve: Callable[[Symbol], Reg] | None = None
         """Gives a value to a symbol that has none yet."""
+        self.own_functions: Mapping[str, Callable[..., Reg | None]] = {}
+        """The processor's own code for scalar functions, by name. Each takes this builder, and may decline."""
         self.parameters = [self._register(dtype, 1, self._scopes[0].block) for dtype in parameters]
         self.function = Function(name, self.parameters, self._scopes[0].block, returns)
 
@@ -70,6 +72,10 @@ class Builder:
 
     def _register(self, dtype: DType, lanes: int, block: Block, constant: Any = None) -> Reg:
         return Reg(dtype, lanes, next(self._numbers), block, self.op, constant)
+
+    def add_parameter(self, dtype: DType) -> Reg:
+        self.parameters.append(self._register(dtype, 1, self.function.body))
+        return self.parameters[-1]
 
     def constant(self, value: Any, dtype: DType = I64, lanes: int = 1) -> Reg:
         """`value` is a number, or a tuple with one for each lane."""

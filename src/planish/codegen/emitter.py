@@ -67,7 +67,8 @@ class ScalarEmitter(Generic[AnyBuilder]):
         return self.emit_function(expression.function, operands)
 
     def emit_function(self, name: str, operands: list[Reg]) -> Reg:
-        return apply_function(self.b, name, *operands)
+        own = self.b.own_functions[name](self.b, *operands) if name in self.b.own_functions else None
+        return apply_function(self.b, name, *operands) if own is None else own
 
     def emit_atom(self, atom: Atom) -> Reg | None:
         """A factor of a size, or None for one that the builder computes."""

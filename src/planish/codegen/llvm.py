@@ -59,9 +59,9 @@ def typed(value: Reg) -> str:
     return f"{type_of(value)} {name_of(value)}"
 
 
-def render(functions: Sequence[Function], vector_bits: int) -> str:
+def render(functions: Sequence[Function], vector_bits: int, module: "Module | None" = None) -> str:
     """A module that defines these functions, for a processor whose vectors are so wide."""
-    module = Module()
+    module = module or Module()
     defined = {function.name for function in functions}
     for function in functions:
         module.define(function)
@@ -117,14 +117,15 @@ class Module:
     def loop(self, loop: Loop) -> None:
         label = f"loop{next(self.serials)}"
         counter = name_of(loop.counter)
-        enters = "true" if loop.count is None else self.temporary(f"icmp slt i64 0, {name_of(loop.count)}")
+        kind = type_of(loop.counter)
+        enters = "true" if loop.count is None else self.temporary(f"icmp slt {kind} 0, {name_of(loop.count)}")
         self.emit(f"br i1 {enters}, label %{label}.before, label %{label}.done")
         self.emit(f"{label}.before:", f"br label %{label}")
-        self.emit(f"{label}:", f"{counter} = phi i64 [0, %{label}.before], [{counter}.next, %{label}.next]")
+        self.emit(f"{label}:", f"{counter} = phi {kind} [0, %{label}.before], [{counter}.next, %{label}.next]")
         self.exits.append(f"{label}.done")
         self.block(loop.body)
-        self.emit(f"br label %{label}.next", f"{label}.next:", f"{counter}.next = add nuw nsw i64 {counter}, 1")
-        again = "true" if loop.count is None else self.temporary(f"icmp ne i64 {counter}.next, {name_of(loop.count)}")
+        self.emit(f"br label %{label}.next", f"{label}.next:", f"{counter}.next = add nuw nsw {kind} {counter}, 1")
+        again = "true" if loop.count is None else self.temporary(f"icmp ne {typed(loop.count)}, {counter}.next")
         self.emit(f"br i1 {again}, label %{label}, label %{label}.done", f"{self.exits.pop()}:")
 
     def conditional(self, statement: Conditional) -> None:

@@ -6,6 +6,7 @@ which holds one tensor at a time and only ever grows.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from planish.base.origins import Origins
@@ -104,3 +105,12 @@ class HostProgram:
     slots: int
     launches: list[Launch]
     caches: list[Cache]
+
+
+def nested_steps(step: Step) -> Iterator[Step]:
+    """The step, and all that it holds."""
+    yield step
+    bodies = step.bodies if isinstance(step, If) else [step.body] if isinstance(step, While) else []
+    for body in bodies:
+        for inner in body:
+            yield from nested_steps(inner)

@@ -9,6 +9,7 @@ from planish.ir.host import HostProgram, Launch
 from planish.ir.text import format_group
 from planish.report.costs import flops
 from planish.report.dataflow import Dataflow
+from planish.report.footprint import planned_footprint
 from planish.report.formulas import formula
 from planish.report.records import Command, LaunchRecord
 from planish.report.report import FORMAT, Report, pack
@@ -53,8 +54,10 @@ def collect(
     }
     costs = _costs(provenance, records, flow, positions)
     kernels = {record.kernel: record.code for record in records if record.code}
-    code = {name: pack(text if isinstance(text, str) else text()) for name, text in kernels.items()}
+    texts = {name: text if isinstance(text, str) else text() for name, text in kernels.items()}
+    code = {name: pack(text) for name, text in texts.items()}
     data.update(sections)
+    data["footprint"] = planned_footprint(program, sum(map(len, texts.values()))) | sections.get("footprint", {})
     if provenance.stored_weights is not None:
         data["quantize"] = weights_entries(provenance.stored_weights)
         data["sections"] = [weights_section(provenance.stored_weights), *data["sections"]]

@@ -8,7 +8,7 @@ from typing import Any
 
 from planish.report.formulas import value_of
 from planish.report.report import Report, private_parts
-from planish.report.text import all_scopes, format_profile
+from planish.report.text import all_scopes, count_of, format_profile
 from planish.report.trace import trace
 
 ATTRIBUTION = (
@@ -34,6 +34,8 @@ class Timing:
     run_ms: float
     """Of a whole call with no clock on its launches."""
     runs: int
+    counted: tuple[str, int] | None = None
+    """A unit and the total of a call, where there are counts and no times. `launch_ms` has a nanosecond for each."""
 
 
 class Profile(Report):
@@ -73,6 +75,12 @@ def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
         memory=_high_point(costs["buffers"], timing),
         attribution=ATTRIBUTION,
     )
+    if timing.counted:
+        unit, total = timing.counted
+        data["counted"] = {"unit": unit, "total": total}
+        data["attribution"] = ATTRIBUTION.replace("time is measured", f"{unit} are counted").replace("Its", "Their")
+        for entry in (*data["launches"], *scopes, *data["operations"]):
+            entry["count"] = count_of(entry)
     return Profile(data, costs, code)
 
 

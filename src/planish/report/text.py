@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 Entry = dict[str, Any]
@@ -69,6 +70,13 @@ def _traffic(report: Entry) -> list[str]:
     return [f"intermediate traffic: {formula} bytes"] if formula and len(formula) < _LONGEST_SIZE else []
 
 
+def _footprint(report: Entry) -> list[str]:
+    sizes = report.get("footprint", {})  # a stored report may be older than this key
+    parts = {"weights": sizes.get("weight_bytes"), "code": sizes.get("code_bytes"), "arena": sizes.get("arena_bytes")}
+    known = [f"{part} {quantity(size, 'B')}" for part, size in parts.items() if size]
+    return [f"footprint: {', '.join(known)}"] if known and report["launches"] else []
+
+
 def _sections(report: Entry) -> list[str]:
     lines = []
     for section in report["sections"]:
@@ -84,6 +92,7 @@ def format_report(report: Entry) -> str:
     operations = report["operations"]
     fates = Counter(operation["fate"] for operation in operations)
     lines = [headline(report), ", ".join(f"{count} {fate}" for fate, count in fates.most_common()), *_traffic(report)]
+    lines += _footprint(report)
     if report["launches"]:
         lines += ["", "Launches"]
     for launch in report["launches"]:
@@ -132,21 +141,27 @@ def _decisions(report: Entry) -> list[str]:
     return lines
 
 
+def count_of(entry: Entry) -> int:
+    """In a counted profile, where each nanosecond stands for one unit."""
+    return round(entry["ms"] * 1e6)
+
+
 def format_profile(profile: Entry) -> str:
     total = profile["total_ms"]
-    lines = [
-        headline(profile),
-        f"{total:.3f} ms in launches; {profile['run_ms']:.3f} ms a call unprofiled (medians of {profile['runs']})",
-        *_traffic(profile),
-    ]
+    summary = f"{total:.3f} ms in launches; {profile['run_ms']:.3f} ms a call unprofiled (medians of {profile['runs']})"
+    table = _time_table
+    if counted := profile.get("counted"):
+        summary = f"{counted['total']:,} {counted['unit']} a call: a count in software, not a time on hardware"
+        table = partial(_count_table, counted["unit"])
+    lines = [headline(profile), summary, *_traffic(profile), *_footprint(profile)]
     if peak := profile["peak"]:
         arithmetic = quantity(peak["flops_per_second"], "FLOP/s")
         memory = quantity(peak["bytes_per_second"], "B/s")
         lines.append(f"this machine's peak: {arithmetic} in f32, {memory} from memory")
     kinds = [(kind, f"{kind['kind']} ({kind['count']})") for kind in profile["kinds"][:_ROWS_SHOWN]]
-    lines += _time_table("scope", _slowest_scopes(profile["tree"]), total)
-    lines += _time_table("kind of operation", kinds, total)
-    lines += _time_table("slowest launches", _slowest_launches(profile), total)
+    lines += table("scope", _slowest_scopes(profile["tree"]), total)
+    lines += table("kind of operation", kinds, total)
+    lines += table("slowest launches", _slowest_launches(profile), total)
     return _joined([*lines, *_live_tensors(profile), *_sections(profile), "", profile["attribution"]])
 
 
@@ -158,6 +173,11 @@ def _time_table(heading: str, rows: list[tuple[Entry, str]], total_ms: float) ->
         share = ms / (total_ms or 1)
         lines.append(f"{ms:9.3f} {share:6.1%} {_rate(entry, 'flops', 8)} {_rate(entry, 'bytes', 7)}  {title}")
     return lines
+
+
+def _count_table(unit: str, heading: str, rows: list[tuple[Entry, str]], total_ms: float) -> list[str]:
+    lines = ["", f"{unit:>14} {'share':>6}  {heading}"]
+    return lines + [f"{count_of(entry):14,} {entry['ms'] / (total_ms or 1):6.1%}  {title}" for entry, title in rows]
 
 
 def _rate(entry: Entry, amount: str, width: int) -> str:

@@ -15,10 +15,12 @@ from planish.runtime.signature import Signature
 @dataclass(frozen=True)
 class Measurement:
     nanoseconds: list[int]
-    """By launch, added up over its `calls`."""
+    """By launch, added up over its `calls`. If `counted`, they are in its unit."""
     calls: list[int]
     sizes: dict[str, int]
     """The last value of each symbol, by name."""
+    counted: tuple[str, int] | None = None
+    """On an emulator or a simulator: what it counts in place of time, and how many one whole call takes."""
 
 
 class Executable:

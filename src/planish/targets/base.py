@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,6 +66,8 @@ class Built:
     executable: Executable
     launches: list[LaunchRecord]
     provenance: Provenance
+    footprint: Mapping[str, int | None] = field(default_factory=dict)
+    """Those of the report's figures that it knows better than the host program does."""
 
 
 @dataclass(frozen=True)

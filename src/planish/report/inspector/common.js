@@ -42,7 +42,10 @@ const shape = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const faint = (text) => element("span", { class: "faint" }, text);
 
-const milliseconds = (ms) => `${ms.toFixed(ms < 1 ? 3 : ms < 100 ? 2 : 0)} ms`;
+// In a counted profile, each nanosecond stands for one instruction, packet or cycle.
+const countedUnit = report.counted?.unit;
+const amountOf = (ms) =>
+  countedUnit ? `${Math.round(ms * 1e6).toLocaleString("en")} ${countedUnit}` : `${ms.toFixed(ms < 1 ? 3 : ms < 100 ? 2 : 0)} ms`;
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const counted = (number, one, many = `${one}s`) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 function quantity(number, unit) {

@@ -7,6 +7,7 @@ const FATES = {
   view: "It needs no work: its readers index the original data.",
   dead: "No output needs its values.",
 };
+const FOOTPRINT = { weight_bytes: "Weights", code_bytes: "Code", arena_bytes: "Arena" };
 
 function link(item) {
   const label = item.type === "launch" ? `#${item.id} ${kindsOf(item)}` : item.name;
@@ -21,18 +22,18 @@ const folded = (text) => (text.length < 120 ? text : element("details", {}, elem
 const block = (text, name = "") => text && element("pre", { class: name, tabindex: 0 }, text);
 
 function listed(items, limit = Infinity) {
-  const rows = items.slice(0, limit).map((item) => [timed && item.launches?.length !== 0 ? milliseconds(item.ms) : item.kind, link(item)]);
+  const rows = items.slice(0, limit).map((item) => [timed && item.launches?.length !== 0 ? amountOf(item.ms) : item.kind, link(item)]);
   return table([...rows, items.length > limit && ["", faint(`and ${items.length - limit} more`)]]);
 }
 
 function measures(item) {
   if (!timed || !item.ms) return [];
   const rate = (amount, unit) =>
-    `${quantity(item[amount], unit)} at ${quantity(item[amount] / (item.ms / 1e3), `${unit}/s`)}` +
+    countedUnit ? quantity(item[amount], unit) : `${quantity(item[amount], unit)} at ${quantity(item[amount] / (item.ms / 1e3), `${unit}/s`)}` +
     (item.share_of_peak ? `, ${percent(item.share_of_peak[amount])} of peak` : "");
-  const kind = item.type === "launch" ? "measured" : item === report.tree ? "" : "estimated";
+  const kind = item.type === "launch" ? (countedUnit ? "counted" : "measured") : item === report.tree ? "" : "estimated";
   return [
-    ["Time", [`${milliseconds(item.ms)}, ${percent(item.ms / report.total_ms)} of the run `, faint(kind)]],
+    [countedUnit ? "Count" : "Time", [`${amountOf(item.ms)}, ${percent(item.ms / report.total_ms)} of the run `, faint(kind)]],
     item.calls > 1 && ["Calls", String(item.calls)],
     ["Arithmetic", rate("flops", "FLOP")],
     ["Traffic", rate("bytes", "B")],
@@ -78,8 +79,9 @@ function overview() {
     element("h2", {}, "Overview"),
     element("p", { class: "faint" }, "Choose an operation on the left, or a launch in the middle."),
     table([...measures(report.tree), traffic !== null && ["Between launches", quantity(traffic, "B")]]),
+    part("Footprint", table(Object.entries(FOOTPRINT).map(([key, title]) => report.footprint?.[key] > 0 && [title, quantity(report.footprint[key], "B")]))),
     part("Slowest launches", listed(slowest.slice(0, 5))),
-    part("By kind of operation", table((report.kinds ?? []).slice(0, 8).map((each) => [milliseconds(each.ms), `${each.kind} ×${each.count}`]))),
+    part("By kind of operation", table((report.kinds ?? []).slice(0, 8).map((each) => [amountOf(each.ms), `${each.kind} ×${each.count}`]))),
     live.length > 0 &&
       part(
         `Live tensors at their peak: ${quantity(report.memory.bytes, "B")}`,

@@ -50,7 +50,7 @@ const graph = {
     return shape(
       "g",
       attributes,
-      shape("title", {}, `${title}\n${name}${timed ? `\n${milliseconds(launch.ms)}` : ""}`),
+      shape("title", {}, `${title}\n${name}${timed ? `\n${amountOf(launch.ms)}` : ""}`),
       shape("rect", { class: "box", width, height: this.height, rx: 4, "stroke-dasharray": launch.condition.length ? 4 : 0 }),
       timed && shape("rect", { class: "heat", y: this.height - 3, height: 3, width: (width * launch.ms) / this.slowest || 0 }),
       shape("text", { x: 8, y: 15 }, title.length > room ? `${title.slice(0, room - 1)}…` : title),

@@ -44,7 +44,7 @@ document.onkeydown = (event) => {
 
 byId("summary").textContent = [
   `${counted(operations.length, "operation")} → ${counted(launches.length, "launch", "launches")} on ${report.target}`,
-  timed ? milliseconds(report.total_ms) : "bars count launches; a profile shows time",
+  timed ? amountOf(countedUnit ? report.run_ms : report.total_ms) : "bars count launches; a profile shows time",
 ].join(" · ");
 byId("all").checked = launches.length === 0;
 let trunk = report.tree;

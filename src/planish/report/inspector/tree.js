@@ -43,7 +43,7 @@ const tree = {
     const isOpen = this.open.has(item);
     const share = timed ? item.ms / report.total_ms : item.launches.length / launches.length;
     let amount = item.launches.length || isScope ? "" : item.fate;
-    if (item.launches.length) amount = timed ? milliseconds(item.ms) : isScope ? String(item.launches.length) : "";
+    if (item.launches.length) amount = timed ? amountOf(item.ms) : isScope ? String(item.launches.length) : "";
     if (item === this.cursor) byId("tree").setAttribute("aria-activedescendant", `row-${position}`);
     const attributes = {
       id: `row-${position}`,
@@ -61,7 +61,7 @@ const tree = {
       attributes,
       element("span", { class: "twisty", "aria-hidden": true }, isScope ? (isOpen ? "▾" : "▸") : ""),
       element("span", { class: "name" }, element("bdi", {}, label, !isScope && !label.includes(item.kind) && faint(` ${item.kind}`))),
-      element("span", { class: "amount", title: timed ? "Time" : "Launches" }, amount),
+      element("span", { class: "amount", title: timed ? (countedUnit ?? "Time") : "Launches" }, amount),
       element("span", { class: "bar" }, element("span", { style: `width:${100 * (share || 0)}%` })),
     );
   },

@@ -59,8 +59,11 @@ class Simulated(Executable):
         return self._simulate(arrays, seed)[0]
 
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
-        """Simulated time, at 1 GHz."""
-        return Measurement(self._simulate(arrays, seed)[1], [1] * len(self.tasks), {})
+        cycles = self._simulate(arrays, seed)[1]
+        return Measurement(cycles, [1] * len(self.tasks), {}, ("cycles", sum(cycles)))
+
+    def _bytes(self, *, constant: bool) -> int:
+        return sum(b.size * b.dtype.bytes for b in self.buffers if (b.initial is not None) == constant)
 
     def report_sections(self) -> dict[str, Any]:
         summaries = [task.summary for task in self.tasks]
@@ -70,6 +73,7 @@ class Simulated(Executable):
         sections += [section(f"The array, running {task.task.name}", text.drawing(task)) for task in self.tasks]
         return {
             "tasks": summaries,
+            "footprint": {"weight_bytes": self._bytes(constant=True), "arena_bytes": self._bytes(constant=False)},
             "dependences": [{"first": i, "second": j, "kind": kind, "buffer": name} for i, j, kind, name in order],
             "sections": sections,
         }

@@ -1,14 +1,18 @@
 """The passes of the cpu target: its own rules and grouping, and from a host program to native code."""
 
+from contextlib import suppress
 from functools import partial
 
 from planish.base.dtypes import I32
+from planish.base.errors import UnsupportedError
 from planish.base.origins import Provenance
 from planish.base.progress import announce
 from planish.ir.graph import Graph, Kind
 from planish.ir.host import HostProgram
 from planish.ir.loops import Block, Group
 from planish.ir.text import format_function
+from planish.operators.primitives.sources import numbers
+from planish.report.footprint import Footprint
 from planish.report.records import LaunchRecord
 from planish.rewrite import rewrite
 from planish.rewrite.integers import run_in_integers
@@ -18,20 +22,22 @@ from planish.runtime.cpu.abi import ENTRY
 from planish.runtime.cpu.artifact import Artifact
 from planish.runtime.cpu.native import NativeExecutable
 from planish.runtime.signature import Signature
-from planish.symbolic import Size
+from planish.symbolic import Size, symbols_of
 from planish.targets.base import Built, Observer, Options
 from planish.targets.cpu.gemm.horizontal_fusion import fuse_horizontally
 from planish.targets.cpu.gemm.scaled import interleave_weights, narrow_scales
 from planish.targets.cpu.gemm.signs import sign_rule
+from planish.targets.cpu.host.c_output.arena import plan_arena
 from planish.targets.cpu.host.driver import driver
 from planish.targets.cpu.host.table import Assembler
 from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.generator import CodeGenerator
-from planish.targets.cpu.machine.processor import processor_named
+from planish.targets.cpu.machine.processor import Processor, processor_named
 from planish.targets.cpu.schedule import Scheduler
 
 
-def apply_rules(graph: Graph, options: Options) -> None:
+def apply_rules(graph: Graph, options: Options, cpu: Processor | None = None) -> None:
+    """`cpu` takes the place of the processor that the options name."""
     narrow_scales(graph)
     if options.fusion == "full":
         run_in_integers(graph)
@@ -39,7 +45,7 @@ def apply_rules(graph: Graph, options: Options) -> None:
         narrow_to_what_is_read(graph)
         nodes = (node for region in graph.with_regions() for node in region.nodes())
         if any(node.op.kind is Kind.CONTRACTION and node.output.dtype is I32 for node in nodes):
-            rewrite(graph, [sign_rule(processor_named(options.cpu, options.triple))])
+            rewrite(graph, [sign_rule(cpu or processor_named(options.cpu, options.triple))])
 
 
 def regroup(block: Block, provenance: Provenance, options: Options) -> None:
@@ -72,7 +78,19 @@ def build(
         records.append(LaunchRecord(launch, kernel.kind, name, geometry, generator.listings[name], "LLVM"))
         for choice, reason in kernel.notes:
             provenance.decide(launch.group.origins, choice, reason)
-    return Built(NativeExecutable(artifact, signature, options.threads), records, provenance)
+    executable = NativeExecutable(artifact, signature, options.threads)
+    return Built(executable, records, provenance, _footprint(artifact, program))
+
+
+def _footprint(artifact: Artifact, program: HostProgram) -> Footprint:
+    """The arena is that of one thread. Each further thread adds its own scratch memory."""
+    ports = [tensor.type.bytes for tensor in (*program.inputs, *program.provided)]
+    arena = None
+    if not symbols_of(*(extent for tensor in program.inputs for extent in tensor.type.shape)):
+        with suppress(UnsupportedError):  # the data decide a size
+            arena = plan_arena(artifact.host).size + sum(numbers(ports))
+    code = sum(map(len, [*artifact.objects, *artifact.routines.values()]))
+    return {"weight_bytes": len(artifact.weights), "code_bytes": code, "arena_bytes": arena}
 
 
 def _geometry(group: Group, tasks: Size) -> dict[str, str]:

@@ -77,17 +77,23 @@ class KernelBuilder:
     notes: list[tuple[str, str]] = field(default_factory=list)
     streams: list[Stream] = field(default_factory=list)
     """What the vector loops that are built now fetch ahead."""
+    threads: Size = THREADS
+    alignment: int = ALIGNMENT
+    """Of each piece of scratch memory."""
 
     def __post_init__(self) -> None:
-        self.b = b = Builder(self.name, [POINTER, POINTER, I64, I64, POINTER])
-        self.frame, self._cells, task, previous, self._scratch = b.parameters
-        self.task = b.name(task)
-        self.previous_task = b.name(previous, -1)
-        b.resolve = self._argument
+        self._open_function()
+        self.b.resolve = self._argument
         self._arguments: dict[Tensor | Size, Reg] = {}
         self._pointers: dict[Tensor, Reg] = {}
         self._checks: list[RangeCheck] = []
         self._scratch_bytes: Size = 0
+
+    def _open_function(self) -> None:
+        self.b = b = Builder(self.name, [POINTER, POINTER, I64, I64, POINTER])
+        self.frame, self._cells, task, previous, self._scratch = b.parameters
+        self.task: Size = b.name(task)
+        self.previous_task: Size = b.name(previous, -1)
 
     def finish(self, kind: str, work: Size) -> Kernel:
         arguments = list(self._arguments)
@@ -114,7 +120,7 @@ class KernelBuilder:
         """Memory of the thread's own, which keeps its contents between the tasks of one launch. The host sizes it."""
         with self.b.at(self.b.function.body):
             pointer = self.b.address(self._scratch, self._scratch_bytes, U8)
-        self._scratch_bytes = derived(self._scratch_bytes + round_up(derived(elements) * dtype.bytes, ALIGNMENT))
+        self._scratch_bytes = derived(self._scratch_bytes + round_up(derived(elements) * dtype.bytes, self.alignment))
         if tensor is None:
             return self.view(pointer, dtype)
         self._pointers[tensor] = pointer

@@ -40,14 +40,16 @@ class Scheduler:
     def __call__(self, group: Group) -> Scheduled:
         canonical = self._canonicalise(group)
         if canonical.key not in self.kernels:
-            k = KernelBuilder(f"planish_kernel_{len(self.kernels)}", self.cpu, self.precision)
-            self.kernels[canonical.key] = _schedule(k, canonical.group)
+            self.kernels[canonical.key] = self.new_kernel(f"planish_kernel_{len(self.kernels)}", canonical.group)
             self.generate(self.kernels[canonical.key].function)
         kernel = self.kernels[canonical.key]
         return Scheduled(kernel, canonical.tensors, [canonical.checks[check] for check in kernel.checks])
 
+    def new_kernel(self, name: str, group: Group) -> Kernel:
+        return choose_schedule(KernelBuilder(name, self.cpu, self.precision), group)
 
-def _schedule(k: KernelBuilder, group: Group) -> Kernel:
+
+def choose_schedule(k: KernelBuilder, group: Group) -> Kernel:
     stage = group.stages[0]
     if isinstance(stage.core, Routine):
         return schedule_routine(k, stage)

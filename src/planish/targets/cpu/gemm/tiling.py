@@ -11,7 +11,7 @@ from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, maximum, minimum, product, round_up
 from planish.targets.cpu.gemm.microkernel import Microkernel
 from planish.targets.cpu.gemm.strategy import chunks_of
-from planish.targets.cpu.kernel import THREADS, KernelBuilder, Span, derived
+from planish.targets.cpu.kernel import KernelBuilder, Span, derived
 
 # Measured on Zen 3, where halving or doubling any of these changed whole models by less than 3%.
 _CHUNK_BYTES = 256  # of one row of results
@@ -104,7 +104,7 @@ class Tiling:
         most = max(2, chunk_bytes // (tile.columns * tile.dot.total.bytes))
         most = max(1, min(most, panels)) if isinstance(panels, int) else most
         # Narrower chunks where the threads would otherwise get only a task or two each.
-        share = boxes * products * panels // derived(_TASKS_OF_A_THREAD * (THREADS - 1) + 1)
+        share = boxes * products * panels // derived(_TASKS_OF_A_THREAD * (self.k.threads - 1) + 1)
         chunk = derived(clamp(derived(share), 1, most))
         self._cuts = [*extents, products, self.columns], [*tiles, 1, chunk], [*units, 1, tile.columns]
         spans = k.spans(*self._cuts)
@@ -154,12 +154,12 @@ class Tiling:
         budget = clamp(cache // 2 // row_bytes, 4 * height if stays_near else fewest, most)
         rows = product(derived(d.products(d.extent)) for d in self.dimensions)
         batch = volume(self.core.batch)
-        boxes_wanted = _tiles_in(2 * THREADS - 1, batch * ceil_div(self.columns, self.tile.columns))
+        boxes_wanted = _tiles_in(2 * self.k.threads - 1, batch * ceil_div(self.columns, self.tile.columns))
         for limit, floor in (
             (_MOST_STAGED_BYTES // row_bytes, height),
             (_tiles_in(rows, boxes_wanted), height),
             # A thread that keeps to its own rows finds the last layer's results in its own cache.
-            (_tiles_in(rows, _tiles_in(THREADS, batch)), _ROWS_OF_A_THREAD),
+            (_tiles_in(rows, _tiles_in(self.k.threads, batch)), _ROWS_OF_A_THREAD),
         ):
             budget = derived(minimum(derived(budget), _at_least(limit, floor)))
         tiles: list[Size] = []

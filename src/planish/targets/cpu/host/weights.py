@@ -39,6 +39,7 @@ def _interleave(source: Array, panels: Array) -> None:
 
 @dataclass
 class Weights:
+    alignment: int = ALIGNMENT
     size: int = 0
     _offsets: dict[Hashable, int] = field(default_factory=dict)
     _writers: list[tuple[int, TensorType, Callable[[Array], None], list[Array]]] = field(default_factory=list)
@@ -65,7 +66,7 @@ class Weights:
             self._offsets[key] = self.size
             self._writers.append((self.size, type, write, sources))
             (size,) = numbers([type.bytes])
-            self.size += size + -size % ALIGNMENT
+            self.size += size + -size % self.alignment
         return self._offsets[key]
 
     def write(self) -> Array:

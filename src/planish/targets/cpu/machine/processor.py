@@ -80,7 +80,7 @@ class Processor:
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get as many lanes as f32, with which they are mixed."""
-        return self.vector_bytes // max(dtype.bytes, 4)
+        return max(self.vector_bytes // max(dtype.bytes, 4), 1)
 
     def integer_dot(self, left: range, right: range) -> DotProduct:
         """The cheapest exact way to sum, in i32, products of integers from these ranges."""

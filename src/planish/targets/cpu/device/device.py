@@ -1,0 +1,95 @@
+"""What differs from one bare processor to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import llvmlite.binding as llvm
+
+from planish.base.llvm import LLVM_LOCK, run_passes
+from planish.codegen.llvm import Module, render
+from planish.ir.kernel import Function, Reg
+from planish.ir.loops import Group
+from planish.ir.verify import verified
+from planish.targets.cpu.device.narrowing import narrowed
+from planish.targets.cpu.kernel import Kernel, KernelBuilder
+from planish.targets.cpu.machine.processor import Processor
+
+if TYPE_CHECKING:
+    from planish.targets.cpu.device.image import Image
+
+
+class Device:
+    """A processor with 32-bit pointers and one thread, and its emulator."""
+
+    cpu: Processor
+    unit: str
+    """What its emulator counts."""
+    units_per_tick = Fraction(1)
+    """Of the emulator's counter. The denominator is a power of two."""
+    alignment: int
+    """Of the arena, and of each tensor, weight and piece of scratch memory."""
+    slack = 0
+    """How many bytes past the end of a tensor a kernel may read."""
+    has_local_memory = False
+    """Whether all scratch memory is one block, which the caller may put in faster memory."""
+    functions: Mapping[str, Callable[..., Reg | None]] = {}
+    """See `Builder.own_functions`."""
+    helpers: Mapping[str, Callable[[], Function]] = {}
+    """Builds each function of the runtime library that LLVM may call."""
+    compile_command = "cc -O2 -c main.c"
+    """For the sample."""
+
+    def schedule(self, k: KernelBuilder, group: Group) -> Kernel | None:
+        """Its own kernel for a group. With None, for which it must leave `k` as it is, a shared schedule serves."""
+        return None
+
+    def emulate(self, image: Image, memory: bytes, *, counting: bool) -> bytes:
+        """Calls `planish_main` of `image.with_harness()` on a copy of `memory`, and gives what is there afterwards.
+
+        Its start-up code defines `i32 planish_counter()`. With `counting`, the counts matter and the values do not.
+        """
+        raise NotImplementedError
+
+    def renderer(self) -> Module:
+        return Module()
+
+    def add_passes(self, passes: llvm.ModulePassManager) -> None:
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_aggressive_dce_pass()  # narrowing leaves 64-bit values that nothing reads
+
+    @cached_property
+    def machine(self) -> llvm.TargetMachine:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        cpu = self.cpu
+        target = llvm.Target.from_triple(cpu.triple)
+        return target.create_target_machine(cpu.name, cpu.llvm_features, opt=2, reloc="static", codemodel="small")
+
+    def llvm_text(self, functions: Sequence[Function]) -> str:
+        lowered = [verified(narrowed(verified(function))) for function in functions]
+        return render(lowered, 8 * self.cpu.vector_bytes, self.renderer())
+
+    def _optimised(self, text: str) -> llvm.ModuleRef:
+        header = f'target triple = "{self.cpu.triple}"\ntarget datalayout = "{self.machine.target_data}"\n'
+        module = llvm.parse_assembly(header + text, llvm.create_context())
+        module.verify()  # an invalid module would end the process later on
+        passes = llvm.create_new_module_pass_manager()
+        self.add_passes(passes)
+        run_passes(passes, module, self.machine)
+        return module
+
+    def object_from_text(self, text: str) -> bytes:
+        with LLVM_LOCK:  # a compile for the host changes LLVM's options while it holds this
+            return self.machine.emit_object(self._optimised(text))
+
+    def object_code(self, functions: Sequence[Function]) -> bytes:
+        return self.object_from_text(self.llvm_text(functions))
+
+    def assembly(self, functions: Sequence[Function]) -> str:
+        with LLVM_LOCK:
+            return self.machine.emit_assembly(self._optimised(self.llvm_text(functions)))
