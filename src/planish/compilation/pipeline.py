@@ -72,5 +72,5 @@ def compile_model(
 
 
 def _with_report(built: Built, options: Options, program: HostProgram | None = None) -> Compiled:
-    sections = built.executable.report_sections()
+    sections = {"footprint": built.footprint, **built.executable.report_sections()}
     return Compiled(built.executable, collect(built.provenance, built.launches, options.target, program, sections))
