@@ -156,7 +156,7 @@ def _quoted(text: str) -> str:
 
 
 def _template(file: str) -> str:
-    return (resources.files(__name__) / "templates" / file).read_text()
+    return (resources.files(__name__) / "templates" / file).read_text("utf-8")
 
 
 def _filled(template: str, values: dict[str, str]) -> bytes:

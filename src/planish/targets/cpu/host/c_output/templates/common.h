@@ -49,6 +49,13 @@ static inline planish_status planish_drive_(planish_driver_ driver, int64_t *fra
     }
 }
 
+/* Multiplies, and says whether the product was too large. */
+static inline int planish_overflows_(size_t *product, size_t factor) {
+    const int overflows = factor && *product > SIZE_MAX / factor;
+    *product *= factor;
+    return overflows;
+}
+
 static inline planish_status planish_check_weights_(const void *weights, size_t bytes, size_t wanted, const char *stamp) {
     if (!weights || (uintptr_t)weights % PLANISH_ALIGNMENT) return PLANISH_BAD_ARGUMENT;
     if (bytes != wanted || memcmp((const char *)weights + bytes - 32, stamp, 32)) return PLANISH_BAD_WEIGHTS;

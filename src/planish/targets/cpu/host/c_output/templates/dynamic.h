@@ -1,11 +1,40 @@
 #ifndef PLANISH_DYNAMIC_
 #define PLANISH_DYNAMIC_
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+
+#ifdef _WIN32
+#ifndef NOMINMAX
+#define NOMINMAX
+#endif
+#include <malloc.h>
+#include <windows.h>
+
+static inline int64_t planish_memory_(void) {
+    MEMORYSTATUSEX status;
+    status.dwLength = sizeof status;
+    return GlobalMemoryStatusEx(&status) ? (int64_t)status.ullTotalPhys : INT64_MAX;
+}
+static inline int planish_cores_(void) {
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    return (int)system.dwNumberOfProcessors;
+}
+static inline uint64_t planish_process_(void) { return GetCurrentProcessId(); }
+static inline int64_t planish_count_(int64_t *counter) { return InterlockedIncrement64(counter); }
+static inline void planish_free_slot_(void *memory) { _aligned_free(memory); }
+#else
+#include <pthread.h>
 #include <unistd.h>
+
+static inline int64_t planish_memory_(void) { return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+static inline int planish_cores_(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
+static inline uint64_t planish_process_(void) { return (uint64_t)getpid(); }
+static inline int64_t planish_count_(int64_t *counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
+static inline void planish_free_slot_(void *memory) { free(memory); }
+#endif
 
 typedef struct {
     void *data;
@@ -34,11 +63,11 @@ typedef struct {
 static inline void planish_reset_(planish_context *context) {
     const planish_program_ *program = context->program_;
     int64_t *frame = context->frame_;
-    for (int i = 0; i < program->slots; i++) free((void *)(uintptr_t)frame[program->first_slot + 2 * i]);
+    for (int i = 0; i < program->slots; i++) planish_free_slot_((void *)(uintptr_t)frame[program->first_slot + 2 * i]);
     memcpy(frame, program->frame, (size_t)program->cells * sizeof *frame);
     frame[PLANISH_CELL_THREADS_] = context->threads_;
     frame[PLANISH_CELL_WEIGHTS_] = (int64_t)(uintptr_t)context->weights_;
-    frame[PLANISH_CELL_MEMORY_LEFT_] = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    frame[PLANISH_CELL_MEMORY_LEFT_] = planish_memory_();
 }
 
 static inline planish_status planish_fail_(planish_context *context, planish_status status, const char *format,
@@ -57,10 +86,10 @@ static inline planish_status planish_open_(planish_context *context, const plani
     if (of_weights || threads < 0)
         return planish_fail_(context, PLANISH_BAD_ARGUMENT, "%s",
                              of_weights ? "the weights must be aligned to 64 bytes" : "threads cannot be negative");
-    if (!threads) threads = (int)sysconf(_SC_NPROCESSORS_ONLN);
+    if (!threads) threads = planish_cores_();
     context->threads_ = threads < 1 ? 1 : threads > PLANISH_MAX_THREADS ? PLANISH_MAX_THREADS : threads;
-    context->seed = (int64_t)(((uint64_t)time(0) << 32 ^ (uint64_t)getpid() << 8 ^ (uintptr_t)context) +
-                              ((uint64_t)__atomic_fetch_add(&opened, 1, __ATOMIC_RELAXED) << 48));
+    context->seed = (int64_t)(((uint64_t)time(0) << 32 ^ planish_process_() << 8 ^ (uintptr_t)context) +
+                              ((uint64_t)planish_count_(&opened) << 48));
     context->program_ = program;
     context->weights_ = weights;
     context->frame_ = (int64_t *)calloc((size_t)program->cells, sizeof(int64_t));
@@ -140,7 +169,7 @@ static inline planish_status planish_allocate_(planish_context *context, planish
         if (port->is_provided_ != is_provided) continue;
         for (int axis = 0; axis < port->rank; axis++) {
             outputs->shape[axis] = frame[port->cells_[axis]];
-            overflows |= __builtin_mul_overflow(bytes, (size_t)outputs->shape[axis], &bytes);
+            overflows |= planish_overflows_(&bytes, (size_t)outputs->shape[axis]);
         }
         if (overflows || !(outputs->data = malloc(bytes ? bytes : 1)))
             return planish_fail_(context, PLANISH_NO_MEMORY, "the output '%.200s' does not fit in memory", port->name);
@@ -175,12 +204,14 @@ static inline planish_status planish_run_(planish_context *context, const planis
 
 #endif
 
+#ifndef _WIN32
 /* A forked child has none of its parent's workers, so it starts its own. */
 static inline void @name@_forget_workers_(void) {
     memset((void *)(uintptr_t)@name@_frame_[PLANISH_CELL_POOL_], 0, @pool_bytes@);
 }
 
 static inline void @name@_watch_forks_(void) { pthread_atfork(0, 0, @name@_forget_workers_); }
+#endif
 
 /* weights: the bytes of @name@.weights, aligned to PLANISH_ALIGNMENT, which must outlast the context.
  * threads: 0 for every core. */
@@ -189,8 +220,10 @@ static inline planish_status @name@_open(planish_context *context, const void *w
     static const planish_program_ program = {
         @name@_driver_, @name@_table_, @name@_frame_, @name@_faults_, @name@_inputs, @name@_outputs,
         @cells@, @start@, @first_slot@, @slot_count@};
+#ifndef _WIN32
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, @name@_watch_forks_);
+#endif
     return planish_open_(context, &program, weights, threads,
                          planish_check_weights_(weights, weights_bytes, @NAME@_WEIGHTS_BYTES, "@stamp@"));
 }

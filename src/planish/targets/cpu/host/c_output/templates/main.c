@@ -9,6 +9,14 @@
 
 #include "@name@.h"
 
+#ifdef _WIN32
+#define SEPARATOR '\\'
+#define fseek _fseeki64 /* a long has 32 bits there */
+#define ftell _ftelli64
+#else
+#define SEPARATOR '/'
+#endif
+
 #ifdef @NAME@_ARENA_BYTES
 typedef struct {
     void *data;
@@ -30,7 +38,7 @@ static char *allocate(size_t bytes) {
 
 static char *read_file(const char *path, size_t *bytes) {
     FILE *file = fopen(path, "rb");
-    long length = file && !fseek(file, 0, SEEK_END) ? ftell(file) : -1;
+    long long length = file && !fseek(file, 0, SEEK_END) ? ftell(file) : -1;
     if (length < 0 || fseek(file, 0, SEEK_SET)) fail(path, "cannot be read");
     char *data = allocate(*bytes = (size_t)length);
     if (fread(data, 1, *bytes, file) != *bytes) fail(path, "cannot be read");
@@ -41,7 +49,7 @@ static char *read_file(const char *path, size_t *bytes) {
 static size_t bytes_of(const planish_port *port, const planish_tensor *tensor) {
     size_t bytes = (size_t)port->element_bytes;
     for (int axis = 0; axis < port->rank; axis++)
-        if (__builtin_mul_overflow(bytes, (size_t)tensor->shape[axis], &bytes)) fail(port->name, "it is too large");
+        if (planish_overflows_(&bytes, (size_t)tensor->shape[axis])) fail(port->name, "it is too large");
     return bytes;
 }
 
@@ -127,7 +135,7 @@ static void run(const char *weights, size_t weights_bytes, int threads, const ch
 int main(int count, char **arguments) {
     static planish_tensor inputs[@NAME@_INPUTS + 1], outputs[@NAME@_OUTPUTS + 1];
     static char path[4096];
-    const char *slash = strrchr(arguments[0], '/'), *weights_path = path, *folder = 0, *seed = 0;
+    const char *slash = strrchr(arguments[0], SEPARATOR), *weights_path = path, *folder = 0, *seed = 0;
     int threads = 0, at = 1;
     snprintf(path, sizeof path, "%.*s@name@.weights", slash ? (int)(slash + 1 - arguments[0]) : 0, arguments[0]);
     for (; at + 1 < count && arguments[at][0] == '-'; at += 2) {
