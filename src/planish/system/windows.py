@@ -199,4 +199,5 @@ def _address_of(function: str) -> int:
     raise OSError(f"the system has no function {function}")
 
 
-WINDOWS = Windows("win32", r"x86_64(-\w+)?-(windows(-gnu|-msvc[\d.]*)?|mingw32)", _C_LIBRARY, coff.join)
+# Given another spelling, such as x86_64-w64-mingw32, LLVM would make code for Linux.
+WINDOWS = Windows("win32", r"x86_64-\w+-windows(-gnu|-msvc[\d.]*)?", _C_LIBRARY, coff.join)

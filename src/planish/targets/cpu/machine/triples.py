@@ -11,7 +11,8 @@ def check_triple(triple: str) -> System:
     if system is None:
         raise UnsupportedError(
             f"cannot build for {triple}: a triple is for 64-bit x86 or Arm, with Linux, Android, a BSD, macOS or no "
-            "system, as aarch64-linux-gnu is, or for 64-bit x86 with Windows, as x86_64-pc-windows-msvc is"
+            "system, as aarch64-linux-gnu is; for Windows give x86_64-pc-windows-msvc, or with MinGW "
+            "x86_64-w64-windows-gnu"
         )
     return system
 
