@@ -33,21 +33,21 @@ from planish.targets.cpu.machine.processor import Processor
 _BLOCKS_IN_CACHE = 4  # of the right operand, in L2
 
 
-def schedule_contraction(k: KernelBuilder, stages: list[Stage]) -> Kernel:
+def schedule_contraction(k: KernelBuilder, stages: list[Stage], tiles: type[Microkernel] = Microkernel) -> Kernel:
     """Several stages are fused horizontally: they differ only in their weights and their epilogues."""
     cores = [contraction_of(stage) for stage in stages]
     core = cores[0]
     algorithm = choose_algorithm(cores, k.cpu, k.precision)
     dot, format = choose_dot(cores, k.cpu, k.precision, algorithm)
-    tile = Microkernel.choose(k.cpu, dot, typical(volume(core.columns)), format)
+    tile = tiles.choose(k.cpu, dot, typical(volume(core.columns)), format)
     if core.windows:
         k.notes.append((f"convolution: {algorithm}", algorithm.reason))
     reason = f"it fits {k.cpu.registers} vector registers, and wastes the fewest columns"
     k.notes.append((f"register tile of {tile.rows} x {tile.columns}", reason))
     if dot.left is BF16:
         k.notes.append(("multiplied in bf16", "precision is fast, and the processor has a dot product for it"))
-    elif format.stored.is_half:
-        k.notes.append((f"weights held in {format.stored}", "that type holds every one of them exactly"))
+    elif tile.weights.stored.is_half:
+        k.notes.append((f"weights held in {tile.weights.stored}", "that type holds every one of them exactly"))
 
     stages, dimensions = flatten_rows(stages, algorithm.filterings)
     tiling = Tiling(k, contraction_of(stages[0]), dimensions, tile, len(stages))

@@ -74,7 +74,8 @@ class LeftOperand:
         line = CACHE_LINE // dtype.bytes
         lines = ceil_div(t.padded_depth, line)
         lines = lines if isinstance(lines, int) and lines % 4 else lines // 2 * 2 + 1
-        pitch = t.padded_depth if self.folds_taps else lines * line
+        is_dense = self.folds_taps or k.cpu.vector_bytes > CACHE_LINE  # such vectors pass by that cache
+        pitch = t.padded_depth if is_dense else lines * line
         self.grid = self.staged = Grid.allocate(k, dtype, t.room(Dimension.staged), pitch)
         if not t.is_direct:
             self.grid = Grid.allocate(k, dtype, t.room(Dimension.operands), pitch, t.points)
@@ -87,7 +88,9 @@ class LeftOperand:
         if core.windows or not is_plain or self.t.depth % dot.terms != 0:
             return None
         linear = linear_in(recombine(substitute(core.left.sizes[0], spread_over(core.depth, depth))), depth)
-        return linear[1] if linear and linear[0] == 1 else None
+        if not linear or linear[0] != 1 or (dot.takes_scalar and linear[1] % dot.terms != 0):
+            return None
+        return linear[1]
 
     def prepare(self) -> None:
         if self._row_in_place is None:

@@ -23,6 +23,8 @@ def choose_algorithm(cores: list[Contraction], cpu: Processor, precision: str) -
     direct = (Filtering(),) * len(core.windows)
     if precision == "strict":
         return Algorithm(direct, "precision is strict")
+    if not cpu.family.gains_by_winograd:
+        return Algorithm(direct, "Winograd's method would magnify this processor's coarser rounding")
     if core.accumulator is not F32 or not has_constant_right(core) or len(core.windows) > 2:
         return Algorithm(direct, "Winograd needs constant f32 weights, and one or two spatial axes")
     if any(scalars.as_load(each.right).tensor.traits.is_exact_filter for each in cores):

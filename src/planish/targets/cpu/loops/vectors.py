@@ -34,6 +34,9 @@ def cost_of(*expressions: Scalar) -> int:
 
 
 def vector_lanes(k: KernelBuilder, stage: Stage) -> int:
+    suits_vectors = k.cpu.family.suits_vectors
+    if suits_vectors and not suits_vectors(stage):
+        return 1
     dtype = stage.core.dtype if stage.core else stage.target.type.dtype
     return k.cpu.lanes(dtype)
 

@@ -1,10 +1,12 @@
 """The instructions that differ between processors, as tables. A new one is a row here, and no schedule changes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from planish.base.dtypes import BF16, F32, I8, I16, I32, U8, DType
 from planish.codegen.builder import Builder
 from planish.ir.kernel import Reg
+from planish.ir.loops import Stage
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,9 @@ class Family:
     """The intrinsic that a thread calls while it spins, and its i32 arguments."""
     reorders_well: bool
     """Whether its processors run out of order well enough that LLVM need not schedule a vector loop."""
+    suits_vectors: Callable[[Stage], bool] | None = None
+    """For a vector unit that cannot take every stage: which it can."""
+    gains_by_winograd: bool = True
 
 
 X86_64 = Family("x86_64", ("llvm.x86.sse2.pause", ()), reorders_well=True)
@@ -41,6 +46,8 @@ class DotProduct:
     """Makes 16-bit sums of pairs, for `intrinsic` to add up. They saturate, so the operands must be small enough."""
     is_swapped: bool = False
     """Whether the intrinsic takes `right` before `left`."""
+    takes_scalar: bool = False
+    """Whether `left` is one word in a scalar register, which comes last. It must be aligned in memory."""
 
     @property
     def cost(self) -> float:
@@ -48,6 +55,8 @@ class DotProduct:
         return (1 + (not self.accumulates) + bool(self.pair_intrinsic)) / self.terms
 
     def swapped(self) -> "DotProduct":
+        if self.takes_scalar:
+            return self
         return replace(self, left=self.right, right=self.left, is_swapped=not self.is_swapped)
 
     def is_exact(self, largest_product: int) -> bool:
@@ -60,7 +69,7 @@ class DotProduct:
             return b.fma(left, right, total) if self.total.is_float else left * right + total
         if self.pair_intrinsic:
             return total + self.join_pairs(b, self.pairs(b, left, right))
-        operands = (right, left) if self.is_swapped else (left, right)
+        operands = (right, left) if self.is_swapped or self.takes_scalar else (left, right)
         if self.accumulates:
             return b.call(self.intrinsic, total, *operands, returns=self.total, lanes=total.lanes)
         return total + b.call(self.intrinsic, *operands, returns=self.total, lanes=total.lanes)
@@ -99,4 +108,10 @@ DOT_PRODUCTS = (
     DotProduct(U8, I8, I32, 4, "llvm.aarch64.neon.usdot.v4i32.v16i8", 16, frozenset({"i8mm"})),
     DotProduct(BF16, BF16, F32, 2, "llvm.x86.avx512bf16.dpbf16ps.512", 64, frozenset({"avx512bf16"})),
     DotProduct(BF16, BF16, F32, 2, "llvm.aarch64.neon.bfdot.v4f32.v8bf16", 16, frozenset({"bf16"})),
+    # HVX's vector is always unsigned. Its microkernel adds 128 to signed weights, and takes off what that adds to a sum.
+    *(
+        DotProduct(left, right, I32, 4, f"llvm.hexagon.V6.{name}.acc.128B", 128, frozenset({"hvx"}), takes_scalar=True)
+        for right in (U8, I8)
+        for left, name in ((I8, "vrmpybus"), (U8, "vrmpyub"))
+    ),
 )

@@ -1,0 +1,82 @@
+"""The scalar functions that have their own code on HVX, and the stages that HVX must leave to the scalar unit."""
+
+from collections.abc import Callable
+from functools import partial
+
+from planish.base.dtypes import F32, I32
+from planish.codegen.builder import Builder
+from planish.ir import scalars
+from planish.ir.kernel import Reg
+from planish.ir.loops import Reduction, Stage
+from planish.ir.scalars import Scalar
+from planish.operators.primitives.pointwise import FUNCTIONS
+from planish.targets.cpu.hexagon import hvx
+from planish.targets.cpu.hexagon.conversions import shifted_down
+from planish.targets.cpu.hexagon.maths import VECTOR_FUNCTIONS
+
+FUNCTION_PREFIX = "planish.function."
+"""Of a call that stands for a scalar function until its vectors are registers."""
+
+_SCALAR_ONLY = frozenset({"floor", "ceil", "trunc", "round", "rem", "pow"})
+_EXACT = frozenset({"neg", "abs", "min", "max", "select", "sign", "cast", "bitcast", "after"})
+
+
+def _shift_rounding(b: Builder, x: Reg, amount: Reg) -> Reg:
+    magnitude = shifted_down(b, abs(x) + shifted_down(b, b.constant(1, I32) << amount, 1), amount)
+    return b.select(x < 0, -magnitude, magnitude)
+
+
+INTEGER_FUNCTIONS: dict[str, Callable[..., Reg]] = {"mul_q31": hvx.multiply_q31, "shr_round": _shift_rounding}
+
+
+def _whole(name: str, b: Builder, *operands: Reg) -> Reg | None:
+    lanes = max(x.lanes for x in operands)
+    dtype = operands[0].dtype
+    if lanes == 1 or dtype not in (F32, I32):
+        return None
+    return b.pure("call", dtype, lanes, *(b.splat(x, lanes) for x in operands), callee=FUNCTION_PREFIX + name)
+
+
+OWN_FUNCTIONS = {name: partial(_whole, name) for name in (*VECTOR_FUNCTIONS, *INTEGER_FUNCTIONS)}
+
+
+def _is_step(part: scalars.Apply) -> bool:
+    """Whether the least error in a float operand could change its result by much."""
+    if part.function in ("cast", "bitcast"):
+        return not part.dtype.is_float
+    is_sign = any(isinstance(side, scalars.Literal) and side.value == 0 for side in part.args)
+    return part.function in ("eq", "ne") or (part.function in ("lt", "le") and not is_sign)
+
+
+def suits_hvx(stage: Stage) -> bool:
+    """False if scalar code is quicker, or if it alone gives the right result."""
+    rounded: set[Scalar] = set()
+    if isinstance(stage.core, Reduction) and stage.core.dtype.is_float:
+        rounded.add(scalars.result(stage.core.dtype))
+    if any(part.dtype.bytes > 4 and isinstance(part, scalars.Load | scalars.Apply) for part in _data(stage)):
+        return False
+    for part in scalars.walk(*stage.expressions()):
+        if not isinstance(part, scalars.Apply) or not any(x.dtype.is_float for x in part.args):
+            continue
+        name = part.function
+        is_transcendental = name in FUNCTIONS and FUNCTIONS[name].is_approximated
+        if name in _SCALAR_ONLY or (is_transcendental and name not in VECTOR_FUNCTIONS):
+            return False
+        is_inexact = not rounded.isdisjoint(part.args)
+        if is_inexact and _is_step(part):
+            return False
+        if part.dtype.is_float and (is_inexact or name not in _EXACT):
+            rounded.add(part)
+    return stage.target.type.dtype.bytes <= 4
+
+
+def _data(stage: Stage) -> set[Scalar]:
+    """The parts that are values, and not only indices."""
+    found: set[Scalar] = set()
+    pending = stage.expressions()
+    while pending:
+        part = pending.pop()
+        if part not in found:
+            found.add(part)
+            pending += part.args
+    return found
