@@ -135,7 +135,9 @@ class _Narrower:
         if i.op == "address" or (i.op in _EXACT and all_fit and result is not None and result.dtype is BOOL):
             emit(replace(i, operands=tuple(map(self.half, i.operands))))
         elif result is None or result.dtype not in _HALVES:
-            takes_half = is_narrowing_cast or (i.op == "cast" and all_fit and result and result.dtype.is_float)
+            takes_half = is_narrowing_cast or (
+                i.op == "cast" and all_fit and result is not None and result.dtype.is_float
+            )
             takes_half = takes_half or (i.op == "cast" and result is not None and result.dtype in (I32, U32))
             emit(replace(i, operands=tuple(map(self.half, i.operands))) if takes_half else i)
         else:

@@ -124,7 +124,9 @@ class HexagonDevice(Device):
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         target = llvm.Target.from_triple(self.cpu.triple)
-        return target.create_target_machine(self.cpu.name, self.cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
+        return target.create_target_machine(
+            self.cpu.name, self.cpu.llvm_features, opt=2, reloc="pic", codemodel="small"
+        )
 
     def emulate(self, image: Image, memory: bytes, *, counting: bool) -> bytes:
         """One run gives both the values and the counts."""

@@ -126,6 +126,11 @@ class HvxModule(Module):
         if any(parameter.lanes > 1 for parameter in function.parameters):
             self.lines[header] = self.lines[header].replace("define i32", f"define <{LANES} x i32>")
 
+    def _function(self, i: Instruction) -> str:
+        """All symbols end up in one object, so none needs a table of addresses."""
+        self.declarations[i.callee] = f"declare dso_local void @{i.callee}()"
+        return super()._function(i)
+
     def _call(self, i: Instruction, *operands: Reg) -> str:
         """A call that gives a register has no effect, so LLVM may drop it."""
         gives_register = i.result is not None and i.result.lanes > 1

@@ -208,7 +208,9 @@ class _Legaliser:
         words = [register.get() for register in cell.registers]
         if self.quick and cell.holds_qfloats:
             words = [self.quick.from_qfloat(word) for word in words]
-        return Vector(variable.dtype, variable.lanes, [x.differs(0) for x in words] if variable.dtype is BOOL else words)
+        return Vector(
+            variable.dtype, variable.lanes, [x.differs(0) for x in words] if variable.dtype is BOOL else words
+        )
 
     def _set(self, i: Instruction, variable: Reg, value: Reg) -> None:
         cell = self.cells[variable]
@@ -224,7 +226,9 @@ class _Legaliser:
     def _address(self, i: Instruction, base: Reg, index: Reg) -> None:
         assert i.result is not None and i.element is not None
         start = self.scalar(base) if base.lanes == 1 else self.pointers[base]
-        self.pointers[i.result] = _Pointers(start, self.scalar(index) if index.lanes == 1 else self.vector(index), i.element)
+        self.pointers[i.result] = _Pointers(
+            start, self.scalar(index) if index.lanes == 1 else self.vector(index), i.element
+        )
 
     def _lane_pointer(self, pointers: Reg | _Pointers) -> Callable[[Reg], Reg]:
         if isinstance(pointers, Reg):
@@ -242,7 +246,9 @@ class _Legaliser:
             alignment = i.number or self.alignments.of(pointer)
             return self.vectors.load(self.scalar(pointer), alignment, dtype, i.result.lanes, mask)
         place = self._lane_pointer(self.pointers[pointer])
-        found = self.vectors.by_lanes(dtype, pointer.lanes, lambda n: self.b.load(place(n), 0, dtype, changing=True), mask)
+        found = self.vectors.by_lanes(
+            dtype, pointer.lanes, lambda n: self.b.load(place(n), 0, dtype, changing=True), mask
+        )
         return replace(found, wanted=mask.words if mask else ())
 
     def _store(self, i: Instruction, pointer: Reg, value: Reg, *masks: Reg) -> None:
@@ -310,7 +316,7 @@ class _Legaliser:
         if is_narrow(dtype) and dtype.is_integer and x.dtype.is_integer and dtype.bits == x.dtype.bits:
             return self._bitcast(i, x)
         words = [self._converted(word, x.dtype, dtype) for word in self.vectors.integers(value)]
-        is_short = x.dtype.is_integer and -(2**15) <= x.dtype.lowest and x.dtype.highest < 2**15
+        is_short = x.dtype.is_integer and x.dtype.lowest >= -(2**15) and x.dtype.highest < 2**15
         if self.quick and dtype is F32 and not x.dtype.is_float:
             self.quick.finite.update(words)
         fits = is_short and dtype is I32
@@ -422,4 +428,6 @@ class _Legaliser:
             self.quick.finite.update(found.words)
             return found
         assert isinstance(b, IeeeBuilder)
-        return replace(found, words=[b.by_lanes(name, lambda b, x: apply_function(b, name, x), [x]) for x in values[0].words])
+        return replace(
+            found, words=[b.by_lanes(name, lambda b, x: apply_function(b, name, x), [x]) for x in values[0].words]
+        )

@@ -1,7 +1,7 @@
 """From the kernels of a program to functions on HVX registers.
 
 A kernel that computes with floats is lowered twice. The quick form uses qfloat, and says whether it met an infinity, a
-NaN or an argument beyond the range of an approximation. Only then does the exact form run, and write every result again.
+NaN or an argument beyond the range of an approximation. Only then does the exact form run, to write each result again.
 """
 
 from collections.abc import Callable, Sequence

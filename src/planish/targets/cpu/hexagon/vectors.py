@@ -165,7 +165,9 @@ class Vectors:
 
         return read
 
-    def by_lanes(self, dtype: DType, lanes: int, lane_value: Callable[[Reg], Reg], mask: Vector | None = None) -> Vector:
+    def by_lanes(
+        self, dtype: DType, lanes: int, lane_value: Callable[[Reg], Reg], mask: Vector | None = None
+    ) -> Vector:
         """A vector from a scalar for each lane's number. Outside the mask, it is 0."""
         b = self.b
         found = Vector(dtype, lanes)

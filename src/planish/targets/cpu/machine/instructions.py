@@ -108,7 +108,7 @@ DOT_PRODUCTS = (
     DotProduct(U8, I8, I32, 4, "llvm.aarch64.neon.usdot.v4i32.v16i8", 16, frozenset({"i8mm"})),
     DotProduct(BF16, BF16, F32, 2, "llvm.x86.avx512bf16.dpbf16ps.512", 64, frozenset({"avx512bf16"})),
     DotProduct(BF16, BF16, F32, 2, "llvm.aarch64.neon.bfdot.v4f32.v8bf16", 16, frozenset({"bf16"})),
-    # HVX's vector is always unsigned. Its microkernel adds 128 to signed weights, and takes off what that adds to a sum.
+    # HVX's vector is always unsigned. Its microkernel adds 128 to signed weights, and corrects the sums.
     *(
         DotProduct(left, right, I32, 4, f"llvm.hexagon.V6.{name}.acc.128B", 128, frozenset({"hvx"}), takes_scalar=True)
         for right in (U8, I8)
