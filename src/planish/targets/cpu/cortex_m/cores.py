@@ -4,11 +4,17 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from planish.base.errors import InputError
+from planish.ir.loops import Contraction, Group
 from planish.targets.cpu.cortex_m import emulator
+from planish.targets.cpu.cortex_m.bands import Layer
+from planish.targets.cpu.cortex_m.depthwise import Depthwise, is_depthwise
 from planish.targets.cpu.cortex_m.emulator import Board
 from planish.targets.cpu.cortex_m.helpers import HELPERS
+from planish.targets.cpu.cortex_m.instructions import DSP_FUNCTIONS, HELIUM_FUNCTIONS, INNER_PRODUCTS
+from planish.targets.cpu.cortex_m.products import Product
 from planish.targets.cpu.device.device import Device
 from planish.targets.cpu.device.image import Image
+from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.machine.instructions import Family
 from planish.targets.cpu.machine.processor import Processor
 
@@ -23,9 +29,24 @@ class Core(Device):
     def __init__(self, cpu: Processor, board: Board) -> None:
         self.cpu = cpu
         self.board = board
+        self.slack = cpu.vector_bytes
+        self.functions = HELIUM_FUNCTIONS if "mve" in cpu.features else DSP_FUNCTIONS
         self.units_per_tick = board.instructions_per_tick
         flags = f"-O2 -mcpu={cpu.name} -mfloat-abi=hard --specs=nosys.specs"
         self.compile_command = f"arm-none-eabi-gcc {flags} main.c model.o -o main.elf"
+
+    def schedule(self, k: KernelBuilder, group: Group) -> Kernel | None:
+        stage, *others = group.stages
+        layer = Layer.of(stage) if isinstance(stage.core, Contraction) and not others else None
+        if layer is None:
+            return None
+        if is_depthwise(layer):
+            return Depthwise(k, layer).schedule()
+        core = layer.core
+        for dot in INNER_PRODUCTS:
+            if dot.needs in self.cpu.features and dot.takes(core.left.dtype, core.right.dtype, core.dtype):
+                return Product(k, layer, dot).schedule()
+        return None
 
     @cached_property
     def _start_up(self) -> bytes:
@@ -58,7 +79,7 @@ _CORES = {
         Board("mps3-an547", counter=0x49302018, megahertz=20, ram=0x60000000, ram_bytes=128 << 20),
     ),
     "cortex-m4": (
-        _processor("thumbv7em-none-eabihf", "cortex-m4", ["dsp"], vector_bytes=4, registers=32),
+        _processor("thumbv7em-none-eabihf", "cortex-m4", ["dsp", "scalar-floats"], vector_bytes=4, registers=32),
         Board("mps2-an386", counter=0x40028018, megahertz=25, ram=0x21000000, ram_bytes=16 << 20),
     ),
 }

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from planish.base.origins import Provenance
     from planish.ir.graph import Graph
     from planish.ir.host import HostProgram
+    from planish.ir.loops import Block
     from planish.runtime.executable import Executable
     from planish.runtime.signature import Signature
     from planish.targets.cpu.device.device import Device
@@ -44,6 +45,12 @@ class DeviceTarget(Target):
         from planish.targets.cpu.compiler import apply_rules
 
         apply_rules(graph, options, self.device(options).cpu)
+
+    def regroup(self, block: Block, provenance: Provenance, options: Options) -> None:
+        from planish.targets.cpu.device.storage import store_narrow
+
+        if options.fusion == "full":
+            store_narrow(block, provenance)
 
     def build(
         self, program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer

@@ -59,6 +59,7 @@ class Device:
 
     def add_passes(self, passes: llvm.ModulePassManager) -> None:
         passes.add_sroa_pass()
+        passes.add_sccp_pass()
         passes.add_simplify_cfg_pass()
         passes.add_aggressive_dce_pass()  # narrowing leaves 64-bit values that nothing reads
 

@@ -1,0 +1,173 @@
+"""What the kernels of contractions share here: they work through a layer in bands of rows, to need little memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from math import prod
+
+from planish.base.dtypes import I32
+from planish.codegen.builder import Builder
+from planish.codegen.winograd import Filtering
+from planish.ir import scalars
+from planish.ir.loops import Contraction, Stage, Window
+from planish.ir.scalars import Scalar
+from planish.ir.tensors import Tensor
+from planish.ir.types import Axis, axis
+from planish.operators.primitives.sources import numbers
+from planish.symbolic import Size, Symbol, linear_in, minimum, substitute, symbols_of
+from planish.targets.cpu.cortex_m.instructions import POSITIVE_SHIFT
+from planish.targets.cpu.gemm.strategy import has_constant_right
+from planish.targets.cpu.gemm.task import contraction_of, flatten_rows
+from planish.targets.cpu.kernel import KernelBuilder
+from planish.targets.cpu.loops.nests import emit_stage
+
+STAGED_BYTES = 3584  # of a band's input. Twice as much saves under 2% of MLPerf Tiny's instructions
+_WORD = 4
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A window with constant sizes. A plain axis of rows is one with a single tap."""
+
+    window: Window
+    rows: int
+    taps: int
+
+    def footprint(self, rows: int) -> int:
+        return (rows - 1) * self.window.stride + (self.taps - 1) * self.window.dilation + 1
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A contraction with constant sizes and weights."""
+
+    original: Contraction
+    stage: Stage
+    """With flat offsets."""
+    slides: list[Slide]
+    """At least two. A band covers part of the last two, and one row of each other."""
+
+    @classmethod
+    def of(cls, stage: Stage) -> "Layer | None":
+        core = contraction_of(stage)
+        extents = [a.extent for a in (*stage.axes, *core.operand_axes)]
+        if not has_constant_right(core) or not all(isinstance(extent, int) and extent > 0 for extent in extents):
+            return None
+        (flat,), dimensions = flatten_rows([stage], [Filtering()] * len(core.windows))
+        windows = [dimension.window for dimension in dimensions]
+        windows[:0] = [Window(0, 0, axis(f"none{n}", 1), 1, 1) for n in range(2 - len(windows))]
+        slides = [Slide(w, *numbers([w.row.extent if isinstance(w.row, Axis) else 1, w.taps])) for w in windows]
+        return cls(core, replace(flat, body=_with_cheaper_rounding(flat.body)), slides)
+
+    @property
+    def core(self) -> Contraction:
+        return contraction_of(self.stage)
+
+    @property
+    def weights(self) -> Tensor:
+        return scalars.as_load(self.original.right).tensor
+
+    def weight_order(self, axes: Sequence[Axis]) -> tuple[int, ...]:
+        """What to transpose the squeezed weights by, so that they lie along these axes."""
+        used = [i for i in scalars.as_load(self.original.right).sizes if i != 0]
+        return tuple(map(used.index, axes))
+
+    def open_bands(self, stack: ExitStack, b: Builder, height: int, width: int) -> list[Size]:
+        """Opens the loops over bands, and gives the first row along each slide."""
+        sizes = [*[1] * (len(self.slides) - 2), height, width]
+        return [open_blocks(stack, b, slide.rows, size)[1] for slide, size in zip(self.slides, sizes)]
+
+    def rows_at(self, rows: Sequence[Size]) -> dict[Symbol, Size]:
+        return {s.window.row: row for s, row in zip(self.slides, rows) if isinstance(s.window.row, Axis)}
+
+
+def extent_of(axes: Sequence[Axis]) -> int:
+    return prod(numbers(a.extent for a in axes))
+
+
+def open_blocks(stack: ExitStack, b: Builder, extent: int, size: int, unit: int = 1) -> tuple[Size, Size]:
+    """A loop over blocks: the number and the start of one. The last overlaps its neighbour, and so needs no code.
+
+    The start is seen to be a multiple of `unit`, if it is.
+    """
+    number = stack.enter_context(b.loop(-(-extent // size)))
+    if extent % size == 0:
+        return number, number * size
+    unit = 1 if extent % unit or size % unit else unit
+    return number, unit * b.define(minimum(number * (size // unit), (extent - size) // unit))
+
+
+def block_size(extent: int, most: int, cost: Callable[[int], float]) -> int:
+    """The size for `open_blocks` that makes all blocks together cheapest."""
+    return min(range(max(min(most, extent), 1), 0, -1), key=lambda size: -(-extent // size) * cost(size))
+
+
+def _with_cheaper_rounding(body: Scalar) -> Scalar:
+    """max(shr_round(x, s) + zero, low) with low >= zero, as after a ReLU, does not care how a negative x rounds."""
+
+    def rewrite(_: Scalar, part: Scalar) -> Scalar:
+        if not scalars.applies(part, "max") or not isinstance(low := part.args[1], scalars.Literal):
+            return part
+        shifted = part.args[0]
+        zero = 0
+        if scalars.applies(shifted, "add") and isinstance(shifted.args[1], scalars.Literal):
+            zero = shifted.args[1].value
+            shifted = shifted.args[0]
+        if not scalars.applies(shifted, "shr_round") or not -(1 << 16) < zero <= low.value:
+            return part
+        return scalars.replace_parts(part, {shifted: scalars.apply(POSITIVE_SHIFT, *shifted.args)})
+
+    return scalars.transform(body, rewrite)
+
+
+def stage_line(k: KernelBuilder, target: Tensor, axes: tuple[Axis, ...], place: Size, value: Scalar) -> None:
+    """Copies a line of the input. What its padding asks of the whole line is tested once."""
+    b = k.b
+    stage = Stage(target, axes, (place,), value)
+    uniform = []
+    if isinstance(value, scalars.Guard) and not value.lookups:
+        uniform = [condition for condition in value.sizes if symbols_of(condition).isdisjoint(axes)]
+    if not uniform:
+        emit_stage(k, _in_words(k, stage))
+        return
+    inside = scalars.guard([condition for condition in value.sizes if condition not in uniform], *value.args)
+    holds = b.size(uniform[0]) >= 0
+    for condition in uniform[1:]:
+        holds &= b.size(condition) >= 0
+    with b.when(holds) as statement:
+        emit_stage(k, _in_words(k, replace(stage, body=inside)))
+    with b.otherwise(statement):
+        emit_stage(k, _in_words(k, replace(stage, body=value.args[1])))
+
+
+def is_word_aligned(tensor: Tensor, offset: Size) -> bool:
+    """A tensor starts at a word unless it is one of a stack of items that are not whole words."""
+    return tensor.type.bytes % _WORD == 0 and (offset * tensor.type.dtype.bytes) % _WORD == 0
+
+
+def _in_words(k: KernelBuilder, stage: Stage) -> Stage:
+    """A stage that only moves bytes, as one that moves four at a time, if they lie so."""
+    channel = stage.axes[-1]
+    parts = scalars.walk(stage.body)
+    only_moves = all(isinstance(p, scalars.Guard | scalars.Load | scalars.Literal) and not p.lookups for p in parts)
+    if stage.body.dtype.bytes != 1 or not only_moves or channel.extent % _WORD != 0:
+        return stage
+    word = axis("word", channel.extent // _WORD)
+    at: Mapping[Symbol, Size] = {channel: word * _WORD}
+    accesses = [(stage.target, stage.index[0]), *((load.tensor, load.sizes[0]) for load in stage.loads())]
+    for tensor, offset in accesses:
+        linear = linear_in(offset, channel)
+        if not linear or linear[0] != 1 or not is_word_aligned(tensor, linear[1]):
+            return stage
+    if any(channel in symbols_of(*part.sizes) for part in parts if isinstance(part, scalars.Guard)):
+        return stage
+
+    def widen(part: Scalar) -> Scalar:
+        if isinstance(part, scalars.Load):
+            return scalars.load(k.view(k.pointer(part.tensor), I32), [substitute(part.sizes[0], at) // _WORD])
+        if isinstance(part, scalars.Literal):
+            return scalars.Literal.make(I32, part.bits * _WORD)
+        return scalars.guard(part.sizes, *map(widen, part.args))
+
+    place = substitute(stage.index[0], at) // _WORD
+    return Stage(k.view(k.pointer(stage.target), I32), (*stage.axes[:-1], word), (place,), widen(stage.body))
