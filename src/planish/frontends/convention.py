@@ -33,6 +33,7 @@ class Tree:
     | `tuple`, `list` | | |
     | `dict`, `namedtuple` | module and name of the class | `keys` names the children |
     | `sparse` | rows and columns | a SciPy matrix, whose children are its `SPARSE_PARTS` |
+    | `complex` | | a complex torch tensor, whose one child has a last axis for its two parts |
     """
 
     kind: str
@@ -61,6 +62,8 @@ class Tree:
             if not is_sparse(given) or list(given.shape) != list(self.label):
                 raise InputError("{} must be a SciPy sparse matrix of {} x {}".format(where, *self.label))
             parts = sparse_parts(given)
+        elif self.kind == "complex":
+            parts = [_real_view(given, where)]
         elif self.kind == "dict":
             if not isinstance(given, Mapping) or set(given) != set(self.keys):
                 raise InputError(f"{where} must be a dict with the keys {', '.join(map(repr, self.keys))}")
@@ -81,6 +84,8 @@ class Tree:
         parts = [child.put_together(arrays, sparse) for child in self.children]
         if self.kind == "sparse":
             return (sparse or _scipy_matrix)(*parts, shape=tuple(self.label))
+        if self.kind == "complex":
+            return _complex_view(parts[0])
         if self.kind in ("tuple", "list"):
             return tuple(parts) if self.kind == "tuple" else parts
         if self.kind == "namedtuple":
@@ -301,6 +306,26 @@ def _scipy_matrix(*parts: Any, shape: tuple[int, int]) -> Any:
     from scipy.sparse import csr_array
 
     return csr_array(parts, shape)
+
+
+def _real_view(given: Any, where: str) -> Any:
+    """A complex tensor or array, with a last axis for its two parts. It shares their memory, or cannot be written."""
+    if isinstance(given, np.ndarray) and given.dtype.kind == "c":
+        return given[..., None].view(given.real.dtype)
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(given, torch.Tensor) or not given.is_complex():
+        raise InputError(f"{where} must be a complex tensor")
+    if not given.is_conj():
+        return torch.view_as_real(given)
+    copy = _from_torch(torch.view_as_real(given.resolve_conj()))
+    copy.flags.writeable = False
+    return copy
+
+
+def _complex_view(pairs: Any) -> Any:
+    if isinstance(pairs, np.ndarray):
+        return pairs.view(np.result_type(pairs.dtype, np.complex64))[..., 0]
+    return sys.modules["torch"].view_as_complex(pairs)
 
 
 def _spelt(value: Any) -> Any:

@@ -91,8 +91,8 @@ def test_an_exported_program_refuses_sizes_that_took_another_branch():
         (nn.Linear(4, 4), {"inptu": "f32[4]"}, "did you mean 'input'"),
         (nn.Linear(4, 4), ["f32[5]"], "torch.export cannot trace it"),
         (nn.BatchNorm1d(4), ["f32[3,4]"], r"call model\.eval\(\)"),
-        (Calls(lambda x: x.lgamma() + x.digamma()), ["f32[3]"], r"aten\.lgamma.*aten\.digamma"),
-        (Calls(lambda x: torch.fft.fft(x)), ["f32[4]"], "view_as_real"),
+        (Calls(lambda x: x.igamma(x) + x.polygamma(2)), ["f32[3]"], r"aten\.igamma.*aten\.polygamma"),
+        (Calls(lambda x: torch.fft.fft(x).atan()), ["f32[4]"], "view_as_real"),
     ],
 )
 def test_refusals_say_why(model, inputs, message):

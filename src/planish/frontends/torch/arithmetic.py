@@ -7,7 +7,7 @@ import ast
 import math
 import operator
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from planish import operators as ops
@@ -15,6 +15,7 @@ from planish import symbolic
 from planish.base.dtypes import F64, DType
 from planish.base.errors import UnsupportedError
 from planish.ir.graph import Value
+from planish.operators.library.arithmetic import round_to
 from planish.symbolic import Expr, Size, is_equal, is_less
 
 
@@ -43,6 +44,13 @@ def _rounded(function: str) -> Callable[[Any], Size]:
     return lambda x: ops.read_size(_real(function, x)) if isinstance(x, float | Value) else x
 
 
+def _round(x: Any, digits: int | None = None) -> Any:
+    """Python's `round`, which gives a float if it is told the digits."""
+    if digits is None:
+        return _rounded("round")(x)
+    return round_to(typed(x, F64), digits)
+
+
 def _floor_divide(a: Any, b: Any) -> Any:
     if any(isinstance(x, float | Value) for x in (a, b)):
         return _real("floor", _real("div", a, b))
@@ -58,6 +66,7 @@ def _power(a: Any, b: Any) -> Any:
     return math.prod([a] * b) if is_whole else _real("pow", a, b)
 
 
+_REAL_FUNCTIONS = "sqrt log2 sin cos tan sinh cosh tanh asin acos atan"
 _less = _either("lt", is_less)
 _at_most = _either("le", lambda a, b: 1 - is_less(b, a))
 _subtract = _either("sub", operator.sub)
@@ -76,7 +85,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "mod": lambda a, b: _subtract(a, _multiply(_floor_divide(a, b), b)),
     "truediv": lambda a, b: _real("div", a, b),
     "pow": _power,
-    "sqrt": lambda a: _real("sqrt", a),
+    **{name: partial(_real, name) for name in _REAL_FUNCTIONS.split()},
     "eq": _either("eq", is_equal),
     "ne": _either("ne", lambda a, b: 1 - is_equal(a, b)),
     "lt": _less,
@@ -92,7 +101,11 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "ite": symbolic.select,
     "float": lambda a: typed(a, F64),
     "int": _rounded("trunc"),
-    **{name: _rounded(name) for name in ("floor", "ceil", "trunc", "round")},
+    **{name: _rounded(name) for name in ("floor", "ceil", "trunc")},
+    "round": _round,
+    "is_integer": lambda a: ops.read_size(_real("eq", a, _real("floor", a)), at_least_zero=True),
+    "lshift": lambda a, b: a * 2 ** ops.static_size(b, "a shift"),
+    "rshift": lambda a, b: a // 2 ** ops.static_size(b, "a shift"),
 }
 
 

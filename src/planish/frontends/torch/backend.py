@@ -24,10 +24,11 @@ from torch.utils import _pytree
 import planish
 from planish.base.errors import InputError, UnsupportedError
 from planish.frontends.torch.aliases import Aliases, example_of
-from planish.frontends.torch.captured import compile_graph
 from planish.frontends.torch.exported import tracing
 from planish.frontends.torch.importer import decompositions
+from planish.frontends.torch.partition import compile_graph
 from planish.frontends.torch.registry import CONVERTERS
+from planish.frontends.torch.running import Compiler
 from planish.frontends.torch.sharing import Arrangement, Groups, aliased
 from planish.frontends.torch.storage import check_strides_kept, strided_nodes
 from planish.targets import target_named, targets_that
@@ -74,7 +75,7 @@ class _Compiled:
 
     def _compile(self, graph: fx.GraphModule) -> Callable[..., Any]:
         check_strides_kept(self._module.graph, graph.graph)
-        return compile_graph(graph, planish.compile, self._options, _gpu_target(self._options))
+        return compile_graph(graph, Compiler(planish.compile, self._options, _gpu_target(self._options)))
 
     def _compile_arranged(self, arrangement: Arrangement) -> Callable[..., Any]:
         function = torch.nn.Module()

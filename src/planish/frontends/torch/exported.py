@@ -1,8 +1,9 @@
 """Builds the graph of an ExportedProgram."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,7 @@ from planish.frontends.torch.importer import Importer, as_tensor, check_supporte
 from planish.frontends.torch.small_sizes import Assumption, least_sizes, squeezes_in
 from planish.frontends.torch.state import keeps_state
 from planish.frontends.torch.storage import check_strides_kept, source_of_storage, strided_nodes
-from planish.frontends.torch.tensors import Weights, element_type, identity
+from planish.frontends.torch.tensors import Weights, declared, identity, is_complex
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
 from planish.symbolic import Size
@@ -51,6 +52,13 @@ def with_fixed(tree: Tree, values: Mapping[str, Any]) -> Tree:
     if tree.kind == "array" and tree.label in values:
         return Tree("fixed", values[tree.label])
     return Tree(tree.kind, tree.label, tree.keys, tuple(with_fixed(x, values) for x in tree.children), tree.made_by)
+
+
+def with_complex(tree: Tree, names: Container[str]) -> Tree:
+    """Marks these leaves as the parts of complex tensors."""
+    if tree.kind == "array" and tree.label in names:
+        return Tree("complex", children=(tree,))
+    return replace(tree, children=tuple(with_complex(x, names) for x in tree.children))
 
 
 def first_line(error: Exception) -> str:
@@ -236,11 +244,6 @@ def named_layouts(request: Request, names: Sequence[str], layouts: Mapping[int, 
     return {names[place]: layout for place, layout in layouts.items() if names[place] not in request.weights}
 
 
-def refuse_complex(results: Any) -> None:
-    if any(isinstance(x, torch.Tensor) and x.is_complex() for x in results):
-        raise UnsupportedError("a result is complex: return torch.view_as_real of it")
-
-
 @contextmanager
 def blamed_on(name: str) -> Iterator[None]:
     try:
@@ -258,7 +261,6 @@ class ExportedModel(Frontend):
         with blamed_on(self.name):
             self._exported = exported = Exported(program, Weights())
             results = [getattr(x, "meta", {}).get("val") for x in program.graph.output_node().args[0]]
-            refuse_complex(results)
             results = results[len(results) - program.call_spec.out_spec.num_leaves :]  # the changed inputs come first
             self._trees: dict[str, Tree] = {}
             self._places: dict[str, int] = {}
@@ -268,12 +270,15 @@ class ExportedModel(Frontend):
             if not all(isinstance(place, int) for place in self._places.values()):
                 raise UnsupportedError("its arguments must be tensors and numbers, in tuples, lists and dicts")
             examples = {path: exported.examples[place] for path, place in self._places.items()}
-            self._types = {path: _declared(x) for path, x in examples.items() if isinstance(x, torch.Tensor)}
+            self._types = {path: declared(x) for path, x in examples.items() if isinstance(x, torch.Tensor)}
             self._types |= {path: Declared.parse("i64") for path, x in examples.items() if isinstance(x, torch.SymInt)}
         self._fixed = {path: x for path, x in examples.items() if path not in self._types}
-        self._trees = {name: with_fixed(tree, self._fixed) for name, tree in self._trees.items()}
+        pairs = {path for path, x in examples.items() if is_complex(x)}
+        self._trees = {name: with_complex(with_fixed(tree, self._fixed), pairs) for name, tree in self._trees.items()}
         spec = program.call_spec.out_spec
         self._result, self._outputs = describe_result(_pytree.tree_unflatten(range(spec.num_leaves), spec))
+        pairs = {name for name, place in self._outputs.items() if is_complex(results[place])}
+        self._result = with_complex(self._result, pairs)
         self._numbers = [name for name, place in self._outputs.items() if not isinstance(results[place], torch.Tensor)]
         self.convention = Convention(tuple(self._trees.items()), self._result, "torch")
 
@@ -304,10 +309,3 @@ class ExportedModel(Frontend):
             tuple(self._trees.items()), result, "torch", writes, layouts, importer.draws, self._numbers
         )
         return graph
-
-
-def _declared(example: torch.Tensor) -> Declared:
-    sizes = (n if isinstance(n, int) else n.node.expr for n in example.shape)
-    return Declared(
-        element_type(example.dtype), tuple(str(n) if getattr(n, "free_symbols", None) else int(n) for n in sizes)
-    )

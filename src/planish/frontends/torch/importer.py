@@ -16,7 +16,7 @@ from planish.base.dtypes import BOOL, F64, I64
 from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.frontends.torch import aten  # noqa: F401  (fills the registry)
 from planish.frontends.torch.arithmetic import arithmetic_named, typed
-from planish.frontends.torch.registry import CONVERTERS, Call, converter_of
+from planish.frontends.torch.registry import COMPLEX_CONVERTERS, Call, converter_of
 from planish.frontends.torch.storage import Storages
 from planish.frontends.torch.tensors import element_type, snapshot
 from planish.ir.graph import Value
@@ -45,11 +45,11 @@ def decompositions(*, ahead_of_autograd: bool) -> dict[Any, Callable[..., Any]]:
 
 _ALSO_DECOMPOSED = (
     "_native_batch_norm_legit_functional _native_batch_norm_legit addmv addr baddbmm diag_embed dist"
-    " exp2 hypot lerp logaddexp2 max_unpool2d nan_to_num native_batch_norm rad2deg deg2rad renorm signbit copysign"
+    " lerp max_unpool2d max_unpool3d nan_to_num native_batch_norm rad2deg deg2rad renorm"
 )
 
 
-def _is_supported(node: fx.Node) -> bool:
+def is_supported(node: fx.Node) -> bool:
     target = node.target
     if isinstance(target, torch._ops.OpOverload):
         return converter_of(target) is not None
@@ -62,7 +62,7 @@ def _is_supported(node: fx.Node) -> bool:
 def check_supported(module: fx.GraphModule) -> None:
     graphs = [part.graph for part in module.modules() if isinstance(part, fx.GraphModule)]
     nodes = (node for graph in graphs for node in graph.nodes if node.op == "call_function")
-    if missing := Counter(str(node.target) for node in nodes if not _is_supported(node)):
+    if missing := Counter(str(node.target) for node in nodes if not is_supported(node)):
         raise UnsupportedError("unsupported ops: " + ", ".join(f"{op} ({count})" for op, count in missing.items()))
 
 
@@ -106,6 +106,8 @@ class Importer:
         """What the paths of the model's modules start with, if a wrapper was traced."""
         self.named: dict[str, Value] = {}
         self.draws = False
+        self.at: fx.Node | None = None
+        """The node of the outermost graph that is being converted. After an error, it is the one that failed."""
 
     def run(
         self, module: fx.GraphModule, arguments: Sequence[Any], stored: Mapping[fx.Node, Value] | None = None
@@ -113,7 +115,9 @@ class Importer:
         """`stored` holds the storages of the inputs that may not fill theirs."""
         values: dict[fx.Node, Any] = dict(zip(module.graph.find_nodes(op="placeholder"), arguments, strict=True))
         storages = Storages(values, stored or {})
+        is_outermost = ops.current().parent is None
         for node in module.graph.nodes:
+            self.at = node if is_outermost else self.at
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
             if node.op == "get_attr":
                 found = operator.attrgetter(node.target)(module)
@@ -199,12 +203,14 @@ def _call(node: Any, kind: str, args: Any, kwargs: Any, storages: Storages) -> A
     found = converter_of(node.target)
     assert found is not None
     tensors = (x for x in torch.utils._pytree.tree_leaves((examples, result)) if isinstance(x, torch.Tensor))
+    function = found.function
     if not found.takes_complex and any(x.is_complex() for x in tensors):
-        names = ", ".join(sorted(name for name, each in CONVERTERS.items() if each.takes_complex))
-        raise UnsupportedError(f"complex tensors are supported only by {names}: use torch.view_as_real")
+        if kind not in COMPLEX_CONVERTERS:
+            raise UnsupportedError("this op does not take complex tensors: use torch.view_as_real")
+        function = COMPLEX_CONVERTERS[kind]
     if named.get("generator") is not None:
         raise UnsupportedError("a generator of the model's own is not supported: use PyTorch's default one")
-    return _conformed(found.function(Call(kind, tuple(examples), result, node, storages), *ordered, **named), result)
+    return _conformed(function(Call(kind, tuple(examples), result, node, storages), *ordered, **named), result)
 
 
 def _conformed(found: Any, example: Any) -> Any:

@@ -24,15 +24,15 @@ from planish.frontends.torch.exported import (
     decomposed,
     first_line,
     named_layouts,
-    refuse_complex,
     tracing,
+    with_complex,
     with_fixed,
 )
 from planish.frontends.torch.frozen import FrozenModule
 from planish.frontends.torch.importer import Importer, draws
 from planish.frontends.torch.small_sizes import Assumption, slices_in
 from planish.frontends.torch.state import TwoCalls, calls_agree, keeps_state, state_of, suspects
-from planish.frontends.torch.tensors import TORCH_TYPES, element_type
+from planish.frontends.torch.tensors import TORCH_TYPES, declared, is_complex
 from planish.frontends.torch.watching import Watcher
 from planish.frontends.trace.function import named_arguments, signature_of, with_types
 from planish.ir.declared import Declared
@@ -114,8 +114,8 @@ def _flattened(result: Any) -> tuple[Tree, dict[str, Any]]:
             raise UnsupportedError(
                 f"the result '{name}' is a {type(leaf).__name__}: return tensors, in tuples, lists and dicts"
             )
-    refuse_complex(leaves.values())
-    return tree, leaves
+    pairs = {name: torch.view_as_real(leaf.resolve_conj()) for name, leaf in leaves.items() if is_complex(leaf)}
+    return with_complex(tree, pairs), leaves | pairs
 
 
 def _opened(result: Any) -> Any:
@@ -191,6 +191,7 @@ class ModuleModel(Frontend):
             tree, leaves = describe(given[name], name)
             found = {path: type for path, leaf in leaves.items() if (type := _declared(leaf))}
             trees[name] = with_fixed(tree, {path: leaf for path, leaf in leaves.items() if path not in found})
+            trees[name] = with_complex(trees[name], {path for path, leaf in leaves.items() if is_complex(leaf)})
             types |= {path: request.types.get(path, type) for path, type in found.items()}
         return trees, types
 
@@ -314,7 +315,7 @@ def _is_number(size: Any) -> bool:
 def _declared(leaf: Any) -> Declared | None:
     """The type of a leaf that stands for a tensor. Anything else is compiled in."""
     if isinstance(leaf, torch.Tensor):
-        return Declared(element_type(leaf.dtype), tuple(leaf.shape))
+        return declared(leaf)
     if isinstance(leaf, np.ndarray):
         return Declared(dtype_of(leaf.dtype), leaf.shape)
     return leaf if isinstance(leaf, Declared) else None

@@ -43,6 +43,7 @@ class Converter:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 CONVERTERS: dict[str, Converter] = {}
+COMPLEX_CONVERTERS: dict[str, Callable[..., Any]] = {}
 
 
 def converter(names: str, *, takes_complex: bool = False) -> Callable[[Function], Function]:
@@ -53,6 +54,16 @@ def converter(names: str, *, takes_complex: bool = False) -> Callable[[Function]
 
     def register(function: Function) -> Function:
         CONVERTERS.update(dict.fromkeys(names.split(), Converter(function, takes_complex)))
+        return function
+
+    return register
+
+
+def complex_converter(names: str) -> Callable[[Function], Function]:
+    """Registers what replaces the usual converter of these ops where a tensor is complex."""
+
+    def register(function: Function) -> Function:
+        COMPLEX_CONVERTERS.update(dict.fromkeys(names.split(), function))
         return function
 
     return register

@@ -56,16 +56,16 @@ def check_strides_kept(original: fx.Graph, functional: fx.Graph) -> None:
         raise UnsupportedError("PyTorch's trace loses the strides that as_strided needs: call it on a contiguous copy")
 
 
-def _is_view(node: Any) -> bool:
+def is_view(node: Any) -> bool:
     if node.target is operator.getitem:
-        return _is_view(node.args[0])
+        return is_view(node.args[0])
     returns: Any = node.target._schema.returns if isinstance(node.target, torch._ops.OpOverload) else ()
     return bool(returns) and returns[0].alias_info is not None
 
 
 def source_of_storage(node: Any) -> fx.Node:
     """The node whose storage this one views, or has a copy of."""
-    while _is_view(node) or _name(node) in (*_KEEP_STORAGE, "as_strided_scatter"):
+    while is_view(node) or _name(node) in (*_KEEP_STORAGE, "as_strided_scatter"):
         node = node.args[0]
     return node
 
@@ -75,9 +75,14 @@ def traced(size: Any) -> int:
     return size if isinstance(size, int) else size.node.hint or 0
 
 
+def stride_order(example: torch.Tensor) -> list[int]:
+    """The axes by their strides in the trace, largest first."""
+    return sorted(range(example.ndim), key=lambda d: -traced(example.stride(d)))
+
+
 def memory_order(example: torch.Tensor) -> list[int] | None:
     """The axes, outermost first, if the tensor starts its storage and has no gap and no overlap."""
-    order = sorted(range(example.ndim), key=lambda d: -traced(example.stride(d)))
+    order = stride_order(example)
     filled: Any = 1
     for d in reversed(order):
         if not statically_known_true(example.shape[d] == 1):
@@ -151,7 +156,7 @@ class Storages:
     def of(self, node: Any) -> Value:
         """All that lies in the storage of this node's tensor, as a vector."""
         dtype = node.meta["val"].dtype
-        while _is_view(node):
+        while is_view(node):
             node = node.args[0]
         example = node.meta["val"]
         value = self._values[node]

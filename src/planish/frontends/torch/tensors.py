@@ -1,11 +1,13 @@
 """PyTorch's element types and tensors in Planish's terms."""
 
 from collections.abc import Hashable
+from typing import Any
 
 import torch
 
 from planish.base.dtypes import BF16, DTYPES, Array, DType
 from planish.base.errors import UnsupportedError
+from planish.ir.declared import Declared
 
 TORCH_TYPES: dict[DType, torch.dtype] = {dtype: getattr(torch, dtype.numpy.name) for dtype in DTYPES.values()}
 _OWN_TYPES = {theirs: ours for ours, theirs in TORCH_TYPES.items()}
@@ -17,12 +19,28 @@ def element_type(dtype: torch.dtype) -> DType:
     return _OWN_TYPES[dtype]
 
 
+def is_complex(example: Any) -> bool:
+    return isinstance(example, torch.Tensor) and example.is_complex()
+
+
+def dimension(size: Any) -> int | str:
+    """A traced size as a number, or else as the text of its expression."""
+    return int(size) if isinstance(size, int) or size.node.expr.is_number else str(size.node.expr)
+
+
+def declared(example: torch.Tensor) -> Declared:
+    """A complex tensor gets a last axis for its two parts."""
+    parts = (2,) if example.is_complex() else ()
+    return Declared(element_type(example.dtype.to_real()), (*map(dimension, example.shape), *parts))
+
+
 def snapshot(tensor: torch.Tensor, *, copy: bool = True) -> Array:
     """A copy, so that a compiled program does not change with its module."""
     if tensor.is_meta or tensor.layout is not torch.strided:
         raise UnsupportedError("a weight is sparse, or has no data")
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.detach().resolve_conj())
+    tensor = tensor.resolve_neg()
     dtype = element_type(tensor.dtype)
     copied = tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=copy).contiguous()
     return copied.view(torch.int16).numpy().view(BF16.numpy) if dtype is BF16 else copied.numpy()

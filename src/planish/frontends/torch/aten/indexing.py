@@ -5,11 +5,13 @@ from typing import Any
 from planish import operators as ops
 from planish.base.dtypes import BOOL, F64, I64, U8
 from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.aten.reductions import norm
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
 from planish.operators.library.arithmetic import floor_divide
 from planish.operators.library.selection import flat_nonzero, nonzero
 from planish.operators.primitives.reductions import identity_of
+from planish.symbolic import Size
 
 _COMBINE = {"sum": "add", "add": "add", "mean": "add", "prod": "mul", "multiply": "mul", "amax": "max", "amin": "min"}
 
@@ -33,6 +35,14 @@ def _vector(x: Value) -> Value:
 @converter("embedding")
 def embedding(call: Call, table: Value, indices: Value, *for_training: Any) -> Value:
     return ops.gather(table, [_unsigned(indices)])
+
+
+@converter("embedding_renorm")
+def limit_rows(call: Call, table: Value, indices: Value, limit: float, order: float) -> Value:
+    """Scales those of the indexed rows whose norm is over the limit."""
+    is_used = ops.scatter(ops.full((table.shape[0], 1), False, BOOL), [indices], ops.constant(True))
+    norms = norm(call, table, order, 1, True)
+    return ops.where(is_used & (norms > limit), call.wide(table) * (limit / (norms + 1e-7)), call.wide(table))
 
 
 @converter("index_select")
@@ -79,6 +89,24 @@ def scatter(
     return ops.reshape(found, x.shape)
 
 
+@converter("index_reduce")
+def index_reduce(call: Call, x: Value, axis: int, indices: Value, source: Value, reduce: str, **named: Any) -> Value:
+    source = _vector(source)
+    spread = ops.broadcast_to(ops.reshape(indices, ops.positions(source, axis).shape), source.shape)
+    return scatter(call, x, axis, spread, source, reduce, **named)
+
+
+@converter("take")
+def take(call: Call, x: Value, indices: Value) -> Value:
+    return ops.gather(ops.reshape(x, (x.size,)), [indices])
+
+
+@converter("put")
+def put(call: Call, x: Value, indices: Value, source: Value, accumulate: bool) -> Value:
+    flat, indices, source = (ops.reshape(each, (each.size,)) for each in (x, indices, source))
+    return ops.reshape(ops.scatter(flat, [indices], source, 0, _combining("add", x) if accumulate else None), x.shape)
+
+
 def _arranged(x: Value, indices: list[Value | None]) -> tuple[list[int], list[Value], int]:
     """An order of the axes that brings the indexed ones together, their indices, and the first of them."""
     spread: list[Value | None] = []
@@ -121,6 +149,17 @@ def positions_of_nonzero(call: Call, x: Value) -> Value:
     return ops.transpose(nonzero(x))
 
 
+@converter("nonzero_static")
+def some_positions_of_nonzero(call: Call, x: Value, *, size: Size, fill_value: int) -> Value:
+    found = positions_of_nonzero(call, x)
+    return ops.pad(found, (0, 0), (size - found.shape[0], 0), fill_value)
+
+
+@converter("tril_indices triu_indices")
+def positions_in_triangle(call: Call, rows: Size, columns: Size, diagonal: Size) -> Value:
+    return nonzero(ops.triangle(ops.full((rows, columns), 1, U8), diagonal, upper=call.name == "triu_indices"))
+
+
 @converter("masked_select")
 def masked_select(call: Call, x: Value, mask: Value) -> Value:
     shape = ops.broadcast_shape(x.shape, mask.shape)
@@ -152,9 +191,11 @@ def repeated_positions(call: Call, counts: Value, *, output_size: Any) -> Value:
     return ops.narrow(ops.cumulate("add", marks, 0), 0, 0, total)
 
 
-@converter("bucketize.Tensor searchsorted.Tensor")
+@converter("bucketize searchsorted")
 def search(call: Call, first: Value, second: Value, *, out_int32: bool, right: bool, **rest: Any) -> Value:
     x, edges = (first, second) if call.name == "bucketize" else (second, first)
+    if not isinstance(x, Value):
+        x = typed(x, F64 if isinstance(x, float) else I64)
     if x.dtype is not edges.dtype:
         wide = F64 if x.dtype.is_float or edges.dtype.is_float else I64
         x = ops.cast(x, wide)

@@ -1,6 +1,7 @@
 """Matrix products, attention and normalisation."""
 
 from collections.abc import Sequence
+from string import ascii_letters
 from typing import Any
 
 from planish import operators as ops
@@ -21,10 +22,31 @@ def matmul(call: Call, a: Value, b: Value) -> Value:
 def add_product(call: Call, addend: Value, a: Value, b: Value, *, beta: Any, alpha: Any) -> Value:
     y = matmul(call, a, b)
     if alpha != 1:
-        y *= alpha
+        y *= call.wide(alpha)
     if beta == 0:
         return y
-    return y + (call.wide(addend) if beta == 1 else call.wide(addend) * beta)
+    return y + (call.wide(addend) if beta == 1 else call.wide(addend) * call.wide(beta))
+
+
+@converter("addbmm.default")
+def add_sum_of_products(call: Call, addend: Value, a: Value, b: Value, **factors: Any) -> Value:
+    depth = a.shape[0] * a.shape[2]
+    rows = ops.reshape(ops.move_axis(a, 0, 1), (a.shape[1], depth))
+    return add_product(call, addend, rows, ops.reshape(b, (depth, b.shape[2])), **factors)
+
+
+@converter("_trilinear")
+def trilinear(call: Call, a: Value, b: Value, c: Value, *axes: Any) -> Value:
+    """The product of three tensors, each with some axes of 1 put in, summed over some axes. F.bilinear is one."""
+    *inserted, summed, _ = axes
+    letters = ascii_letters[: a.rank + len(inserted[0])]
+
+    def without(left_out: list[int]) -> str:
+        return "".join(
+            letter for d, letter in enumerate(letters) if d not in ops.normalise_axes(left_out, len(letters))
+        )
+
+    return ops.einsum(f"{','.join(map(without, inserted))}->{without(summed)}", *map(call.wide, (a, b, c)))
 
 
 @converter("linear")
@@ -153,6 +175,18 @@ def batch_norm_by_own_statistics(
 ) -> list[Value]:
     axes = [d for d in range(x.rank) if d != 1]
     return [normalisation.channel_norm(x, scale, bias, axes, epsilon), *_saved_statistics(x, axes, epsilon)]
+
+
+@converter("_batch_norm_with_update_functional")
+def batch_norm_with_update(
+    call: Call, x: Value, scale: Any, bias: Any, mean: Value, variance: Value, momentum: float, epsilon: float
+) -> list[Value]:
+    """The last two results are the new running statistics."""
+    axes = [d for d in range(x.rank) if d != 1]
+    own = ops.mean(call.wide(x), axes), normalisation.variance_of(call.wide(x), axes, 1)
+    updated = [call.wide(old) * (1 - momentum) + new * momentum for old, new in zip((mean, variance), own)]
+    found = batch_norm_by_own_statistics(call, x, scale, bias, True, momentum, epsilon)
+    return [*found, ops.full((0,), 0, x.dtype), *updated]
 
 
 @converter("instance_norm")

@@ -1,5 +1,6 @@
 """Arithmetic, logic and activations. Operands take the type of the result, as PyTorch's promotion has it."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch
 from planish import operators as ops
 from planish.base.dtypes import BOOL, DType
 from planish.frontends.torch.arithmetic import typed
+from planish.frontends.torch.aten.complexes import joined
 from planish.frontends.torch.registry import Call, converter
 from planish.frontends.torch.tensors import element_type
 from planish.ir.graph import Value
@@ -20,13 +22,13 @@ _MIRRORED = {"gt": "lt", "ge": "le"}
 
 
 @converter("acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p rsqrt sigmoid sin sinh sqrt tan tanh")
-@converter("log2 log10")
+@converter("exp2 log2 log10")
 @converter(" ".join(_RENAMED))
 def function(call: Call, *operands: Any) -> Value:
     return ops.elementwise(_RENAMED.get(call.name, call.name), *map(call.wide, operands))
 
 
-@converter("neg", takes_complex=True)
+@converter("neg _neg_view", takes_complex=True)
 def negate(call: Call, x: Value) -> Value:
     return -x
 
@@ -38,7 +40,7 @@ def magnitude(call: Call, x: Value) -> Value:
     return x if x.dtype is BOOL else ops.elementwise("abs", x)
 
 
-@converter("sign")
+@converter("sign sgn")
 def sign(call: Call, x: Value) -> Value:
     """That of NaN is 0."""
     return x if x.dtype is BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
@@ -87,13 +89,36 @@ def multiply(call: Call, a: Any, b: Any) -> Value:
     return ops.elementwise("and" if call.dtype is BOOL else "mul", call.wide(a), call.wide(b))
 
 
-@converter("div floor_divide")
+@converter("div true_divide floor_divide")
 def divide(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> Value:
     a = call.wide(a)
     b = call.wide(b)
     if rounding_mode == "floor" or call.name == "floor_divide":
         return arithmetic.floor_divide(a, b)
     return ops.elementwise("trunc", a / b) if rounding_mode and a.dtype.is_float else a / b
+
+
+@converter("fmax fmin")
+def extreme_number(call: Call, a: Value, b: Value) -> Value:
+    """A NaN loses to any number."""
+    a, b = call.wide(a), call.wide(b)
+    found = ops.elementwise(call.name.removeprefix("f"), a, b)
+    return ops.where(is_nan(call, a), b, ops.where(is_nan(call, b), a, found))
+
+
+@converter("hypot")
+def hypotenuse(call: Call, a: Value, b: Value) -> Value:
+    a, b = call.wide(a), call.wide(b)
+    is_infinite = arithmetic.is_infinite(a) | arithmetic.is_infinite(b)  # even beside a NaN
+    return ops.where(is_infinite, math.inf, ops.norm(joined(a, b), 2, -1))
+
+
+@converter("logaddexp2")
+def log_add_exp2(call: Call, a: Value, b: Value) -> Value:
+    a, b = call.wide(a), call.wide(b)
+    top = ops.maximum(a, b)
+    rest = ops.elementwise("log1p", ops.elementwise("exp2", ops.minimum(a, b) - top)) / math.log(2)
+    return ops.where(arithmetic.is_infinite(top), top, top + rest)
 
 
 @converter("remainder")
@@ -170,7 +195,7 @@ def relu(call: Call, x: Value) -> Value:
 
 @converter("leaky_relu")
 def leaky_relu(call: Call, x: Value, slope: Any) -> Value:
-    return activations.leaky_relu(call.wide(x), slope)
+    return activations.leaky_relu(call.wide(x), call.wide(slope) if isinstance(slope, Value) else slope)
 
 
 @converter("elu")

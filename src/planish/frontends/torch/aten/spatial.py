@@ -20,7 +20,7 @@ from planish.symbolic import Size, is_equal, is_less, maximum, product
 
 def _each(amounts: Any, rank: int) -> list[Any]:
     """One amount may stand for all axes."""
-    listed = [amounts] if isinstance(amounts, int) else list(amounts)
+    listed = list(amounts) if isinstance(amounts, list | tuple) else [amounts]
     return listed * rank if len(listed) == 1 else listed
 
 
@@ -39,6 +39,9 @@ def convolution(
     *tuning: bool,
 ) -> Value:
     strides, pads, dilations, extras = (_each(amounts, w.rank - 2) for amounts in (strides, pads, dilations, extras))
+    strides = [ops.static_size(n, "a stride") for n in strides]
+    dilations = [ops.static_size(n, "a dilation") for n in dilations]
+    groups = ops.static_size(groups, "the number of groups")
     margins = [(pad, pad - extra if transposed else pad) for pad, extra in zip(pads, extras)]
     convolve = conv_transpose if transposed else ops.conv
     return convolve(x, w, bias, strides=strides, dilations=dilations, pads=margins, groups=groups)

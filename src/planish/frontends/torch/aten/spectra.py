@@ -3,6 +3,7 @@
 import math
 
 from planish import operators as ops
+from planish.frontends.torch.aten.complexes import joined
 from planish.frontends.torch.registry import Call, converter
 from planish.ir.graph import Value
 from planish.operators.library.arithmetic import atan2
@@ -41,8 +42,7 @@ def complex_to_real(call: Call, x: Value, axes: list[int], normalisation: int, l
 
 @converter("complex", takes_complex=True)
 def from_parts(call: Call, real: Value, imaginary: Value) -> Value:
-    shape = ops.broadcast_shape(real.shape, imaginary.shape)
-    return ops.stack([ops.broadcast_to(part, shape) for part in (real, imaginary)], -1)
+    return joined(real, imaginary)
 
 
 @converter("polar", takes_complex=True)

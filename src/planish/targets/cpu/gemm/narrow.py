@@ -16,6 +16,7 @@ from planish.operators.primitives.sources import numbers
 from planish.symbolic import Size, Symbol, ceil_div, maximum, product, round_up, substitute
 from planish.targets.cpu.gemm.packing import reorder
 from planish.targets.cpu.gemm.strategy import has_constant_right
+from planish.targets.cpu.gemm.streamed import is_streamed, schedule_streamed
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed, derived, within
 from planish.targets.cpu.loops.groups import box, schedule_group
 from planish.targets.cpu.loops.nests import emit_stage
@@ -41,6 +42,8 @@ def schedule_narrow(k: KernelBuilder, stage: Stage) -> Kernel:
         stage = replace(stage, core=core)
     if core.windows:
         return _NarrowConvolution(k, stage).schedule()
+    if is_streamed(k, stage):
+        return schedule_streamed(k, stage)
     reduction = replace(stage, core=core.as_reduction())
     return replace(schedule_group(k, Group([reduction], [stage.axes])), kind="matmul")
 

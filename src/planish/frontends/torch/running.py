@@ -1,0 +1,82 @@
+"""Runs the program of a captured graph on torch tensors."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+
+from planish.base.dtypes import BF16, Array
+from planish.frontends.torch.captured import Captured, array_of
+from planish.frontends.torch.importer import draws
+from planish.frontends.torch.sharing import whole_storage
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """What the backend was asked for."""
+
+    compile: Callable[..., Any]
+    """`planish.compile`, which lies in a higher layer."""
+    options: Mapping[str, Any]
+    """Its keywords."""
+    gpu_target: str | None
+    """Used if any tensor is on a GPU. With None, such tensors are copied to the host and back."""
+
+
+class Runner:
+    """Compiles a captured graph, and is called with its arguments."""
+
+    def __init__(self, captured: Captured, compiler: Compiler) -> None:
+        examples = (*captured.examples.values(), *captured.results)
+        self._on_gpu = compiler.gpu_target is not None and any(getattr(x, "is_cuda", False) for x in examples)
+        options = {**compiler.options, "target": compiler.gpu_target} if self._on_gpu else compiler.options
+        with unset_fake_temporarily():
+            self._program = compiler.compile(captured, **options)
+        graphs = (part.graph for part in captured.module.modules() if isinstance(part, torch.fx.GraphModule))
+        self._draws = any(draws(node) for graph in graphs for node in graph.nodes)
+        places = {name: place for place, name in enumerate(captured.examples)}
+        self._inputs = [(name, places[name], captured.layouts.get(name)) for name in captured.types if name in places]
+        self._storages = [(name, places[node.name]) for name, node in captured.stored.items()]
+        self._results = [
+            (f"output_{number}", layout, example.device if layout and not example.is_cpu else None, example)
+            for number, (layout, example) in enumerate(zip(captured.result_layouts, captured.results))
+        ]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        passed = _dense if self._on_gpu else array_of
+        feeds = {
+            name: passed(layout.to_program(arguments[place])) if layout else _number(arguments[place])
+            for name, place, layout in self._inputs
+        }
+        for name, place in self._storages:
+            feeds[name] = passed(whole_storage(arguments[place]))
+        seed = int(torch.randint(1 << 62, (), device="cpu")) if self._draws else None
+        outputs = self._program.run(feeds, seed=seed, on_device=self._on_gpu)
+        received = torch.from_dlpack if self._on_gpu else _tensor_of
+        results = []
+        for name, layout, device, example in self._results:
+            if example is None:
+                results.append(None)
+            elif layout is None:
+                results.append(received(outputs[name]).item())
+            else:
+                result = layout.from_program(received(outputs[name]))
+                results.append(result.to(example.device) if device or self._on_gpu else result)
+        return results
+
+
+def _dense(x: torch.Tensor) -> torch.Tensor:
+    """Tensors pass to and from a GPU through DLPack, with no copy unless one is not contiguous."""
+    return x.detach().contiguous()
+
+
+def _number(x: Any) -> Any:
+    return int(x) if isinstance(x, bool) else x
+
+
+def _tensor_of(array: Array) -> torch.Tensor:
+    if array.dtype == BF16.numpy:
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
