@@ -61,7 +61,7 @@ def with_fitting_dummies(
     sizes: dict[str, int] = {}
     changed = {}
     for name in [*(name for name in inputs if name not in unread), *unread]:
-        given = np.shape(feeds[name])
+        given = _shape_of(feeds[name])
         stated = inputs[name].shape
         if stated is None or len(stated) != len(given):
             continue
@@ -76,7 +76,7 @@ def types_for(inputs: Inputs, loose: Collection[str], feeds: Mapping[str, Any]) 
 
     A 1 among others becomes the number, since it is there to be broadcast.
     """
-    shapes = {name: np.shape(feeds[name]) for name, type in inputs.items() if type.shape is not None}
+    shapes = {name: _shape_of(feeds[name]) for name, type in inputs.items() if type.shape is not None}
     values: dict[Dimension, list[int]] = {}
     for name, shape in shapes.items():
         for label, size in zip(inputs[name].shape or (), shape):
@@ -115,3 +115,9 @@ def untied_types(inputs: Inputs, loose: Collection[str], families: Mapping[str, 
             shape.append(label)
         types[name] = Declared(type.dtype, None if type.shape is None else tuple(shape))
     return types
+
+
+def _shape_of(feed: Any) -> tuple[int, ...]:
+    """An array on a device has a shape of its own. A list or an OrtValue has none that is a tuple."""
+    shape = getattr(feed, "shape", None)
+    return tuple(shape) if isinstance(shape, tuple) else np.asarray(feed).shape

@@ -12,8 +12,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError
 from planish.compilation.loose_sizes import types_for, with_fitting_dummies
@@ -145,7 +143,7 @@ class Variants:
                 return self
             if error.operations in self._generalised:
                 return self._generalised[error.operations]
-            sizes = self.signature.bind([np.shape(feeds[name]) for name in self.signature.inputs])
+            sizes = self.signature.bind([array.shape for array in failed.executable.arrays(feeds)])
             general = Variants(self.request.generalised(error, sizes))
             if general._compiled:
                 self._compiled = general._compiled

@@ -34,12 +34,16 @@ def inputs_of(program: Program) -> list[NodeArg]:
 def outputs_of(program: Program) -> list[NodeArg]:
     stated = program._metadata.get("outputs", {})
     sequences = program._metadata.get("sequences", {})
-    return [
-        NodeArg(name, f"seq({type_text(element_of(sequences[name]))})", [])
-        if name in sequences
-        else _argument(name, program.outputs[name], stated.get(name, (0, []))[1])
-        for name in program.output_list
-    ]
+    texts = {name: f"seq({type_text(element_of(element))})" for name, element in sequences.items()}
+    texts |= program._metadata.get("output_types", {})  # of labels and maps, which the program computes as numbers
+
+    def described(name: str) -> NodeArg:
+        shape = stated.get(name, (0, []))[1]
+        if name in texts:
+            return NodeArg(name, texts[name], list(shape))
+        return _argument(name, program.outputs[name], shape)
+
+    return [*map(described, program.output_list)]
 
 
 def overridable_types(program: Program) -> dict[str, Declared]:

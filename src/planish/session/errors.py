@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from planish.base.errors import InputError, PlanishError, UnsupportedError
+from planish.base.errors import InputError, ModelError, PlanishError, UnsupportedError
 
 NAMES = (
     "EPFail",
@@ -22,33 +22,32 @@ NAMES = (
 """The exception classes of `onnxruntime.capi.onnxruntime_pybind11_state`."""
 
 
-def name_for(error: PlanishError) -> str:
-    """The class that onnxruntime raises for such a fault."""
+def names_for(error: PlanishError) -> list[str]:
+    """The classes that onnxruntime raises for such faults."""
     if isinstance(error, InputError):
-        return "InvalidArgument"
+        return ["InvalidArgument"]
     if isinstance(error, UnsupportedError):
-        return "NotImplemented"
+        return ["NotImplemented", "Fail"]
     if isinstance(error.__context__, FileNotFoundError):
-        return "NoSuchFile"
-    return "InvalidProtobuf" if type(error.__cause__ or error.__context__).__name__ == "DecodeError" else "InvalidGraph"
+        return ["NoSuchFile"]
+    return ["InvalidGraph", "InvalidProtobuf", "Fail"]
 
 
-def also(error: PlanishError, theirs: type[Exception]) -> Exception:
-    """The error, as an instance of their class too."""
-    ours = next(kind for kind in type(error).__mro__ if kind in _PUBLIC or kind is PlanishError)
-    return _joint_class(ours, theirs)(str(error)).with_traceback(error.__traceback__)
+def also(error: PlanishError, *theirs: type[Exception]) -> Exception:
+    """The error, as an instance of their classes too."""
+    ours = next(kind for kind in (InputError, UnsupportedError, ModelError, PlanishError) if isinstance(error, kind))
+    return _joint_error((ours, *theirs), str(error)).with_traceback(error.__traceback__)
 
 
-_PUBLIC = (InputError, UnsupportedError)
+def _joint_error(bases: tuple[type[Exception], ...], message: str) -> Exception:
+    return _joint_class(bases)(message)
 
 
 @cache
-def _joint_class(ours: type[PlanishError], theirs: type[Exception]) -> type[Exception]:
+def _joint_class(bases: tuple[type[Exception], ...]) -> type[Exception]:
     def reduce(error: Exception) -> tuple[Any, ...]:  # for pools of processes, since pickle cannot name this class
-        return _restored, (ours, theirs, str(error))
+        return _joint_error, (bases, str(error))
 
-    return type(theirs.__name__, (ours, theirs), {"__module__": "planish", "__reduce__": reduce})
-
-
-def _restored(ours: type[PlanishError], theirs: type[Exception], message: str) -> Exception:
-    return _joint_class(ours, theirs)(message)
+    if issubclass(bases[1], bases[0]) or issubclass(bases[0], bases[1]):
+        return bases[0]
+    return type(bases[1].__name__, bases, {"__module__": "planish", "__reduce__": reduce})

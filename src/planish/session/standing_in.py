@@ -28,7 +28,7 @@ class Installation:
         return self.real if self.fallback else None
 
     def translated(self, error: PlanishError) -> Exception:
-        return errors.also(error, getattr(self.exceptions, errors.name_for(error)))
+        return errors.also(error, *(getattr(self.exceptions, name) for name in errors.names_for(error)))
 
 
 installation = Installation()
