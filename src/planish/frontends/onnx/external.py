@@ -56,8 +56,8 @@ class DataFiles:
         location = posixpath.normpath(stated.replace("\\", "/"))
         if PureWindowsPath(location).anchor or location.split("/")[0] in (".", "..") or "\0" in location:
             raise ModelError(f"{where}, which is not inside the model's folder")
-        if self._name.startswith(hub.PREFIX):
-            return hub.download(posixpath.join(posixpath.dirname(self._name), location))
+        if hub.is_name(self._name):
+            return hub.beside(self._name, location)
         path = self._folder / location
         if path.exists() and not any(path.resolve().is_relative_to(folder) for folder in _own_folders(self._folder)):
             raise ModelError(f"{where}, which links to {path.resolve()}, outside the model's folder")
