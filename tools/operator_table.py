@@ -8,7 +8,8 @@ import onnx
 
 from planish.base.dtypes import DTYPES
 from planish.frontends.onnx.registry import CONVERTERS
-from planish.frontends.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET
+from planish.frontends.onnx.schemas import NEWEST_OPSET
+from planish.frontends.onnx.structure import ML
 from planish.frontends.onnx.survey import is_supported
 
 _IMAGES = "bmp_rgb jpeg2k_rgb jpeg_bgr jpeg_grayscale jpeg_rgb png_rgb pnm_rgb tiff_rgb webp_rgb"
@@ -37,7 +38,7 @@ def is_ordinary(model: onnx.ModelProto) -> bool:
     types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     types |= {tensor.data_type for tensor in graph.initializer}
     for node in graph.node:
-        if "training" in node.domain or node.domain == "ai.onnx.ml" or (node.op_type == "Dropout" and node.input[2:]):
+        if "training" in node.domain or (node.op_type == "Dropout" and node.input[2:]):
             return False
         types |= {a.t.data_type for a in node.attribute if a.HasField("t")}
         types |= {a.i for a in node.attribute if a.name == "to"}
@@ -55,13 +56,15 @@ def page() -> str:
         if schema.domain in ("", "ai.onnx.preview") and schema.since_version <= NEWEST_OPSET
     }
     supported = {key for key in standard if is_supported(*key, 1 if key[0] else NEWEST_OPSET)}
+    classical = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ML}
+    others = CONVERTERS.keys() - standard
     left = "\n".join(f"| {', '.join(f'`{name}`' for name in names)} | {cause} |" for cause, names in LEFT.items())
     return f"""\
 # ONNX operators
 
 <!-- Written by tools/operator_table.py. -->
 
-Planish compiles {len(supported)} of the {len(standard)} standard ops of opsets {OLDEST_OPSET} to {NEWEST_OPSET}.
+Planish compiles {len(supported)} of the {len(standard)} standard ops of opsets 1 to {NEWEST_OPSET}.
 [ONNX models](onnx.md) gives the element types and the limits.
 
 ## Converted directly
@@ -72,15 +75,24 @@ Planish compiles {len(supported)} of the {len(standard)} standard ops of opsets 
 
 {_paragraph(name for _, name in supported - CONVERTERS.keys())}
 
+## Classical machine learning
+
+These are in the domain `ai.onnx.ml`. See [scikit-learn and boosted trees](onnx.md#scikit-learn-and-boosted-trees).
+
+{_paragraph(name for domain, name in others if domain == ML)}
+
 ## onnxruntime's own ops
 
-{_paragraph(name for _, name in CONVERTERS.keys() - standard)}
+They include those that the standard has retired.
+
+{_paragraph(name for domain, name in others if domain != ML)}
 
 ## Not supported
 
 {_paragraph(name for _, name in standard - supported)}
 
-Nor are the domains `ai.onnx.ml` and `ai.onnx.preview.training`.
+Nor is the domain `ai.onnx.preview.training`, nor are the ops of `ai.onnx.ml` that read strings or maps:
+{_paragraph(name for name in classical if (ML, name) not in CONVERTERS)}.
 
 ## ONNX's node tests
 

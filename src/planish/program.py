@@ -36,6 +36,10 @@ class Program:
         self._convention = self._variants.convention
         self._metadata = self._variants.metadata
         self._sequences = self._metadata.get("sequences", {})
+        # A classifier's code gives positions in place of labels that are text, and a matrix in place of dicts.
+        texts = self._metadata.get("texts", {})
+        self._texts = {name: np.array(texts[name], object) for name in self._signature.outputs if name in texts}
+        self._keys: dict[str, list[Any]] = self._metadata.get("keys", {})
 
     @property
     def inputs(self) -> Mapping[str, Declared]:
@@ -58,6 +62,9 @@ class Program:
             results = with_sequences(results, self._sequences)
             names = names or self.output_list
         names = names or self._metadata.get("listed_outputs")
+        if self._keys:
+            zipped = (name for name in names or results if name in self._keys)
+            results = {**results, **{name: _as_dicts(results[name], self._keys[name]) for name in zipped}}
         if not names:
             return list(results.values())
         unseen = dict(results)
@@ -79,14 +86,21 @@ class Program:
         if on_device:
             return self._variants.serve(_run_on_device, feeds, seed)
         if donated:
-            return self._variants.serve(_run_donating, feeds, (seed, donated))
-        return self._variants.serve(_run, feeds, seed)
+            results = self._variants.serve(_run_donating, feeds, (seed, donated))
+        else:
+            results = self._variants.serve(_run, feeds, seed)
+        return self._with_texts(results) if self._texts else results
 
     def run_for(self, feeds: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, Array]:
         """Private: as `run`, but gives only these outputs, and skips the work that only the others need."""
         if self._sequences:
             wanted = tuple(part for name in wanted for part in (parts_of(name) if name in self._sequences else [name]))
-        return self._variants.serve(_run_for, feeds, wanted)
+        results = self._variants.serve(_run_for, feeds, wanted)
+        return self._with_texts(results) if self._texts else results
+
+    def _with_texts(self, results: dict[str, Array]) -> dict[str, Array]:
+        texts = self._texts
+        return {name: np.asarray(texts[name][x], object) if name in texts else x for name, x in results.items()}
 
     def _donated(self, donate: Iterable[str]) -> frozenset[str]:
         inputs = self._signature.inputs
@@ -167,6 +181,10 @@ class Program:
 
 def _listing(types: Mapping[str, Declared | None]) -> str:
     return ", ".join(f"{name}: {type}" for name, type in types.items())
+
+
+def _as_dicts(matrix: Array, keys: list[Any]) -> Any:
+    return [dict(zip(keys, row)) for row in matrix.tolist()]
 
 
 def _run(compiled: Compiled, feeds: Feeds, seed: int | None) -> dict[str, Array]:

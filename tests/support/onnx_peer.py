@@ -50,6 +50,7 @@ def one_node(op, *operands, outputs=1, opset=21, **attributes):
     ]
     graph = helper.make_graph([node], op, inputs, [onnx.ValueInfoProto(name=name) for name in node.output], weights)
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets += [helper.make_opsetid(domain, 3)] if domain == "ai.onnx.ml" else []
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

@@ -32,8 +32,9 @@ def command(
     feeds = feeds_for(program.inputs, files)
     with showing_progress():
         results = program.run(feeds, seed=seed)
+    results = {name: array.astype(str) if array.dtype == object else array for name, array in results.items()}
     for name, array in results.items():
-        print(describe(name, array))
+        print(f"{name} text{list(array.shape)}" if array.dtype.kind == "U" else describe(name, array))
         print(np.array2string(array, precision=5, threshold=24, edgeitems=3, max_line_width=120))
     if output:
         with outputs.file(output, ARRAYS) as stream:

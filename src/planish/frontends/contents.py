@@ -101,6 +101,9 @@ def metadata_of(frontend: Any) -> dict[str, Any]:
         "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
         "outputs": {value.name: stated(value) for value in graph.output},
         "sequences": {value.name: element for value in graph.output if (element := sequence_element(value))},
+        "texts": frontend.labels.texts,
+        "keys": frontend.labels.keys,
+        "output_types": frontend.labels.types(),
         "listed_outputs": frontend.listed_outputs,
         "overridable": {v.name: stated(v) for v in graph.input if v.name in initialized and model.ir_version >= 4},
     }

@@ -19,6 +19,7 @@ SMALL_WORK = 1 << 13  # elements that one thread finishes before a second could 
 MIN_TILES = 8  # fewer would leave threads idle
 _TILED_READER = "a contraction reads each element many times, so what cannot be inlined in its operand is stored first"
 _CACHE = "a cache that grows in place is written only in part"
+_FOREST = "a tree ensemble has loops of its own"
 _TILED_WRITER = "a contraction takes in only pointwise work on its own tile, with one result"
 
 
@@ -64,7 +65,8 @@ def _ends(writer: Stage, reader: Stage) -> Origins:
 
 def _stands_alone(cluster: _Cluster) -> bool:
     stage = cluster.stages[0]
-    return isinstance(stage.core, loops.Contraction | loops.Attention | Routine) or stage.kept is not None
+    has_own_schedule = isinstance(stage.core, loops.Contraction | loops.Attention | loops.Forest | Routine)
+    return has_own_schedule or stage.kept is not None
 
 
 class Grouper:
@@ -128,6 +130,8 @@ class Grouper:
             if cluster.part is None and (_stands_alone(cluster) or _stands_alone(writer)):
                 if stage.kept or writer.stages[0].kept:
                     reason = _CACHE
+                elif isinstance(stage.core, loops.Forest) or isinstance(writer.stages[0].core, loops.Forest):
+                    reason = _FOREST
                 else:
                     reason = _TILED_READER if _stands_alone(cluster) else _TILED_WRITER
                 self.provenance.decide(_ends(writer.stages[-1], stage), "kept in separate kernels", reason)

@@ -172,9 +172,30 @@ def _run_core(stage: Stage, core: loops.Core, points: _Points) -> Array:
     if isinstance(core, loops.Ranking):
         order = np.argsort(points.rows(core.key, [core.candidates]), 1, kind="stable")
         return order[np.arange(points.count), points.size(core.along)]
+    if isinstance(core, loops.Forest):
+        return _forest(core, points)
     if isinstance(core, loops.Attention):
         return _attention(core, points)
     raise UnsupportedError(f"a {type(core).__name__.lower()} cannot be interpreted")
+
+
+def _forest(core: loops.Forest, points: _Points) -> Array:
+    places = core.places
+    walks = points.times(core.inner_axes)
+
+    def fill_in(place: Size, values: Array) -> None:
+        walks.known.clear()
+        if isinstance(place, Axis):
+            walks.axes[place] = values.astype(np.int64)
+
+    nodes = walks(core.root)
+    while (nodes >= points.size(loops.extent_of(places.leaf))[0]).any():
+        fill_in(places.node, nodes)
+        fill_in(places.column, walks(core.column))
+        fill_in(places.side, walks(core.key) > walks(core.threshold))
+        nodes = walks(core.child)
+    fill_in(places.leaf, nodes)
+    return combine_along(core.combine, walks(core.weight).reshape(points.count, -1), (1,)).ravel()
 
 
 def _attention(core: loops.Attention, points: _Points) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 from planish.base.dtypes import I64, DType
 from planish.base.origins import NO_ORIGINS, Origins
@@ -13,7 +13,7 @@ from planish.ir.formats import BlockScaled
 from planish.ir.requirements import Requirement
 from planish.ir.scalars import Load, Scalar
 from planish.ir.tensors import Tensor
-from planish.ir.types import Axis, Index
+from planish.ir.types import Axis, Index, axes_in
 from planish.symbolic import Size, Symbol, substitute
 
 Rewrite = Callable[[Scalar], Scalar]
@@ -223,6 +223,54 @@ class Scatter(Core):
     @property
     def inner_axes(self) -> tuple[Axis, ...]:
         return self.axes
+
+
+class ForestPlaces(NamedTuple):
+    """What a walk down a tree fills in. Each is an axis, or 0 where there is one to choose from."""
+
+    tree: Size
+    node: Size
+    column: Size
+    side: Size
+    leaf: Size
+
+
+@dataclass(frozen=True)
+class Forest(Core):
+    """The `weight`s of the leaves that a row reaches, combined in the order of the trees. See `forests.Forest`.
+
+    From a `root`, a walk goes on to the `child` on side 1 if the `key` in the node's `column` is above its `threshold`,
+    and else to that on side 0, until the node's number is that of a leaf.
+    """
+
+    combine: str
+    depth: int
+    index: Index
+    """The stage's row, group and output."""
+    places: ForestPlaces
+    root: Scalar
+    column: Scalar
+    key: Scalar
+    threshold: Scalar
+    child: Scalar
+    weight: Scalar
+
+    @property
+    def dtype(self) -> DType:
+        return self.weight.dtype
+
+    @property
+    def inner_axes(self) -> tuple[Axis, ...]:
+        return axes_in([self.places.tree])
+
+    @property
+    def operand_axes(self) -> tuple[Axis, ...]:
+        return axes_in(self.places)
+
+
+def extent_of(place: Size) -> Size:
+    """Of an axis, or of the 0 that stands for an axis of one element."""
+    return place.extent if isinstance(place, Axis) else 1
 
 
 @dataclass(eq=False)

@@ -81,7 +81,7 @@ def _core_lines(core: loops.Core, serials: Iterator[int]) -> list[str]:
     title = type(core).__name__.lower()
     if isinstance(core, loops.ScaledContraction):
         title = f"contraction with weights of {core.format}"
-    elif isinstance(core, loops.Reduction | loops.Scan | loops.Scatter) and core.combine:
+    elif isinstance(core, loops.Reduction | loops.Scan | loops.Scatter | loops.Forest) and core.combine:
         title += f" {core.combine}"
     ranges = str(core.along) if isinstance(core, loops.Scan) else _ranges(core.inner_axes)
     windows = core.windows if isinstance(core, loops.Contraction) else ()

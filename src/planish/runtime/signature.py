@@ -32,6 +32,10 @@ class Signature:
     def _dtypes(self) -> list[tuple[str, np.dtype[Any]]]:
         return [(name, type.dtype.numpy) for name, type in self.inputs.items()]
 
+    @cached_property
+    def _scalars(self) -> list[int]:
+        return [position for position, type in enumerate(self.inputs.values()) if type.shape == ()]
+
     def arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
         """The feeds in order: dense, aligned and of the right element type. Most need no copy."""
         found = []
@@ -44,6 +48,9 @@ class Signature:
                     and array.flags.num & _DENSE_AND_ALIGNED == _DENSE_AND_ALIGNED
                 )
                 found.append(array if is_ready else self._converted(name, array))
+            for position in self._scalars:
+                if found[position].shape == (1,):  # onnxruntime takes that for a scalar, so programs pass it
+                    found[position] = found[position].reshape(())
             if len(feeds) == len(found):
                 return found
         except (KeyError, TypeError, IndexError):

@@ -92,7 +92,6 @@ def test_one_error_lists_unsupported_ops_from_subgraphs_and_functions():
 
 
 def test_opsets_outside_the_range():
-    assert "Add of opset 6 (1)" in refusal(parse(SIGNATURE, "y = Add(x, x)", opset=6))
     assert "opset 99 is newer" in refusal(parse(SIGNATURE, "y = Add(x, x)", opset=99))
 
 

@@ -28,12 +28,14 @@ _TYPES = {  # inputs that share one of these names have one element type
     "bool": ("bool",),
     "cache": (*_BYTES, *_FLOATS, "float8e4m3fn"),
     "mixed": (*_BYTES, *_FLOATS),
+    "any": (*_BYTES, *_FLOATS, "int32", "int64", "bool"),
 }
 _OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
 _INT = OpSchema.AttrType.INT
 _INTS = OpSchema.AttrType.INTS
 _FLOAT = OpSchema.AttrType.FLOAT
 _FLOAT_LIST = OpSchema.AttrType.FLOATS
+_STRING = OpSchema.AttrType.STRING
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,25 @@ _SIGNATURES = {
         outputs=3,
     ),
     "FastGelu": _Signature("X:F bias:F?"),
+    "FusedConv": _Signature(
+        "X:F W:F B:F? Z:F?",
+        {
+            "activation": _STRING,
+            "activation_params": _FLOAT_LIST,
+            "auto_pad": "NOTSET",
+            "dilations": _INTS,
+            "group": 1,
+            "kernel_shape": _INTS,
+            "pads": _INTS,
+            "strides": _INTS,
+        },
+    ),
+    "FusedGemm": _Signature(
+        "A:F B:F C:F?",
+        _PRODUCT
+        | {"beta": 1.0, "activation": _STRING}
+        | dict.fromkeys(("activation_alpha", "activation_beta", "activation_gamma"), _FLOAT),
+    ),
     "FusedMatMul": _Signature("A:F B:F", _PRODUCT | {"transBatchA": 0, "transBatchB": 0}),
     "GatherBlockQuantized": _Signature(
         "data:B indices:indices scales:F zero_points:B?",
@@ -170,20 +191,30 @@ _SIGNATURES = {
         "input:F position_ids:long cos_cache:F sin_cache:F",
         {"interleaved": 0, "is_packed_batching": 0, "num_heads": 0, "rotary_embedding_dim": 0, "scale": 1.0},
     ),
-    "SimplifiedLayerNormalization": _Signature(
-        "X:F scale:G", {"axis": -1, "epsilon": 1e-5, "stash_type": 1}, outputs=2
-    ),
     "SkipLayerNormalization": _Signature("input:F skip:F gamma:F beta:F? bias:F?", {"epsilon": 1e-12}, outputs=4),
     "SkipSimplifiedLayerNormalization": _Signature("input:F skip:F gamma:F bias:F?", {"epsilon": 1e-12}, outputs=4),
     "TransposeMatMul": _Signature("A:F B:F", _PRODUCT),
 }
 
+# These have no domain: the standard retired them, or they predate onnxruntime's own.
+_WITHOUT_DOMAIN = {
+    "Affine": _Signature("X:F", {"alpha": 1.0, "beta": 0.0}),
+    "Crop": _Signature("input:F", {"border": _INTS, "scale": _INTS}, required=("border",)),
+    "DynamicSlice": _Signature("data:any starts:indices ends:indices axes:indices?"),
+    "ImageScaler": _Signature("input:F", {"bias": _FLOAT_LIST, "scale": 1.0}),
+    "ParametricSoftplus": _Signature("X:F", {"alpha": _FLOAT, "beta": _FLOAT}, required=("alpha", "beta")),
+    "Scale": _Signature("input:F", {"scale": 1.0}),
+    "ScaledTanh": _Signature("input:F", {"alpha": _FLOAT, "beta": _FLOAT}, required=("alpha", "beta")),
+    "SimplifiedLayerNormalization": _Signature(
+        "X:F scale:G", {"axis": -1, "epsilon": 1e-5, "stash_type": 1}, outputs=2
+    ),
+}
+
 
 def microsoft_schema(domain: str, op_type: str) -> OpSchema | None:
-    own_domain = "" if op_type == "SimplifiedLayerNormalization" else MICROSOFT  # it predates onnxruntime's domain
-    if op_type not in _SIGNATURES or domain != own_domain:
+    signature = {"": _WITHOUT_DOMAIN, MICROSOFT: _SIGNATURES}.get(domain, {}).get(op_type)
+    if signature is None:
         return None
-    signature = _SIGNATURES[op_type]
     return OpSchema(
         op_type,
         domain,

@@ -13,7 +13,6 @@ from planish.frontends.onnx.containers import Item, OptionalValue, TensorList
 from planish.frontends.onnx.microsoft import microsoft_schema
 from planish.ir.graph import Value
 
-OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 _TYPE_NAMES = {"floats": ("float", "double"), "integers": ("int",), "booleans": ("bool",)}
 
@@ -127,15 +126,6 @@ def check_opset(version: int) -> None:
     if version > newest:
         remedy = "upgrade the onnx package" if version <= NEWEST_OPSET else "export the model for an older one"
         raise UnsupportedError(f"opset {version} is newer than {newest}: {remedy}")
-
-
-def is_outdated(op_type: str, opset: int) -> bool:
-    """Whether the op meant something else before the oldest opset that is read."""
-    if opset >= OLDEST_OPSET:
-        return False
-    own = schema_of("", op_type, opset)
-    oldest = schema_of("", op_type, OLDEST_OPSET)
-    return bool(own and oldest and own.version != oldest.version)
 
 
 def _kind(dtype: DType) -> str:

@@ -14,6 +14,7 @@ from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.base.origins import NO_ORIGINS, Origins
 from planish.frontends.onnx.containers import Item, as_tensor
 from planish.frontends.onnx.narrow_types import NARROW_INTEGERS, NARROW_READERS, NarrowInteger, narrow_result
+from planish.frontends.onnx.old_opsets import upgraded
 from planish.frontends.onnx.reading import ModelFile, element_type
 from planish.frontends.onnx.registry import CONVERTERS, TAKES_CONTAINERS, OnnxNode
 from planish.frontends.onnx.schemas import Schema, schema_of
@@ -261,7 +262,7 @@ def _call(
 
 def _converted(node: OnnxNode, key: tuple[str, str], inputs: list[Item | None]) -> Sequence[Item | None]:
     try:
-        results = CONVERTERS[key](node, *inputs)
+        results = CONVERTERS[key](node, *(inputs if key[0] else upgraded(node, inputs)))
     except (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError) as error:
         # No schema states ranks or the ranges of attributes, so this is how a converter meets the rarer mistakes.
         types = ", ".join(str(x.type) for x in inputs if isinstance(x, Value)) or "no tensors"

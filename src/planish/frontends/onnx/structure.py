@@ -6,6 +6,8 @@ import onnx
 
 from planish.base.errors import ModelError
 
+ML = "ai.onnx.ml"
+
 Body = onnx.GraphProto | onnx.FunctionProto
 Stored = onnx.TensorProto | onnx.SparseTensorProto
 

@@ -7,7 +7,7 @@ import onnx
 
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.onnx.registry import CONVERTERS
-from planish.frontends.onnx.schemas import OLDEST_OPSET, check_opset, is_outdated, schema_of
+from planish.frontends.onnx.schemas import check_opset, schema_of
 from planish.frontends.onnx.structure import domain_of, opsets_of, subgraphs
 from planish.operators.primitives.control import MAX_NESTING
 
@@ -37,10 +37,7 @@ def survey(model: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> int:
     count, _ = walk.visit(nodes, opsets_of(model), 0)
     if walk.unsupported:
         listed = ", ".join(f"{op} ({uses})" for op, uses in walk.unsupported.items())
-        message = f"unsupported ops: {listed}"
-        if walk.is_old:
-            message += f"; convert the model to opset {OLDEST_OPSET} or later with onnx.version_converter"
-        raise UnsupportedError(message)
+        raise UnsupportedError(f"unsupported ops: {listed}")
     if count > MAX_NODES:
         raise UnsupportedError(f"it has {count:,} nodes once its functions are inlined; the limit is {MAX_NODES:,}")
     return count
@@ -49,7 +46,6 @@ def survey(model: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> int:
 class _Survey:
     def __init__(self, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
         self.unsupported: Counter[str] = Counter()
-        self.is_old = False
         self._functions = functions
         self._measured: dict[FunctionKey, tuple[int, int] | None] = {}
 
@@ -63,7 +59,7 @@ class _Survey:
             if function_key(node) in self._functions:
                 inner.append(self._function(function_key(node), opsets, depth + 1))
             else:
-                self._note(node, opsets)
+                self._note(node, opsets, depth)
             count += 1 + sum(size for size, _ in inner)
             levels = max([levels, *(below + 1 for _, below in inner)])
         _check_depth(depth + levels)
@@ -79,16 +75,15 @@ class _Survey:
             raise ModelError(f"the function '{key[1]}' calls itself")
         return measured
 
-    def _note(self, node: onnx.NodeProto, opsets: dict[str, int]) -> None:
+    def _note(self, node: onnx.NodeProto, opsets: dict[str, int], depth: int) -> None:
         domain = domain_of(node)
         opset = opsets.get(domain, 1)
         if not domain and opsets.get("", 0) < 1:
             raise ModelError("it does not say which opset it uses")
         if not is_supported(domain, node.op_type, opset):
             self.unsupported[f"{domain}.{node.op_type}" if domain else node.op_type] += 1
-        elif not domain and is_outdated(node.op_type, opset):
-            self.unsupported[f"{node.op_type} of opset {opset}"] += 1
-            self.is_old = True
+        elif node.op_type == "ZipMap" and depth:  # see `labels`
+            self.unsupported["ZipMap in a subgraph or a function"] += 1
 
 
 def _check_depth(depth: int) -> None:

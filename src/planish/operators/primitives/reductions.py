@@ -184,7 +184,7 @@ def argsort(x: Value, along: int, count: Size | None = None, *, descending: bool
     if extent == 0:
         return full(replaced(x.shape, along, 0), 0, I64)
     if x.dtype.is_float:
-        keys = _ordered_bits(widen(x))
+        keys = ordered_bits(widen(x))
     elif x.dtype is BOOL:
         keys = cast(x, I64)
     else:
@@ -192,7 +192,7 @@ def argsort(x: Value, along: int, count: Size | None = None, *, descending: bool
     return emit(Rank(along, count), ~keys if descending else keys)
 
 
-def _ordered_bits(x: Value) -> Value:
+def ordered_bits(x: Value) -> Value:
     """Integers that sort as these floats do."""
     integer = dtype_of(np.dtype(f"int{x.dtype.bits}"))
     magnitude = bitcast(x, integer) & integer.highest

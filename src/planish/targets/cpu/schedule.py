@@ -16,6 +16,7 @@ from planish.targets.cpu.gemm.narrow import schedule_narrow
 from planish.targets.cpu.gemm.scaled import has_packed_weights, schedule_scaled
 from planish.targets.cpu.gemm.strategy import reason_not_to_tile
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
+from planish.targets.cpu.loops.forests import schedule_forest
 from planish.targets.cpu.loops.groups import schedule_group
 from planish.targets.cpu.loops.routines import schedule_routine
 from planish.targets.cpu.machine.processor import Processor
@@ -53,6 +54,8 @@ def choose_schedule(k: KernelBuilder, group: Group) -> Kernel:
     stage = group.stages[0]
     if isinstance(stage.core, Routine):
         return schedule_routine(k, stage)
+    if isinstance(stage.core, loops.Forest):
+        return schedule_forest(k, stage)
     if isinstance(stage.core, loops.Attention):
         return schedule_attention(k, stage)
     if not isinstance(stage.core, loops.Contraction):

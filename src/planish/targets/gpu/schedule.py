@@ -12,6 +12,7 @@ from planish.ir.types import volume
 from planish.targets.gpu.attention import schedule_attention
 from planish.targets.gpu.contraction import schedule_contraction
 from planish.targets.gpu.device import Device
+from planish.targets.gpu.forests import schedule_forest
 from planish.targets.gpu.kernel import Plan
 from planish.targets.gpu.ranking import schedule_ranking
 from planish.targets.gpu.rows import schedule_pointwise, schedule_reduction, schedule_rows
@@ -78,6 +79,8 @@ def _schedule_stage(plan: Plan, stage: Stage, special: Sequence[SpecialSchedule]
         schedule_scan(plan, flatten_stage(stage))
     elif isinstance(core, loops.Ranking):
         schedule_ranking(plan, flatten_stage(stage))
+    elif isinstance(core, loops.Forest):
+        schedule_forest(plan, flatten_stage(stage))
     elif isinstance(core, loops.Scatter):
         schedule_scatter(plan, flatten_stage(stage))
     else:
