@@ -16,7 +16,7 @@ test-all: $(VENV)/.installed-dev
 
 # The slow tests of every op: ONNX's node tests compiled for the CPU, and the op suites on WebGPU.
 test-ops: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/onnx/test_standard.py tests/targets/gpu/test_whole_suites.py
+	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/onnx/test_ml.py tests/frontends/onnx/test_standard.py tests/targets/gpu/test_whole_suites.py
 
 # The tests of the CPU's kernels, cross-compiled and run under QEMU.
 test-aarch64: $(VENV)/.installed-dev
