@@ -31,7 +31,7 @@ from planish.targets.cpu.machine.processor import Processor
 
 HEXAGON = Family("hexagon", ("", ()), reorders_well=False, suits_vectors=suits_hvx, gains_by_winograd=False)
 
-LOCAL_BYTES = 256 << 10
+LOCAL_BYTES = 1 << 20
 _VERSIONS = ("hexagonv68", "hexagonv73", "hexagonv79")
 _HELPERS = {
     "memcpy": helpers.memcpy,

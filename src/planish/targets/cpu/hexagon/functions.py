@@ -37,6 +37,16 @@ def _whole(name: str, b: Builder, *operands: Reg) -> Reg | None:
     return b.pure("call", dtype, lanes, *(b.splat(x, lanes) for x in operands), callee=FUNCTION_PREFIX + name)
 
 
+def watch(b: Builder, x: Reg) -> None:
+    """Has the kernel run again in its exact form if a lane of x is not finite."""
+    b.call(FUNCTION_PREFIX + "watch", x, returns=F32, lanes=x.lanes)
+
+
+def as_finite(b: Builder, x: Reg) -> Reg:
+    """x, which has been given to `watch` before."""
+    return b.call(FUNCTION_PREFIX + "as_finite", x, returns=F32, lanes=x.lanes)
+
+
 OWN_FUNCTIONS = {name: partial(_whole, name) for name in (*VECTOR_FUNCTIONS, *INTEGER_FUNCTIONS)}
 
 

@@ -423,6 +423,10 @@ class _Legaliser:
         found = replace(found, wanted=values[0].wanted)
         if name in INTEGER_FUNCTIONS:
             return replace(found, words=[INTEGER_FUNCTIONS[name](b, *row) for row in zip(*(x.words for x in values))])
+        if name in ("watch", "as_finite"):
+            if self.quick:
+                (self.quick.watch if name == "watch" else self.quick.finite.add)(*values[0].words)
+            return values[0]
         if self.quick:
             found = self._of_floats(found, name, values, getattr(QFloatMaths(self.quick), name))
             self.quick.finite.update(found.words)

@@ -7,13 +7,14 @@ signed ones get 128 added as they are loaded, and the scalar unit sums each row,
 from dataclasses import dataclass, replace
 from functools import partial
 
-from planish.base.dtypes import F32, I32, I64, U32
+from planish.base.dtypes import F32, I32, I64, U32, DType
 from planish.codegen.builder import Builder, Variable
 from planish.ir.formats import WeightFormat
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.types import typical
 from planish.symbolic import Size, ceil_div
 from planish.targets.cpu.gemm.microkernel import Microkernel
+from planish.targets.cpu.hexagon.functions import as_finite, watch
 from planish.targets.cpu.hexagon.hvx import BYTES, LANES
 from planish.targets.cpu.machine.instructions import DotProduct
 from planish.targets.cpu.machine.processor import Processor
@@ -31,6 +32,8 @@ class HvxMicrokernel(Microkernel):
     steps: int = 0
     taps: int = 0
     accumulates: bool = False
+    watches_panel: bool = False
+    """Whether it looks for special floats in the panel once, and not again for each tile of rows."""
 
     @classmethod
     def choose(cls, cpu: Processor, dot: DotProduct, columns: int, weights: WeightFormat | None = None) -> Microkernel:
@@ -49,7 +52,7 @@ class HvxMicrokernel(Microkernel):
 
     @property
     def name(self) -> str:
-        return f"{super().name}_{self.taps}x{self.steps}" + "_adding" * self.accumulates
+        return f"{super().name}_{self.taps}x{self.steps}" + "_adding" * self.accumulates + "_watching" * self.watches_panel
 
     def _packets(self, height: int, steps: int) -> float:
         multiplications = height * self.vectors + (height + 1) // 2
@@ -77,6 +80,7 @@ class HvxMicrokernel(Microkernel):
         height = min(range(self.rows, 0, -1), key=lambda n: ceil_div(count, n) * self._packets(n, terms))
         known = [size if isinstance(size, int) else 0 for size in (steps, tap_count)]
         tile = replace(self, rows=height, steps=known[0], taps=known[1], accumulates=accumulate != 0)
+        tile = replace(tile, watches_panel=self.dot.total is F32 and count > 2 * height)
         sizes = [b.cast(b.size(size), I32) for size in (rows[1], tap_count, steps, out_stride, accumulate)]
         b.call(b.routine(tile.name, partial(_build, tile)), left, rows[0], tap_table, right, out, *sizes)
 
@@ -87,12 +91,16 @@ def _build(tile: HvxMicrokernel) -> Function:
     dot = tile.dot
 
     def counted(count: Reg) -> Size:
-        return b.name(b.cast(count & 0xFFFFFF, I64), 1)  # the mask shows that a counter of 32 bits will do
+        return b.name(b.cast(count, I64) & 0x3FFFFFFF, 1)  # the mask shows that a counter of 32 bits will do
 
     def entry(table: Reg, number: Reg) -> Reg:
         return b.load(b.address(table, number, I64), 0, I32)
 
     steps = tile.steps or counted(step_count)
+    if tile.watches_panel:
+        with b.loop((tile.taps or counted(tap_count)) * steps) as step:
+            for v in range(tile.vectors):
+                watch(b, _register(b, right, step * tile.vectors + v, F32))
     with b.loop(counted(b.bitcast(b.bitcast(row_count + (tile.rows - 1), U32) / tile.rows, I32))) as number:
         # The last tile repeats the last row, so that one height serves them all.
         rows = [b.op("min", b.cast(b.size(number * tile.rows + r), I32), row_count - 1) for r in range(tile.rows)]
@@ -118,6 +126,10 @@ def _build(tile: HvxMicrokernel) -> Function:
     return b.function
 
 
+def _register(b: Builder, panel: Reg, number: Size, dtype: DType) -> Reg:
+    return b.effect("load", b.address(panel, number * LANES, dtype), result=(dtype, LANES), number=BYTES)
+
+
 class _Sums:
     """The registers of one tile."""
 
@@ -134,8 +146,9 @@ class _Sums:
         tile = self.tile
         dot = tile.dot
         word = F32 if dot.total is F32 else I32
-        places = [b.address(panel, (step * tile.vectors + v) * LANES, word) for v in range(tile.vectors)]
-        columns = [b.effect("load", place, result=(word, LANES), number=BYTES) for place in places]
+        columns = [_register(b, panel, step * tile.vectors + v, word) for v in range(tile.vectors)]
+        if tile.watches_panel:
+            columns = [as_finite(b, column) for column in columns]
         if tile.is_biased:
             columns = [column ^ _BIAS for column in columns]
         elements = [b.load(row, step, word) for row in rows]
