@@ -52,7 +52,7 @@ class HvxMicrokernel(Microkernel):
 
     @property
     def name(self) -> str:
-        return f"{super().name}_{self.taps}x{self.steps}" + "_adding" * self.accumulates + "_watching" * self.watches_panel
+        return f"{super().name}_{self.taps}x{self.steps}" + "_add" * self.accumulates + "_watch" * self.watches_panel
 
     def _packets(self, height: int, steps: int) -> float:
         multiplications = height * self.vectors + (height + 1) // 2
