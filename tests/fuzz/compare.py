@@ -15,7 +15,9 @@ from fuzz.stages import lowered_text, pin, results_by_stage
 from planish.fusion.partition import FUSION_MODES
 
 ENGINES = ("onnxruntime", "full", "runs", "none")
-OTHER_ENGINES = ("loops", "webgpu")
+DEVICES = {"cortex-m55": "cortex-m", "cortex-m4": "cortex-m"}
+"""Processors that run on an emulator, and the target of each."""
+OTHER_ENGINES = ("loops", "webgpu", *DEVICES)
 
 
 @dataclass
@@ -76,6 +78,8 @@ def _runner(case, engine, guard):
     if engine == "onnxruntime":
         session = peer(case.model)
         return lambda call, feeds: session(feeds)
+    if engine in DEVICES:
+        return _on_device(case, engine)
     return _on_webgpu(case) if engine == "webgpu" else _compiled(case, engine, guard)
 
 
@@ -87,6 +91,20 @@ def _on_webgpu(case):
             return list(compiled().run(feeds).values())
         except planish.PlanishError as error:
             if "no 64-bit floats" in str(error) or "this software adapter stops" in str(error):
+                return None
+            raise
+
+    return run
+
+
+def _on_device(case, cpu):
+    program = cache(lambda: planish.compile(case.model, target=DEVICES[cpu], cpu=cpu, **case.options))
+
+    def run(call, feeds):
+        try:
+            return list(program().run(feeds).values())
+        except planish.UnsupportedError as error:
+            if "static arena" in str(error):
                 return None
             raise
 

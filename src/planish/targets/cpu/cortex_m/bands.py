@@ -1,11 +1,10 @@
 """What the kernels of contractions share here: they work through a layer in bands of rows, to need little memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from math import prod
 
-from planish.base.dtypes import I32
 from planish.codegen.builder import Builder
 from planish.codegen.winograd import Filtering
 from planish.ir import scalars
@@ -14,15 +13,12 @@ from planish.ir.scalars import Scalar
 from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, axis
 from planish.operators.primitives.sources import numbers
-from planish.symbolic import Size, Symbol, linear_in, minimum, substitute, symbols_of
+from planish.symbolic import Size, Symbol, minimum
 from planish.targets.cpu.cortex_m.instructions import POSITIVE_SHIFT
 from planish.targets.cpu.gemm.strategy import has_constant_right
 from planish.targets.cpu.gemm.task import contraction_of, flatten_rows
-from planish.targets.cpu.kernel import KernelBuilder
-from planish.targets.cpu.loops.nests import emit_stage
 
 STAGED_BYTES = 3584  # of a band's input. Twice as much saves under 2% of MLPerf Tiny's instructions
-_WORD = 4
 
 
 @dataclass(frozen=True)
@@ -118,56 +114,3 @@ def _with_cheaper_rounding(body: Scalar) -> Scalar:
         return scalars.replace_parts(part, {shifted: scalars.apply(POSITIVE_SHIFT, *shifted.args)})
 
     return scalars.transform(body, rewrite)
-
-
-def stage_line(k: KernelBuilder, target: Tensor, axes: tuple[Axis, ...], place: Size, value: Scalar) -> None:
-    """Copies a line of the input. What its padding asks of the whole line is tested once."""
-    b = k.b
-    stage = Stage(target, axes, (place,), value)
-    uniform = []
-    if isinstance(value, scalars.Guard) and not value.lookups:
-        uniform = [condition for condition in value.sizes if symbols_of(condition).isdisjoint(axes)]
-    if not uniform:
-        emit_stage(k, _in_words(k, stage))
-        return
-    inside = scalars.guard([condition for condition in value.sizes if condition not in uniform], *value.args)
-    holds = b.size(uniform[0]) >= 0
-    for condition in uniform[1:]:
-        holds &= b.size(condition) >= 0
-    with b.when(holds) as statement:
-        emit_stage(k, _in_words(k, replace(stage, body=inside)))
-    with b.otherwise(statement):
-        emit_stage(k, _in_words(k, replace(stage, body=value.args[1])))
-
-
-def is_word_aligned(tensor: Tensor, offset: Size) -> bool:
-    """A tensor starts at a word unless it is one of a stack of items that are not whole words."""
-    return tensor.type.bytes % _WORD == 0 and (offset * tensor.type.dtype.bytes) % _WORD == 0
-
-
-def _in_words(k: KernelBuilder, stage: Stage) -> Stage:
-    """A stage that only moves bytes, as one that moves four at a time, if they lie so."""
-    channel = stage.axes[-1]
-    parts = scalars.walk(stage.body)
-    only_moves = all(isinstance(p, scalars.Guard | scalars.Load | scalars.Literal) and not p.lookups for p in parts)
-    if stage.body.dtype.bytes != 1 or not only_moves or channel.extent % _WORD != 0:
-        return stage
-    word = axis("word", channel.extent // _WORD)
-    at: Mapping[Symbol, Size] = {channel: word * _WORD}
-    accesses = [(stage.target, stage.index[0]), *((load.tensor, load.sizes[0]) for load in stage.loads())]
-    for tensor, offset in accesses:
-        linear = linear_in(offset, channel)
-        if not linear or linear[0] != 1 or not is_word_aligned(tensor, linear[1]):
-            return stage
-    if any(channel in symbols_of(*part.sizes) for part in parts if isinstance(part, scalars.Guard)):
-        return stage
-
-    def widen(part: Scalar) -> Scalar:
-        if isinstance(part, scalars.Load):
-            return scalars.load(k.view(k.pointer(part.tensor), I32), [substitute(part.sizes[0], at) // _WORD])
-        if isinstance(part, scalars.Literal):
-            return scalars.Literal.make(I32, part.bits * _WORD)
-        return scalars.guard(part.sizes, *map(widen, part.args))
-
-    place = substitute(stage.index[0], at) // _WORD
-    return Stage(k.view(k.pointer(stage.target), I32), (*stage.axes[:-1], word), (place,), widen(stage.body))

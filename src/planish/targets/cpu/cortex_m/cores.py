@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from planish.base.errors import InputError
+from planish.ir.kernel import Function
 from planish.ir.loops import Contraction, Group
 from planish.targets.cpu.cortex_m import emulator
+from planish.targets.cpu.cortex_m.addressing import with_displacements
 from planish.targets.cpu.cortex_m.bands import Layer
 from planish.targets.cpu.cortex_m.depthwise import Depthwise, is_depthwise
 from planish.targets.cpu.cortex_m.emulator import Board
@@ -47,6 +49,9 @@ class Core(Device):
             if dot.needs in self.cpu.features and dot.takes(core.left.dtype, core.right.dtype, core.dtype):
                 return Product(k, layer, dot).schedule()
         return None
+
+    def lowered(self, function: Function) -> Function:
+        return with_displacements(super().lowered(function))
 
     @cached_property
     def _start_up(self) -> bytes:

@@ -14,8 +14,9 @@ from planish.ir.kernel import Reg
 from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType, axis, flatten
 from planish.symbolic import Size, Symbol, substitute
-from planish.targets.cpu.cortex_m.bands import STAGED_BYTES, Layer, block_size, extent_of, open_blocks, stage_line
+from planish.targets.cpu.cortex_m.bands import STAGED_BYTES, Layer, block_size, extent_of, open_blocks
 from planish.targets.cpu.cortex_m.microkernel import in_blocks
+from planish.targets.cpu.cortex_m.staging import band_memory, stage_line
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed
 from planish.targets.cpu.loops.vectors import vector_loop
 
@@ -52,7 +53,7 @@ class Depthwise:
         k = self.k
         k.notes.append(("depthwise rows", f"{_OUTPUTS_AT_ONCE} outputs at a time share their loads"))
         self.weights = self._pack()
-        self.staged = k.scratch(self.core.left.dtype, prod(self.shape) * self.pitch)
+        self.staged = band_memory(k, self.core.left.dtype, prod(self.shape) * self.pitch)
         with ExitStack() as stack:
             self.starts = self.layer.open_bands(stack, k.b, self.height, self.width)
             self.number, self.first = open_blocks(stack, k.b, self.channels, self.chunk, unit=4)
@@ -86,7 +87,7 @@ class Depthwise:
             for slide, start, place in zip(self.layer.slides, self.starts, places):
                 at[slide.window.position] = start * slide.window.stride + place
             offset = flatten(places, self.shape) * self.pitch + channel
-            stage_line(self.k, self.staged, (x, channel), offset, self.core.left.substitute(at))
+            stage_line(self.k, self.staged, x, channel, offset, self.core.left.substitute(at))
 
     def _band(self, at: dict[Symbol, Size], outer: Evaluator) -> None:
         """One vector of channels."""

@@ -6,8 +6,10 @@ from functools import partial
 from planish.base.dtypes import F32, I64, U64
 from planish.ir.kernel import Function
 from planish.targets.cpu.device import helpers
+from planish.targets.cpu.device.soft_floats import SOFT_F64
 
 HELPERS: dict[str, Callable[[], Function]] = {
+    **SOFT_F64,
     "memcpy": helpers.memcpy,
     "__divdi3": partial(helpers.divide, I64),
     "__udivdi3": partial(helpers.divide, U64),

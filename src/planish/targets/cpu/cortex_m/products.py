@@ -20,9 +20,10 @@ from planish.ir.scalars import Scalar
 from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType, axis, flatten
 from planish.symbolic import Size, Symbol, linear_in, recombine, substitute
-from planish.targets.cpu.cortex_m.bands import STAGED_BYTES, Layer, block_size, extent_of, is_word_aligned, stage_line
+from planish.targets.cpu.cortex_m.bands import STAGED_BYTES, Layer, block_size, extent_of
 from planish.targets.cpu.cortex_m.instructions import InnerProduct
 from planish.targets.cpu.cortex_m.microkernel import Microkernel, Tile, in_blocks
+from planish.targets.cpu.cortex_m.staging import band_memory, is_word_aligned, stage_line
 from planish.targets.cpu.gemm.operands import spread_over
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed
 from planish.targets.cpu.loops.vectors import cost_of, vector_loop
@@ -30,7 +31,7 @@ from planish.targets.cpu.loops.vectors import cost_of, vector_loop
 _MOST_SUMS = 512  # in scratch memory at once
 _FEWEST_COLUMNS = 8  # among them
 _CALL_COST = 24  # instructions for a panel in a band, besides its rows: the loops' starts, and the epilogue's constants
-_UNROLLED_COST = 96  # of the epilogue's expressions in one pass of its loop
+_UNROLLED_COST = 64  # of the epilogue's expressions in one pass of its loop
 
 
 class Product:
@@ -154,7 +155,7 @@ class Product:
         window = self.last.window
         positions = self._positions(self.width)
         self.staged_row = -(-positions * self.line // 4) * 4
-        self.staged = k.scratch(self.dot.left, self.height * self.staged_row)
+        self.staged = band_memory(k, self.dot.left, self.height * self.staged_row)
         value = self._as_left(self.core.left)
         x = axis("x", positions if self.is_dense else self.width)
         channel = axis("k", self.depth)
@@ -171,7 +172,7 @@ class Product:
                 slot = x * self.last.taps + tap
                 at[window.position] = (self.starts[-1] + x) * window.stride + tap * window.dilation
             place = y * self.staged_row + slot * self.line + flatten(taps, [s.taps for s in self.outer]) * self.depth
-            stage_line(k, self.staged, (x, channel), place + channel, value.substitute(at))
+            stage_line(k, self.staged, x, channel, place + channel, value.substitute(at))
 
     def _as_left(self, value: Scalar) -> Scalar:
         if isinstance(value, scalars.Guard):  # it stays outermost, where loops can be cut at it

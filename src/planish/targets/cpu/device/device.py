@@ -71,8 +71,12 @@ class Device:
         target = llvm.Target.from_triple(cpu.triple)
         return target.create_target_machine(cpu.name, cpu.llvm_features, opt=2, reloc="static", codemodel="small")
 
+    def lowered(self, function: Function) -> Function:
+        """The kernel IR as it is rendered."""
+        return narrowed(function)
+
     def llvm_text(self, functions: Sequence[Function]) -> str:
-        lowered = [verified(narrowed(verified(function))) for function in functions]
+        lowered = [verified(self.lowered(verified(function))) for function in functions]
         return render(lowered, 8 * self.cpu.vector_bytes, self.renderer())
 
     def _optimised(self, text: str) -> llvm.ModuleRef:
