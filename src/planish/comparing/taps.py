@@ -90,7 +90,7 @@ class Tapped(Frontend):
         self.outputs = outputs
 
     def build(self, request: Request) -> Graph:
-        graph = self.frontend.build(request)
+        graph = self.frontend.build(replace(request, keeps_loops=False))  # so that every target has the same taps
         results = name_results(graph)
         if self.outputs is not None:
             graph.outputs = []

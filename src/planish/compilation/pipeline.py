@@ -1,6 +1,7 @@
 """The whole compiler, pass by pass."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from planish.base.errors import InputError
 from planish.base.progress import announce
@@ -39,7 +40,7 @@ def compile_model(
             raise InputError(f"quantize does not apply to {frontend.name}, which {options.target} compiles as loops")
         return _with_report(built, options)
 
-    graph = verified(frontend.build(request))
+    graph = verified(frontend.build(replace(request, keeps_loops=target.updates_in_place)))
     observe("import", lambda: format_graph(graph))
     signature = Signature.of(graph)
     provenance = graph.provenance
@@ -58,7 +59,7 @@ def compile_model(
     expand_composites(graph, tiled_attention=target.tiled_attention, single_queries=target.single_query_attention)
 
     announce("Fusing")
-    block = lower(verified(graph), options.fusion, grows_caches=target.grows_caches)
+    block = lower(verified(graph), options.fusion, grows_caches=target.grows_caches, in_place=target.updates_in_place)
     target.regroup(block, provenance, options)
     observe("loops", lambda: format_block(block))
     if probe:

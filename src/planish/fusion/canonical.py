@@ -56,7 +56,8 @@ class Canonicaliser:
             renamed = stage.map(lambda e: scalars.transform(e, rename))
             stages.append(replace(renamed, target=stand_in(stage.target), origins=NO_ORIGINS))
         local = frozenset(map(stand_in, group.local))
-        key = tuple((s.target, s.axes, s.index, s.body, s.core, s.kept) for s in stages), tuple(group.shared), local
+        parts = tuple((s.target, s.axes, s.index, s.body, s.core, s.kept, s.is_in_place) for s in stages)
+        key = parts, tuple(group.shared), local
         real_checks = {numbered: check.origins for check, numbered in checks.items()}
         real_tensors = {numbered: real for real, numbered in tensors.items()}
         return Canonical(Group(stages, group.shared, set(local)), key, real_tensors, real_checks)

@@ -20,6 +20,7 @@ MIN_TILES = 8  # fewer would leave threads idle
 _TILED_READER = "a contraction reads each element many times, so what cannot be inlined in its operand is stored first"
 _CACHE = "a cache that grows in place is written only in part"
 _FOREST = "a tree ensemble has loops of its own"
+_IN_PLACE = "an update in place writes only a part of its tensor"
 _TILED_WRITER = "a contraction takes in only pointwise work on its own tile, with one result"
 
 
@@ -66,7 +67,11 @@ def _ends(writer: Stage, reader: Stage) -> Origins:
 def _stands_alone(cluster: _Cluster) -> bool:
     stage = cluster.stages[0]
     has_own_schedule = isinstance(stage.core, loops.Contraction | loops.Attention | loops.Forest | Routine)
-    return has_own_schedule or stage.kept is not None
+    return has_own_schedule or _is_written_in_part(stage)
+
+
+def _is_written_in_part(stage: Stage) -> bool:
+    return stage.kept is not None or stage.is_in_place
 
 
 class Grouper:
@@ -76,7 +81,7 @@ class Grouper:
         self.provenance = provenance
         self.parts = parts
         self.clock = count()
-        self.barrier = -1  # nothing moves across a step of the host
+        self.barrier = -1  # nothing moves across a step of the host, or an update in place
         self.steps: dict[_Cluster | HostStep, int] = {}
         self.writer: dict[Tensor, _Cluster] = {}
         self.readers: dict[Tensor, dict[_Cluster | HostStep, None]] = defaultdict(dict)
@@ -102,6 +107,8 @@ class Grouper:
                 else:
                     cluster = joined
         self.latest[cluster.part] = cluster
+        if stage.is_in_place:
+            self.barrier = cluster.position
 
     def groups(self, outputs: list[Tensor]) -> list[Group | HostStep]:
         """The steps of the block, in the order in which they run."""
@@ -132,6 +139,8 @@ class Grouper:
                     reason = _CACHE
                 elif isinstance(stage.core, loops.Forest) or isinstance(writer.stages[0].core, loops.Forest):
                     reason = _FOREST
+                elif stage.is_in_place or writer.stages[0].is_in_place:
+                    reason = _IN_PLACE
                 else:
                     reason = _TILED_READER if _stands_alone(cluster) else _TILED_WRITER
                 self.provenance.decide(_ends(writer.stages[-1], stage), "kept in separate kernels", reason)

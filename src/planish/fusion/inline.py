@@ -53,11 +53,14 @@ def _estimate(size: Size) -> int:
 class Inliner:
     """Turns the live `nodes` of a graph, given in order, into stages."""
 
-    def __init__(self, graph: Graph, nodes: list[Node], parts: Partition) -> None:
+    def __init__(self, graph: Graph, nodes: list[Node], parts: Partition, overwriters: dict[Node, list[Value]]) -> None:
         self.graph = graph
         self.nodes = nodes
         self.parts = parts
         self.stored = {*graph.outputs, *(x for node in nodes if node.op.kind is Kind.HOST for x in node.inputs)}
+        self.stored.update(x for node, operands in overwriters.items() for x in (*operands, *node.outputs))
+        self.position = {node: number for number, node in enumerate(nodes)}
+        self.overwritten_at = {x: self.position[node] for node, operands in overwriters.items() for x in operands}
         self.epilogues = find_epilogues(nodes, self.stored, parts)
         self.cheap = _chains(nodes, self.epilogues, CHEAP)
         chains = _chains(nodes, self.epilogues, MASK_COST)
@@ -100,6 +103,8 @@ class Inliner:
             return True
         if len({load for _, load in reads}) > MAX_READS or any(read.depth >= MAX_DEPTH for read in reads.values()):
             return self._refuse(node, "the fused expression would grow too large")
+        if self._would_read_too_late(node):
+            return self._refuse(node, "its operand is overwritten before its readers run")
         if node.op.kind is Kind.VIEW:
             return True
         if self.parts.parts is not None:
@@ -114,6 +119,11 @@ class Inliner:
         if evaluations <= RECOMPUTED or (value in self.cheap and repeats <= RECOMPUTED):
             return True
         return self._refuse(node, f"its readers would compute each element {evaluations:.3g} times")
+
+    def _would_read_too_late(self, node: Node) -> bool:
+        ends = [self.overwritten_at[x] for x in node.inputs if x in self.overwritten_at]
+        readers = (self.position[draft.value.node] for draft, _ in self.reads[node.output] if draft.value.node)
+        return bool(ends) and self.position[node] < min(ends) < max(readers, default=-1)
 
     def _refuse(self, node: Node, reason: str) -> bool:
         self.graph.provenance.decide(node.origins, "stored, not inlined", reason)

@@ -273,6 +273,11 @@ def extent_of(place: Size) -> Size:
     return place.extent if isinstance(place, Axis) else 1
 
 
+@dataclass(frozen=True)
+class Patch(Scatter):
+    """A scatter into a window: no two updates meet, so they may be made in any order."""
+
+
 @dataclass(eq=False)
 class Stage:
     """For all `axes`: target[index] = body. Every element of the target is written once."""
@@ -285,6 +290,8 @@ class Stage:
     origins: Origins = NO_ORIGINS
     kept: tuple[int, Size] | None = None
     """A dimension of the target, and how many places along it hold the body's values already. See `Cache`."""
+    is_in_place: bool = False
+    """For a scatter whose body is a load: the target takes over that tensor's memory, so the body need not run."""
 
     def expressions(self) -> list[Scalar]:
         """The operands of its core, and then its body."""
@@ -364,6 +371,13 @@ class Repeat:
     results: list[Tensor]
     binds: tuple[Symbol, ...]
     origins: Origins
+    consumed: set[int] = field(default_factory=set)
+    """Of the state that is updated in place, the positions at which the result takes over the operand's memory."""
+
+    def updated_in_place(self) -> list[int]:
+        """The positions of the state whose next value lies where the last one did."""
+        heirs = self.body.last_heirs()
+        return [n for n in range(self.carried) if heirs.get(self.body.inputs[n]) is self.body.outputs[n]]
 
 
 HostStep = ReadSize | Branch | Repeat
@@ -392,13 +406,30 @@ class Cache:
 
 @dataclass(eq=False)
 class Block:
-    """A lowered graph or region. Its inputs and outputs are row-major, and no two of them share memory."""
+    """A lowered graph or region. Its inputs and outputs are row-major, and share memory only as `heirs` says."""
 
     inputs: list[Tensor]
     outputs: list[Tensor]
     steps: list[Group | HostStep]
     requirements: list[Requirement]
     caches: list[Cache] = field(default_factory=list)
+
+    def heirs(self) -> dict[Tensor, Tensor]:
+        """In program order, each tensor that is overwritten, with the one that takes over its memory."""
+        found: dict[Tensor, Tensor] = {}
+        for step in self.steps:
+            if isinstance(step, Group):
+                found |= {scalars.as_load(s.body).tensor: s.target for s in step.stages if s.is_in_place}
+            elif isinstance(step, Repeat):
+                found |= {step.operands[n]: step.results[n] for n in sorted(step.consumed)}
+        return found
+
+    def last_heirs(self) -> dict[Tensor, Tensor]:
+        """Each tensor that is overwritten, with the last one to hold its memory."""
+        found: dict[Tensor, Tensor] = {}
+        for old, new in reversed(self.heirs().items()):
+            found[old] = found.get(new, new)
+        return found
 
     def groups(self) -> list[Group]:
         """Every group in program order, those inside control flow too."""

@@ -100,6 +100,8 @@ def _stage_lines(stage: Stage) -> list[str]:
     lines += _assignments({element: stage.body}, serials)
     if stage.axes:
         lines = [f"for {_ranges(stage.axes)}:", *_indented(lines)]
+    if stage.is_in_place:
+        lines.insert(0, f"{stage.target.name} overwrites {scalars.as_load(stage.body).tensor.name}")
     if stage.kept:
         dimension, places = stage.kept
         lines.insert(0, f"{stage.target.name} keeps its first {places} places along axis {dimension}")

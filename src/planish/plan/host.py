@@ -39,10 +39,17 @@ class _Planner:
         self.bound = bound
         self.arena = Arena()
         self.launches: list[host.Launch] = []
+        self.overwritten: dict[Tensor, Tensor] = {}
+        """For each tensor that takes over the memory of another, that one."""
+        self.last_heirs: dict[Tensor, Tensor] = {}
+        """Tensors that follow each other in one memory have the home of the last, which may be an output."""
 
     def block(self, block: Block, context: _Context) -> list[host.Step]:
+        heirs = block.heirs()
+        self.overwritten |= {new: old for old, new in heirs.items()}
+        self.last_heirs |= block.last_heirs()
         last_use = {t: step for step in block.steps for t in (*_results(step), *loops.tensors_read(step))}
-        own = {tensor for step in block.steps for tensor in _results(step)}.difference(block.outputs)
+        own = {tensor for step in block.steps for tensor in _results(step)}.difference(block.outputs, heirs)
         dying: dict[object, list[Tensor]] = defaultdict(list)
         for tensor, reader in last_use.items():
             if tensor in own:
@@ -73,6 +80,7 @@ class _Planner:
         return found
 
     def _home(self, tensor: Tensor) -> Home:
+        tensor = self.last_heirs.get(tensor, tensor)
         if tensor not in self.homes:
             self.homes[tensor] = self.arena.take(tensor.type.bytes)
         return self.homes[tensor]
@@ -83,6 +91,8 @@ class _Planner:
         return home
 
     def _place(self, tensor: Tensor, origins: Origins) -> list[host.Step]:
+        if tensor in self.overwritten:
+            return [host.View(tensor, self.overwritten[tensor])]
         home = self._home(tensor)
         if isinstance(home, int):
             return [host.Allocate(tensor, home, tensor.type.bytes, origins)]
@@ -106,16 +116,23 @@ class _Planner:
         return [host.If(step.condition, (bodies[0], bodies[1]))]
 
     def _repeat(self, step: loops.Repeat, context: _Context) -> list[host.Step]:
-        """The state alternates between two slots, and stacked items are written straight into their results."""
+        """Stacked items, and state that is updated in place, lie in their results. The rest has two slots by turns."""
         body = step.body
         carried = step.carried
         origins = step.origins
-        state = body.inputs[:carried]
-        updated = body.outputs[:carried]
+        in_place = step.updated_in_place()
+        alternating = [n for n in range(carried) if n not in in_place]
+        state = [body.inputs[n] for n in alternating]
+        updated = [body.outputs[n] for n in alternating]
         before: list[host.Step] = [
             *map(host.View, body.inputs, step.operands),
-            _bind_sizes(step.binds, state, step.operands),
+            _bind_sizes(step.binds, body.inputs[:carried], step.operands),
         ]
+        for n in in_place:
+            before += self._place(step.results[n], origins)
+            if n not in step.consumed:
+                before.append(host.Copy(step.results[n], step.operands[n]))
+            before.append(host.View(body.inputs[n], step.results[n]))
         inside: list[host.Step] = []
         after: list[host.Step] = []
         if step.conditional and isinstance(step.trips, Symbol):
@@ -132,12 +149,12 @@ class _Planner:
         self.bound.update([step.iteration], step.binds)
         inside += self.block(body, context.inside(origins, f"{step.iteration} < {step.trips}"))
         inside += [*map(host.View, state, updated), *map(host.Swap, pairs), _bind_sizes(step.binds, state, updated)]
-        for result, last in zip(step.results, state):
+        for result, last in zip((step.results[n] for n in alternating), state):
             after += [*self._place(result, origins), host.Copy(result, last)]
         for pair in pairs:
             for slot in pair:
                 self.arena.give_back(slot)
-        flag = state[0] if step.conditional else None
+        flag = body.inputs[0] if step.conditional else None
         return [*before, host.While(step.iteration, step.limit, flag, inside), *after]
 
 

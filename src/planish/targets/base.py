@@ -108,6 +108,8 @@ class Target:
     """Whether that kernel also suits a single query, as when a decoder makes one token."""
     grows_caches = False
     """Whether it can append to a donated cache in place."""
+    updates_in_place = False
+    """Whether it can overwrite a part of a tensor. Long loops in traced Python are then not unrolled."""
 
     stores_code = False
     """Whether it builds a `NativeExecutable`, whose code is saved and cached. Other programs are saved as source."""

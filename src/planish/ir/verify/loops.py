@@ -23,6 +23,7 @@ def _block(block: Block, outer: Set[Symbol]) -> None:
     verify_caches(block)
     ready = set(block.inputs)
     bound = set(outer)
+    overwritten = {new: old for old, new in block.heirs().items()}
 
     def read(tensors: list[Tensor]) -> None:
         for tensor in tensors:
@@ -35,6 +36,10 @@ def _block(block: Block, outer: Set[Symbol]) -> None:
             _layout(tensor)
             expect_bound(symbols_of(*tensor.type.shape), bound, tensor)
             ready.add(tensor)
+            if old := overwritten.get(tensor):
+                expect(old in ready and old.type == tensor.type, tensor, f"cannot take over the memory of {old}")
+                _row_major([old, tensor])
+                ready.remove(old)
 
     for step in block.steps:
         if isinstance(step, Group):

@@ -366,6 +366,7 @@ def loop(
         region.iteration = iteration
         for i, x in enumerate(state):
             region.add_input(x.name, TensorType(x.dtype, tuple(changing.get((i, d), n) for d, n in enumerate(x.shape))))
+        needed = {i for i, _ in changing} | ({0} if conditional else set())
         with building(region):
             after, items = map(list, body(iteration, region.inputs[: len(state)]))
             if conditional:
@@ -373,7 +374,10 @@ def loop(
             guessed = _guessed_symbols(region)
             marker = [Value(region, TensorType(I64, ()), name="marker")] if guessed else []
             region.inputs[len(state) : len(state)] = marker
-            _finish(region, after + marker + items)
+            after = [capture(x) for x in after]
+            # State that the body passes on untouched is only an operand, so no trip copies it.
+            moving = [i for i, x in enumerate(after) if x is not region.inputs[i] or i in needed]
+            _finish(region, [after[i] for i in moving] + marker + items)
         if [(x.dtype, x.rank) for x in after] != [(x.dtype, x.rank) for x in state]:
             raise ModelError(
                 f"a loop starts with {[x.type for x in state]}, but goes on with {[x.type for x in after]}"
@@ -390,9 +394,13 @@ def loop(
     if conditional:
         trips = fresh_symbol()
         fresh += (trips,)
-    carried = [*state, *(constant(0, I64) for _ in marker)]
+    carried = [*(state[i] for i in moving), *(constant(0, I64) for _ in marker)]
+    still = [i for i in range(len(state)) if i not in moving]
+    order = [*moving, *range(len(state), len(state) + len(marker)), *still]
+    region.inputs[: len(order)] = [region.inputs[i] for i in order]
     op = Loop(limit, iteration, trips, len(carried), conditional, region, fresh)
-    results = emit_all(op, *carried, *region.captures)
+    results = emit_all(op, *carried, *(state[i] for i in still), *region.captures)
     if guessed:
-        _settle(guessed, results[len(state)])
-    return results[: len(state)], results[len(carried) :]
+        _settle(guessed, results[len(moving)])
+    last = dict(zip(moving, results))
+    return [last.get(i, x) for i, x in enumerate(state)], results[len(carried) :]

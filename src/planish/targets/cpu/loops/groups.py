@@ -22,6 +22,8 @@ def _all_axes(stage: Stage) -> tuple[Axis, ...]:
 
 def _without_kept(stage: Stage) -> Stage:
     """The stage over only the places that do not hold their values yet."""
+    if stage.is_in_place and isinstance(stage.core, loops.Patch):
+        return Stage(stage.target, stage.core.axes, stage.core.place.sizes, stage.core.update)
     if stage.kept is None:
         return stage
     dimension, count = stage.kept

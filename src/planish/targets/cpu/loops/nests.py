@@ -35,6 +35,9 @@ _MAX_PIECES = 16
 def emit_stage(k: KernelBuilder, stage: Stage) -> None:
     """Emits a whole stage, whose indices are flat offsets."""
     core = stage.core
+    if isinstance(core, loops.Scatter) and stage.is_in_place:
+        _emit_updates(k, stage, core)
+        return
     if core is None or isinstance(core, loops.Scatter):
         for piece in _split_at_guards(k.b, replace(stage, core=None), _MAX_PIECES):
             with k.b.unless_empty(*(a.extent for a in piece.axes)):
