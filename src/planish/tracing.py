@@ -13,15 +13,16 @@ import numpy as np
 from planish import api
 from planish.base.errors import InputError, suggestion
 from planish.frontends.convention import Call, Convention, describe
-from planish.frontends.trace.control import cond, while_loop
+from planish.frontends.trace.control import cond, fori_loop, scan, while_loop
 from planish.frontends.trace.function import Fixed, TracedFunction, leaves_of, named_arguments, signature_of, with_types
 from planish.frontends.trace.promotion import is_python_number
+from planish.frontends.trace.python import callee
 from planish.frontends.trace.recording import is_tracing, scope
 from planish.ir.declared import Declared
 from planish.program import Program
 from planish.system.forks import Lock
 
-__all__ = ["Jitted", "cond", "jit", "scope", "while_loop"]
+__all__ = ["Jitted", "cond", "fori_loop", "jit", "scan", "scope", "while_loop"]
 
 _MOST_PROGRAMS = 256
 
@@ -68,7 +69,7 @@ class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             with scope(getattr(self._function, "__name__", "jit")):
-                return self._function(*args, **kwargs)
+                return callee(self._function)(*args, **kwargs)
         if self._owner and args and isinstance(args[0], self._owner) and hasattr(args[0], "__dict__"):
             return self.__get__(args[0])(*args[1:], **kwargs)  # as in Parent.method(self, x)
         program, convention, feeds = self._program_for(args, kwargs)

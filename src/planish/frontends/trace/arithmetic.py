@@ -14,7 +14,7 @@ from planish.frontends.trace import promotion
 from planish.frontends.trace.calls import traced, traced_creation, traced_with_memory
 from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, common_type, element_type, fits, lift, promote_weakly, truth
-from planish.frontends.trace.tracer import Tracer, is_ordered
+from planish.frontends.trace.tracer import LIBRARY, Tracer, is_ordered
 from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 from planish.operators.library.arithmetic import atan2, copy_sign, cube_root, is_infinite, round_to, sign_bit
@@ -51,7 +51,10 @@ def _comparison(name: str, primitive: str, *, swapped: bool = False) -> Any:
     def function(a: Any, b: Any) -> Value:
         operands = [lift(a), lift(b)]
         dtype, _ = common_type(operands)
-        if not all(fits(x, dtype) for x in operands):
+        may_not_fit = (
+            dtype.is_integer and dtype.bits < 64 and any(x.weak and x.value.constant is None for x in operands)
+        )
+        if may_not_fit or not all(fits(x, dtype) for x in operands):
             dtype = I64
         if swapped:
             operands.reverse()
@@ -141,7 +144,9 @@ def divmod(a: Any, b: Any) -> Any:
 
 
 @traced_creation
-def where(condition: Any, x: Any, y: Any) -> Tracer:
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return LIBRARY["nonzero"](condition)
     lifted = [lift(x), lift(y)]
     values, weak = promote_weakly(*lifted)
     if weak and values[0].dtype.is_float:

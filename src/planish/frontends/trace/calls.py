@@ -5,6 +5,8 @@ from functools import partial, wraps
 from inspect import signature
 from typing import Any, ParamSpec
 
+import numpy as np
+
 from planish.base.errors import ModelError
 from planish.frontends.trace.memory import View
 from planish.frontends.trace.recording import active, operation
@@ -32,6 +34,8 @@ def traced_with_memory(function: Callable[Arguments, Any]) -> Callable[Arguments
 def _recorded(function: Callable[..., Any], kind: str, finish: Callable[[Any, bool], Any]) -> Callable[..., Any]:
     @wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        # NumPy's `where` leaves the other elements of `out` as they are.
+        mask = kwargs.pop("where", True) if out is not None and hasattr(getattr(np, kind, None), "nin") else True
         with operation(kind) as label:
             try:
                 result = finish(function(*args, **kwargs), is_ordered([*args, *kwargs.values()]))
@@ -39,7 +43,7 @@ def _recorded(function: Callable[..., Any], kind: str, finish: Callable[[Any, bo
                 _check_arguments(function, args, kwargs)
                 raise
             if out is not None:
-                result = _stored(result, out)
+                result = _stored(result, out, mask)
         if label and type(result) is Tracer and result.value.graph.parent is None:
             active().named[label] = result.value
         return result
@@ -50,13 +54,13 @@ def _recorded(function: Callable[..., Any], kind: str, finish: Callable[[Any, bo
     return call
 
 
-def _stored(result: Any, out: Any) -> Any:
+def _stored(result: Any, out: Any, mask: Any) -> Any:
     """NumPy's ufuncs pass `out` as a tuple, with an array for each result."""
     targets = out if isinstance(out, tuple) else (out,)
     results = result if isinstance(result, tuple) else (result,)
     if len(targets) != len(results) or not all(isinstance(x, Tracer) for x in results):
         raise ModelError("`out` must have one array for each result")
-    found = tuple(map(LIBRARY["store"], targets, results))
+    found = tuple(LIBRARY["store"](target, x, mask) for target, x in zip(targets, results))
     return found if isinstance(result, tuple) else found[0]
 
 

@@ -8,10 +8,12 @@ from planish import operators as ops
 from planish import symbolic
 from planish.base.dtypes import BOOL, F32, F64, I64
 from planish.base.errors import ModelError
-from planish.frontends.trace import promotion
-from planish.frontends.trace.calls import traced, traced_creation, traced_with_memory
+from planish.frontends.trace import promotion, strides
+from planish.frontends.trace.calls import traced, traced_with_memory
+from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import converted, element_type, lift, promote, size, sizes
-from planish.frontends.trace.tracer import Tracer
+from planish.frontends.trace.shapes import is_fortran, transpose
+from planish.frontends.trace.tracer import Tracer, is_ordered
 from planish.frontends.trace.views import view_of
 from planish.ir.graph import Value
 
@@ -20,15 +22,29 @@ def _typed(x: Any, dtype: Any) -> Value:
     return promotion.array(x) if dtype is None else converted(lift(x), element_type(dtype))
 
 
-@traced_creation
-def array(x: Any, dtype: Any = None) -> Value:
+def _in_order(value: Value, order: str | None) -> Tracer:
+    """A new array. Its order in memory decides only whether a later reshape of it is a view."""
+    if is_fortran(order) and value.rank > 1:
+        return transpose(Tracer(View(ops.transpose(value), is_ordered=True)))
+    return Tracer(View(value, is_ordered=True), is_scalar=False)
+
+
+def _like(x: Any, value: Value, order: str) -> Tracer:
+    """As `_in_order`, where the orders "K" and "A" are those of x."""
+    if order in ("K", "A"):
+        return Tracer(View(value, is_ordered=is_ordered(x) or value.rank < 2), is_scalar=False)
+    return _in_order(value, order)
+
+
+@traced_with_memory
+def array(x: Any, dtype: Any = None, *, order: str = "K") -> Tracer:
     """A new array, which can be changed."""
-    return _typed(x, dtype)
+    return _like(x, _typed(x, dtype), order)
 
 
-@traced_creation
-def copy(x: Any) -> Value:
-    return promotion.array(x)
+@traced_with_memory
+def copy(x: Any, order: str = "K") -> Tracer:
+    return array(x, order=order)
 
 
 @traced_with_memory
@@ -40,47 +56,62 @@ def asarray(x: Any, dtype: Any = None) -> Tracer:
     return array(x, dtype)
 
 
-@traced_creation
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
-    return ops.broadcast_to(_typed(fill_value, dtype), sizes(shape))
+@traced_with_memory
+def ascontiguousarray(x: Any, dtype: Any = None) -> Tracer:
+    given = asarray(x, dtype)
+    given = given if given.ndim else given[None]
+    if strides.is_contiguous(given.view.type.shape, given.view.strides):
+        return given
+    return Tracer(given.view.view_or_copy(given.value))
 
 
-@traced_creation
-def zeros(shape: Any, dtype: Any = None) -> Value:
-    return ops.full(sizes(shape), 0, element_type(dtype))
+@traced_with_memory
+def asfortranarray(x: Any, dtype: Any = None) -> Tracer:
+    return transpose(ascontiguousarray(transpose(x), dtype))
 
 
-@traced_creation
-def ones(shape: Any, dtype: Any = None) -> Value:
-    return ops.full(sizes(shape), 1, element_type(dtype))
+@traced_with_memory
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tracer:
+    return _in_order(ops.broadcast_to(_typed(fill_value, dtype), sizes(shape)), order)
 
 
-@traced_creation
-def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Value:
+@traced_with_memory
+def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Tracer:
+    return _in_order(ops.full(sizes(shape), 0, element_type(dtype)), order)
+
+
+@traced_with_memory
+def ones(shape: Any, dtype: Any = None, order: str = "C") -> Tracer:
+    return _in_order(ops.full(sizes(shape), 1, element_type(dtype)), order)
+
+
+@traced_with_memory
+def full_like(x: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Tracer:
     like = promotion.array(x)
-    return ops.broadcast_to(converted(lift(fill_value), element_type(dtype, like.dtype)), like.shape)
+    fill = converted(lift(fill_value), element_type(dtype, like.dtype))
+    return _like(x, ops.broadcast_to(fill, like.shape if shape is None else sizes(shape)), order)
 
 
-@traced_creation
-def zeros_like(x: Any, dtype: Any = None) -> Tracer:
-    return full_like(x, 0, dtype)
+@traced_with_memory
+def zeros_like(x: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Tracer:
+    return full_like(x, 0, dtype, order, shape=shape)
 
 
-@traced_creation
-def ones_like(x: Any, dtype: Any = None) -> Tracer:
-    return full_like(x, 1, dtype)
+@traced_with_memory
+def ones_like(x: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Tracer:
+    return full_like(x, 1, dtype, order, shape=shape)
 
 
-@traced_creation
-def empty(shape: Any, dtype: Any = None) -> Tracer:
+@traced_with_memory
+def empty(shape: Any, dtype: Any = None, order: str = "C") -> Tracer:
     """Zeros."""
-    return zeros(shape, dtype)
+    return zeros(shape, dtype, order)
 
 
-@traced_creation
-def empty_like(x: Any, dtype: Any = None) -> Tracer:
+@traced_with_memory
+def empty_like(x: Any, dtype: Any = None, order: str = "K", *, shape: Any = None) -> Tracer:
     """Zeros."""
-    return zeros_like(x, dtype)
+    return zeros_like(x, dtype, order, shape=shape)
 
 
 @traced

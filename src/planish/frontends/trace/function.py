@@ -14,6 +14,7 @@ from planish.frontends.convention import Convention, Tree, describe, describe_re
 from planish.frontends.request import Frontend, Request
 from planish.frontends.trace.memory import LayoutError, View
 from planish.frontends.trace.promotion import array, is_python_number
+from planish.frontends.trace.python import callee
 from planish.frontends.trace.recording import Trace, TraceError, tracing
 from planish.frontends.trace.state import OuterVariables
 from planish.frontends.trace.tracer import SparseTracer, Tracer
@@ -119,19 +120,32 @@ class TracedFunction(Frontend):
             ) from error
 
     def _trace_for_any_layout(self, request: Request) -> Graph:
-        try:
-            return self._trace(request, is_contiguous=False)
-        except LayoutError:  # the few functions that can tell how their arguments lie in memory
-            return self._trace(request, is_contiguous=True)
+        """Traces with the fewest assumptions that the function allows."""
+        is_contiguous = False
+        traces_made_arrays = False
+        keeps_loops = request.keeps_loops
+        while True:
+            trace = Trace(earlier=self._closed_over, traces_made_arrays=traces_made_arrays, keeps_loops=keeps_loops)
+            try:
+                return self._trace(request, trace, is_contiguous=is_contiguous)
+            except LayoutError:  # the few functions that can tell how their arguments lie in memory
+                if is_contiguous and not trace.has_kept_loops:
+                    raise
+                keeps_loops = keeps_loops and not is_contiguous
+                is_contiguous = True
+            except TraceError:  # it may have put a traced value into an array from np.zeros
+                if traces_made_arrays or not trace.has_made_arrays:
+                    raise
+                traces_made_arrays = True
 
-    def _trace(self, request: Request, *, is_contiguous: bool) -> Graph:
+    def _trace(self, request: Request, trace: Trace, *, is_contiguous: bool) -> Graph:
         trees = self._parameters(request.weights)
         weights = leaves_of(request.weights)
         leaves = {path: self._leaves.get(path, weights.get(path)) for tree in trees.values() for path in tree.names()}
         is_wide = any(
             str(getattr(x, "dtype", "")) in ("f64", "float64") and not is_python_number(x) for x in leaves.values()
         )
-        trace = Trace(F64 if is_wide else F32, earlier=self._closed_over)
+        trace.python_float = F64 if is_wide else F32
         declared = {path: _declared(leaf, trace) if path not in weights else None for path, leaf in leaves.items()}
         with ops.building(request.new_graph(self.name)) as graph, tracing(trace):
             values = replace(request, weights=weights, types={}).add_inputs(declared)
@@ -195,7 +209,7 @@ class TracedFunction(Frontend):
             elif parameter.kind in (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD):
                 args.append(named.pop(name))
         try:
-            return self.function(*args, **named)
+            return callee(self.function)(*args, **named)
         except NeedsValuesError as error:
             raise ModelError(f"{self.name}: {error}") from None
         except ValueError as error:

@@ -101,15 +101,29 @@ def update(x: Any, key: Any, values: Any, combine: str | None) -> Value:
     if common_type([lift(target), given])[0].is_float != target.dtype.is_float:
         raise ModelError(f"{target.type} cannot hold {given.value.type}: convert it with astype")
     new = converted(given, target.dtype)
+    if gives_view(key):
+        changed_copy = Tracer(View(target, is_ordered=True), is_scalar=False)
+        part = view_at(changed_copy, key).view
+        new = ops.broadcast_to(_without_extra_axes(new, part.type.rank), part.type.shape)
+        part.write(ops.elementwise(combine, part.read(), new) if combine else new)
+        return changed_copy.value
     mask = None if isinstance(key, tuple) else _part(key)
     if isinstance(mask, Value) and mask.dtype is BOOL and mask.rank == target.rank and not new.rank:
         changed = ops.elementwise(combine, target, new) if combine else new
         return ops.where(ops.match_shape(mask, target.shape, "the mask"), changed, target)
+    parts = [_part(part) for part in _parts(key)]
+    if 0 < len(parts) <= target.rank and all(isinstance(x, Value) and x.dtype.is_integer for x in parts):
+        rank = max(x.rank for x in parts) + target.rank - len(parts)
+        return ops.scatter(target, parts, _without_extra_axes(new, rank), 0, combine)
     places = _select(ops.reshape(ops.iota(target.size), target.shape), key)
-    while new.rank > places.rank and new.shape[0] == 1:
-        new = ops.squeeze(new, 0)
     flat = ops.reshape(target, [target.size])
-    return ops.reshape(ops.scatter(flat, [places], new, 0, combine), target.shape)
+    return ops.reshape(ops.scatter(flat, [places], _without_extra_axes(new, places.rank), 0, combine), target.shape)
+
+
+def _without_extra_axes(x: Value, rank: int) -> Value:
+    while x.rank > rank and x.shape[0] == 1:
+        x = ops.squeeze(x, 0)
+    return x
 
 
 @traced

@@ -6,25 +6,26 @@ applies them again after a write, and undoes them to make one.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from planish import operators as ops
-from planish.base.dtypes import BOOL
 from planish.base.errors import ModelError
 from planish.frontends.trace import strides
 from planish.frontends.trace.recording import TraceError
+from planish.frontends.trace.windows import Window
 from planish.ir.graph import Graph, Node, Value
 from planish.operators.primitives.indexing import Gather
-from planish.operators.primitives.views import Reshape, Slice, Transpose
-from planish.symbolic import Size
+from planish.operators.primitives.views import Reshape, Slice
 
 
 class LayoutError(TraceError):
     """The result depends on whether NumPy would have made a view or a copy, and the trace cannot tell."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Counter:
     writes: int = 0
 
@@ -57,6 +58,21 @@ class Memory:
         self.writes_seen = self.counter.writes
 
 
+@contextmanager
+def carried_into(memories: Sequence[Memory], contents: Sequence[Value]) -> Iterator[None]:
+    """Lets the body of a loop change these memories, which start with its state. Afterwards they are as they were."""
+    before = [(dict(vars(memory)), memory.counter.writes) for memory in memories]
+    for memory, value in zip(memories, contents):
+        memory.contents = value
+        memory.graph = value.graph
+    try:
+        yield
+    finally:
+        for memory, (fields, writes) in zip(memories, before):
+            vars(memory).update(fields)
+            memory.counter.writes = writes
+
+
 class View:
     """The part of a memory that one array shows."""
 
@@ -69,7 +85,7 @@ class View:
         self.read_only: str | None = None
         """Why it cannot be changed."""
         self._value = value
-        self._writes_seen = self.memory.writes_seen
+        self._contents_seen = self.memory.contents
         self._graph = ops.current()
         self._origins = self._graph.origins
 
@@ -80,10 +96,11 @@ class View:
 
     def read(self) -> Value:
         self.memory.check_is_known()
-        if self._writes_seen != self.memory.writes_seen:
-            with ops.building(self._graph, self._origins):  # the first reader may be in a branch
+        if self._contents_seen is not self.memory.contents:
+            # The first reader may be in a branch, whose values no other reader can use.
+            with ops.building(max(self._graph, self.memory.graph, key=_depth), self._origins):
                 self._value = _replayed(self.memory.contents, self.steps)[-1]
-            self._writes_seen = self.memory.writes_seen
+            self._contents_seen = self.memory.contents
         return self._value
 
     def write(self, new: Value) -> None:
@@ -91,13 +108,9 @@ class View:
         if self.read_only:
             raise ModelError(f"{self.read_only}, so it cannot be changed: change a copy, which ops.array makes")
         self.memory.check_is_known()
-        sources = _replayed(self.memory.contents, self.steps)[:-1]
-        contents = new
-        for step, source in zip(reversed(self.steps), reversed(sources)):
-            contents = _put_back(step, source, contents)
-        self.memory.replace(contents)
+        self.memory.replace(_written(self.memory.contents, self.steps, new))
         self._value = new
-        self._writes_seen = self.memory.writes_seen
+        self._contents_seen = self.memory.contents
 
     def shows_the_same_as(self, other: View) -> bool:
         def path(view: View) -> list[object]:
@@ -130,6 +143,20 @@ class View:
         return view
 
 
+def _depth(graph: Graph) -> int:
+    return 0 if graph.parent is None else 1 + _depth(graph.parent)
+
+
+def _written(contents: Value, steps: tuple[Node, ...], new: Value) -> Value:
+    """The contents, with `new` in place of the elements that the steps lead to."""
+    if not steps:
+        return new
+    window = Window(contents.shape)
+    taken = window.follow(steps) or 1
+    part = _written(_replayed(contents, steps[:taken])[-1], steps[taken:], new)
+    return window.put_back(contents, part) if window.steps_taken else _put_back(steps[0], contents, part)
+
+
 def _replayed(contents: Value, steps: tuple[Node, ...]) -> list[Value]:
     """The contents, and the value after each step."""
     values = [contents]
@@ -143,8 +170,6 @@ def _put_back(step: Node, source: Value, part: Value) -> Value:
     op = step.op
     if isinstance(op, Reshape):
         return ops.reshape(part, source.shape)
-    if isinstance(op, Transpose):
-        return ops.transpose(part, [op.order.index(axis) for axis in range(part.rank)])
     if isinstance(op, Gather):
         return ops.scatter(source, step.inputs[1:], part, op.axis)
     if isinstance(op, Slice):
@@ -153,14 +178,7 @@ def _put_back(step: Node, source: Value, part: Value) -> Value:
 
 
 def _put_slice(op: Slice, source: Value, part: Value) -> Value:
-    """A choice for each element, which fuses and runs in parallel, as a scatter would not."""
-
-    def in_part(*at: Size) -> list[Size]:
-        return [(i - start) * step for i, start, step in zip(at, op.starts, op.steps)]
-
-    if all(step in (1, -1) for step in op.steps):
-        is_inside = ops.reindex(ops.full(part.shape, True, BOOL), source.shape, in_part, False)
-        return ops.where(is_inside, ops.reindex(part, source.shape, in_part, 0), source)
+    """For the slices that are no `Window`, as where a step is symbolic."""
     places = [
         ops.reshape(ops.iota(extent) * step + start, ops.replaced((1,) * part.rank, axis, extent))
         for axis, (start, step, extent) in enumerate(zip(op.starts, op.steps, op.shape))

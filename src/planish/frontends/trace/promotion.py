@@ -12,7 +12,7 @@ from planish import operators as ops
 from planish.base.dtypes import BOOL, DTYPES, F32, F64, I64, U64, DType, dtype_of, integer_type
 from planish.base.errors import ModelError
 from planish.frontends.convention import is_sparse
-from planish.frontends.trace.recording import active
+from planish.frontends.trace.recording import NotKeptError, active, is_keeping_a_loop
 from planish.frontends.trace.tracer import Length, SparseTracer, Tracer
 from planish.ir.graph import Value
 from planish.symbolic import Size
@@ -89,11 +89,24 @@ def common_type(operands: Sequence[Tracer], *, inexact: bool = False) -> tuple[D
     needed = _Kind.FLOAT if inexact else max(weak_kinds, default=_Kind.BOOLEAN)
     if needed <= _kind(dtype):
         return dtype, False
+    if is_keeping_a_loop():
+        _check_python_would_agree(operands, needed)
     if needed is _Kind.INTEGER:
         return I64, True
+    if not strong and is_keeping_a_loop() and active().keeps_loops:
+        return F64, True  # as the Python floats of the unrolled loop would be
     if all(x.weak and x.value.constant is not None for x in operands):
         return F64, True  # it folds, and may yet meet an f64 array
     return active().python_float, _Kind.FLOAT in weak_kinds or not strong
+
+
+def _check_python_would_agree(operands: Sequence[Tracer], result: _Kind) -> None:
+    """Were the loop unrolled, Python or NumPy would do the arithmetic on its counter, in types of their own."""
+    strong = [x for x in operands if not x.weak]
+    if result is _Kind.INTEGER and len(operands) > 1 and not strong and any(isinstance(x, Length) for x in operands):
+        raise NotKeptError("it does more with its counter than add, subtract, multiply and divide")
+    if strong and len(strong) < len(operands) and all(x.value.constant is not None for x in strong):
+        raise NotKeptError("its counter meets a NumPy array of another kind")
 
 
 def fits(x: Tracer, dtype: DType) -> bool:

@@ -2,6 +2,7 @@
 
 import linecache
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,6 +30,10 @@ class TraceError(ModelError):
         return ModelError, self.args
 
 
+class NotKeptError(Exception):
+    """Why a Python loop cannot be kept as a loop. The message goes on from "since"."""
+
+
 @dataclass
 class Trace:
     """What the calls of one traced function share."""
@@ -44,6 +49,16 @@ class Trace:
     """What each use of such an array saw, in order."""
     earlier: Sequence[Array] = ()
     """The `copies` of an earlier trace of the same program, whose weights this one must keep."""
+    traces_made_arrays: bool = False
+    """Whether `np.zeros` and its like give traced arrays."""
+    has_made_arrays: bool = False
+    keeps_loops: bool = False
+    """Whether a long loop of known length is kept. One whose length is symbolic always is."""
+    has_kept_loops: bool = False
+    kept_depth: int = 0
+    """How many Python loops are being kept around this point."""
+    failures: Counter[object] = field(default_factory=Counter)
+    """For each loop, the attempts to keep it that failed."""
 
     def weight(self, array: Array) -> Value:
         return ops.constant(self.copy_of(array))
@@ -67,6 +82,11 @@ _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 def is_tracing() -> bool:
     return _active.get() is not None
+
+
+def is_keeping_a_loop() -> bool:
+    trace = _active.get()
+    return trace is not None and trace.kept_depth > 0
 
 
 def active() -> Trace:

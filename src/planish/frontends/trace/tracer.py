@@ -1,7 +1,8 @@
 """What a traced function sees in place of arrays, and of symbolic sizes."""
 
+import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -10,9 +11,9 @@ import numpy as np
 
 from planish import operators as ops
 from planish.frontends.trace.memory import View
-from planish.frontends.trace.recording import TraceError
+from planish.frontends.trace.recording import NotKeptError, TraceError, active, is_keeping_a_loop
 from planish.ir.graph import Value
-from planish.symbolic import Size, is_equal, is_less
+from planish.symbolic import Size, interval, is_equal, is_less
 
 LIBRARY: dict[str, Callable[..., Any]] = {}
 """Every traced function by name, through which operators, methods and NumPy's own functions reach them."""
@@ -29,8 +30,15 @@ def is_ordered(operand: Any) -> bool:
     return type(operand) is not Tracer or operand.ndim < 2 or operand.view.is_ordered
 
 
+def _any_outranks(operands: Iterable[Any]) -> bool:
+    """Whether one is a complex array, whose own operators then take over."""
+    return any(hasattr(type(x), "outranks_tracers") for x in operands)
+
+
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
+        if _any_outranks(operands) and name not in ("index", "assign"):
+            return NotImplemented
         return LIBRARY[name](*(operands[::-1] if reflected else operands))
 
     return apply
@@ -89,6 +97,14 @@ class Tracer:
         return LIBRARY["transpose"](self)
 
     @property
+    def real(self) -> "Tracer":
+        return self
+
+    @property
+    def imag(self) -> "Tracer":
+        return LIBRARY["imag"](self)
+
+    @property
     def mT(self) -> "Tracer":
         return LIBRARY["swapaxes"](self, -1, -2)
 
@@ -97,18 +113,22 @@ class Tracer:
         """`x.at[index].set(y)`, `.add`, `.multiply`, `.min` and `.max` give a changed copy."""
         return _Places(self)
 
-    def reshape(self, *shape: Any) -> "Tracer":
-        return LIBRARY["reshape"](self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, order: str = "C") -> "Tracer":
+        return LIBRARY["reshape"](self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> "Tracer":
         if not axes:
             return self.T
         return LIBRARY["transpose"](self, axes[0] if len(axes) == 1 else axes)
 
-    def flatten(self) -> "Tracer":
-        return self.copy().ravel()
+    def flatten(self, order: str = "C") -> "Tracer":
+        return LIBRARY["flatten"](self, order)
 
-    def copy(self) -> "Tracer":
+    def copy(self, order: str = "C") -> "Tracer":
+        if order == "F":
+            return self.T.copy().T if self.ndim else self.copy()
+        if order != "C":
+            return self.__copy__()
         return Tracer(View(self.value, is_ordered=True), self.weak, is_scalar=self.is_scalar)
 
     def __copy__(self, memo: Any = None) -> "Tracer":
@@ -173,12 +193,16 @@ class Tracer:
     __hash__ = object.__hash__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if _any_outranks(args):
+            return NotImplemented
         return self._from_numpy(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:
             return getattr(self, function.__name__)
-        return self._from_numpy(function.__name__, args, kwargs)
+        # np.linalg.outer and np.emath.sqrt are not np.outer and np.sqrt.
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return self._from_numpy(name, args, kwargs)
 
     def _from_numpy(self, name: str, args: Any, kwargs: Any) -> Any:
         if name not in LIBRARY:
@@ -194,16 +218,24 @@ class Tracer:
         return (self[i] for i in range(len(self)))
 
     def __bool__(self) -> bool:
+        if self.value.constant is not None:
+            return bool(self.value.constant)
         raise TraceError(
             f"Python cannot branch on {self!r}, which is not known until the program runs: "
             "use planish.cond or planish.while_loop, or planish.ops.where to choose by element"
         )
 
     def __index__(self) -> int:
-        self._unknown("a Python number")
+        return operator.index(self._known())
 
     def __float__(self) -> float:
-        self._unknown("a Python number")
+        return float(self._known())
+
+    def _known(self) -> Any:
+        known = self.value.constant
+        if known is None:
+            self._unknown("a Python number")
+        return known
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         self._unknown("a NumPy array", "; write ops.asarray(table)[i] for table[i], and sparse.spmv(A, x) for A @ x")
@@ -229,6 +261,8 @@ def _on_sizes(name: str, function: Callable[[Size, Size], Size], *, reflected: b
         if function in (operator.floordiv, operator.mod) and (b == 0 or not ops.is_known_nonnegative(b)):
             return traced_operator(self, other)
         found = function(a, b)
+        if is_keeping_a_loop() and any(2**63 <= abs(bound) < math.inf for bound in interval(found)):
+            raise NotKeptError("its counter leads to numbers of more than 64 bits")
         if name in ("add", "subtract", "multiply", "floor_divide", "remainder"):
             return length(found)
         return bool(found) if isinstance(found, int) else traced_operator(self, other)
@@ -258,6 +292,7 @@ class Length(Tracer):
     __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
+        _check_is_not_a_counter()
         return str(self.expression)
 
     __add__ = __radd__ = _on_sizes("add", operator.add)
@@ -271,6 +306,7 @@ class Length(Tracer):
     __ne__ = _on_sizes("not_equal", lambda a, b: 1 - is_equal(a, b))
 
     def __hash__(self) -> int:
+        _check_is_not_a_counter()
         return hash(self.expression)
 
     def __neg__(self) -> Any:
@@ -278,9 +314,15 @@ class Length(Tracer):
 
     def _unknown(self, wanted: str, hint: str = "") -> NoReturn:
         raise TraceError(
-            f"the size {self} is symbolic, so it cannot give {wanted}: "
-            "use x.shape with planish.ops, loop with planish.while_loop, or fix that size in inputs"
+            f"the size {self.expression} is symbolic, so it cannot give {wanted}: "
+            "use x.shape with planish.ops, loop with planish.fori_loop, or fix that size in inputs"
         )
+
+
+def _check_is_not_a_counter() -> None:
+    """As text or as a key, a symbol would quietly differ from each of the numbers that it stands for."""
+    if is_keeping_a_loop() and not active().inside_operation:
+        raise NotKeptError("it needs its counter as a Python number")
 
 
 def length(size: Size) -> Any:

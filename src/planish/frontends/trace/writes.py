@@ -53,12 +53,14 @@ def _assign(target: Tracer, values: Tracer) -> None:
     target.view.write(ops.broadcast_to(new, wanted))
 
 
-def store(out: Any, result: Tracer) -> Tracer:
+def store(out: Any, result: Tracer, mask: Any = True) -> Tracer:
     """The last step of `x += y`, and of a call with `out`."""
     target = _target(out)
     _check_same_kind(result, target.view.type.dtype)
     if result.ndim > target.ndim:
         raise ModelError(f"{target.view.type} cannot hold a result of {result.value.type}: write x = x + y, not x += y")
+    if mask is not True:
+        result = Tracer(ops.where(truth(mask), converted(result, target.value.dtype), target.value))
     _assign(target, result)
     return target
 
