@@ -50,11 +50,13 @@ class Python:
     tests: tuple[str, ...]
     lacks: tuple[str, ...]
     """The programs and modules without which a test skips, even in CI."""
+    slow: tuple[str, ...] = ()
+    """How the names start of the tests that only --all runs."""
 
-    def __init__(self, home: Path, is_whole: bool) -> None:
+    def __init__(self, home: Path) -> None:
         self.home = home
-        self.is_whole = is_whole
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        self.env["PLANISH_CACHE_DIR"] = str(home / "cache")
 
     def requirements(self) -> list[str]:
         return [*PROJECT["dependencies"], *extras("sparse", "cgra"), *TEST_TOOLS]
@@ -65,6 +67,10 @@ class Python:
 
     def python(self, *arguments: object) -> None:
         run(self.home / "bin/python", *arguments, env=self.env)
+
+    def planish(self, *arguments: object) -> None:
+        """The command that pip installed."""
+        run(self.home / "bin/planish", *arguments, env=self.env)
 
     def test(self, arguments: list[str]) -> None:
         self.env["PLANISH_TEST_LACKS"] = " ".join(self.lacks)
@@ -80,10 +86,10 @@ class Python:
 
 class Windows(Python):
     tests = ("tests/product", "tests/cli", "tests/compilation", "tests/runtime", "tests/system")
-    lacks = ("cc", "nm", "aarch64-linux-gnu-gcc", "qemu-aarch64", "build", "ray", "wgpu", "torch", "piper")
+    lacks = ("cc", "nm", "aarch64-linux-gnu-gcc", "qemu-aarch64", "build", "ray", "wgpu", "torch")
 
-    def __init__(self, home: Path, is_whole: bool) -> None:
-        super().__init__(home, is_whole)
+    def __init__(self, home: Path) -> None:
+        super().__init__(home)
         self.env |= {
             "WINEPREFIX": str(home / "wine"),
             "WINEDEBUG": "-all",
@@ -93,7 +99,7 @@ class Windows(Python):
         }
 
     def requirements(self) -> list[str]:
-        return [*super().requirements(), *([*extras("torch"), "piper-tts"] if self.is_whole else [])]
+        return [*super().requirements(), "piper-tts"]
 
     def create(self) -> None:
         self.create_foreign("win-64", "Lib/site-packages", "x86_64-pc-windows-msvc")
@@ -104,17 +110,34 @@ class Windows(Python):
         run("x86_64-w64-mingw32-gcc", "-shared", exports, "-o", self.home / "bcryptprimitives.dll")
 
     def python(self, *arguments: object) -> None:
+        self.wine(self.home / "python.exe", *arguments)
+
+    def planish(self, *arguments: object) -> None:
+        self.wine(self.home / "Scripts/planish.exe", *arguments)
+
+    def wine(self, *arguments: object) -> None:
         """Between pipes, since Python cannot start under Wine with a file or nothing for a standard stream."""
-        command = shlex.join(["wine", str(self.home / "python.exe"), *map(str, arguments)])
+        command = shlex.join(["wine", *map(str, arguments)])
         run("bash", "-o", "pipefail", "-c", f"true | {command} 2>&1 | cat", env=self.env)
 
 
 class Arm(Python):
-    tests = ("tests/product", "tests/system")
+    tests = (
+        "tests/product",
+        "tests/system/test_systems.py",
+        "tests/system/test_objects.py::test_code_for_macos_loads_and_runs_on_threads",
+    )
     lacks = ("build", "ray", "wgpu", "torch", "piper")
+    slow = (
+        "tests/product/test_manual.py::test_its_code_runs",
+        "tests/product/test_real_models.py::test_minilm_on_aarch64",
+        "tests/product/test_real_models.py::test_minilm_runs_by_its_name",
+        "tests/product/test_real_models.py::test_piper",
+        "tests/product/test_processes.py::test_a_child_compiles",
+    )
 
-    def __init__(self, home: Path, is_whole: bool) -> None:
-        super().__init__(home, is_whole)
+    def __init__(self, home: Path) -> None:
+        super().__init__(home)
         self.env["PATH"] = f"{home}/emulated:{os.environ['PATH']}"
 
     def create(self) -> None:
@@ -155,7 +178,7 @@ def main() -> None:
     parser.add_argument("name", choices=PYTHONS)
     parser.add_argument("--all", action="store_true", help="also the product tests that take too long for CI")
     options, arguments = parser.parse_known_args()
-    other = PYTHONS[options.name](ROOT / "build" / options.name, options.all)
+    other = PYTHONS[options.name](ROOT / "build" / options.name)
 
     installed = other.home / "installed.txt"
     wanted = {VERSION, *other.requirements()}
@@ -171,7 +194,10 @@ def main() -> None:
         )
 
     names_tests = any(argument.startswith("tests/") for argument in arguments)
-    other.test(["-m", "not slow", *arguments, *([] if names_tests else other.tests)])
+    if not names_tests:
+        other.planish("demo", "--threads", 2)
+        arguments += [*other.tests, *(f"--deselect={name}" for name in other.slow if not options.all)]
+    other.test(["-m", "not slow", *arguments])
 
 
 if __name__ == "__main__":

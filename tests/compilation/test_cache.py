@@ -6,13 +6,14 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from support import needs
 from support.text_onnx import assert_is_layer, layer, layer_feeds, saved, summed_over_fed_axes
 
 import planish
 from planish.compilation import cache
 
 WRITER = """
-import os, resource, signal, sys, planish
+import os, signal, sys, planish
 from planish.runtime.package import Package
 
 def dying(self, pieces=Package.pieces):
@@ -24,6 +25,7 @@ def dying(self, pieces=Package.pieces):
 if sys.argv[1] == "killed":
     Package.pieces = dying
 if sys.argv[1] == "full":
+    import resource
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 for path in sys.argv[2:]:
     print(planish.compile(path, threads=1)([[0.25] * 16]).tobytes().hex())
@@ -149,11 +151,13 @@ def test_a_folder_that_cannot_be_written_only_loses_the_cache(path, monkeypatch)
     assert_is_layer(planish.compile(path))
 
 
+@needs.posix("a limit on file sizes")
 def test_a_full_disk_only_loses_the_cache(path, cache_folder, python):
     assert python("-B", "-c", WRITER, "full", path).split() == [printed_by_writer(path)]
     assert not list(cache_folder.iterdir())
 
 
+@needs.posix("SIGKILL")
 def test_a_writer_killed_in_mid_write(path, cache_folder):
     assert subprocess.run([sys.executable, "-c", WRITER, "killed", path], timeout=600).returncode == -signal.SIGKILL
     (partial,) = cache_folder.iterdir()

@@ -122,6 +122,7 @@ def test_two_models_in_one_program_give_error_codes_and_leak_nothing(cli, tmp_pa
     assert done.stdout == "Gather 'embed': index 10 is out of range for an axis of 10 elements\n"
 
 
+@needs.posix("fork")
 def test_a_forked_child_starts_workers_of_its_own(cli, tmp_path):
     assert cli("build", saved(layer(width=200), tmp_path / "m.onnx"), "--format", "c", "-o", tmp_path).status == 0
     (tmp_path / "fork.c").write_text(FORKING)

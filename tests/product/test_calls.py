@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import needs
 from support.text_onnx import layer, layer_feeds, parsed, two_lengths
 
 import planish
@@ -49,6 +50,7 @@ def test_threads_share_one_program():
             np.testing.assert_array_equal(found, want)
 
 
+@needs.posix("fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_runs_it_too():
     program, feeds = planish.compile(layer(width=512), threads=2), layer_feeds(1000)

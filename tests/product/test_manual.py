@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,28 +40,36 @@ NEEDS = {
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
 def save_scripts(page, folder):
     """A PowerShell block that starts with its file's name, as a comment."""
     for script in blocks(page, "powershell"):
         if name := re.match(r"# (\w+\.ps1)\n", script):
-            (folder / name[1]).write_text(script)
+            (folder / name[1]).write_text(script, "utf-8")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "(?:sh|python)")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=needs.posix("this shell") if blocks(page, "sh") else ())
+        for page in PAGES
+        if blocks(page, "(?:sh|python)")
+    ],
+)
 def test_its_code_runs(page, tmp_path, python):
     """A page's shell blocks run first, and then its Python blocks, as one program."""
     for need in NEEDS.get(page.name, []):
         need()
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     save_scripts(page, tmp_path)
-    commands = ['python() { "$0" "$@"; }', 'planish() { python -m planish "$@"; }', *blocks(page, "sh")]
-    shell = ["bash", "-ec", "\n".join(commands), sys.executable]
-    done = subprocess.run(shell, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
+    if blocks(page, "sh"):
+        commands = ['python() { "$0" "$@"; }', 'planish() { python -m planish "$@"; }', *blocks(page, "sh")]
+        shell = ["bash", "-ec", "\n".join(commands), sys.executable]
+        done = subprocess.run(shell, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), "utf-8")
     python("page.py", cwd=tmp_path)
 
 
@@ -68,7 +77,7 @@ def test_its_code_runs(page, tmp_path, python):
 def test_the_worked_example_shows_what_the_compiler_prints(listing, cli, tmp_path, monkeypatch):
     save_scripts(WALKTHROUGH, tmp_path)
     monkeypatch.chdir(tmp_path)
-    (shorthand,) = re.findall(r'^show\(\) \{ planish (.*) "\$@"; \}', WALKTHROUGH.read_text(), re.M)
+    (shorthand,) = re.findall(r'^show\(\) \{ planish (.*) "\$@"; \}', WALKTHROUGH.read_text("utf-8"), re.M)
     command, _, shown = listing.partition("\n")
     printed = cli(*shlex.split(command.replace("$ show", shorthand))).out
     if command.endswith(("kernels", "llvm", "assembly")):
@@ -84,7 +93,9 @@ def test_the_worked_example_shows_what_the_compiler_prints(listing, cli, tmp_pat
 
 
 def test_the_table_of_processors_is_the_compilers():
-    rows = re.findall(r"^\| (`.*`) \| (AVX2|AVX-512|NEON) \|(.*)\|$", (ROOT / "docs/deployment.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| (`.*`) \| (AVX2|AVX-512|NEON) \|(.*)\|$", (ROOT / "docs/deployment.md").read_text("utf-8"), re.M
+    )
     listed = {name: (vectors, dots) for names, vectors, dots in rows for name in re.findall(r"`(.*?)`", names)}
     assert listed.keys() == processor._NAMED.keys()
     for name, (vectors, dots) in listed.items():
@@ -99,18 +110,18 @@ def test_the_paths_that_it_names_exist(page):
     """From the root, or from the package. Paths that start with any other folder are the reader's own."""
     homes = [ROOT, ROOT / "src/planish"]
     folders = {path.name for home in homes for path in home.iterdir() if path.is_dir()} - {"build", "dist"}
-    for path, first in re.findall(r"[` ]((\w+)/[\w/.]*?)\.?[` ]", page.read_text()):
+    for path, first in re.findall(r"[` ]((\w+)/[\w/.]*?)\.?[` ]", page.read_text("utf-8")):
         assert first not in folders or any((home / path).exists() for home in homes), path
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_its_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.S)
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
@@ -118,8 +129,8 @@ def test_its_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
 
 
 def test_the_ray_example_matches_a_plain_loop(python):

@@ -1,5 +1,6 @@
 """A file that was built for one system or processor, on whichever runs these tests."""
 
+import os
 import platform
 import re
 
@@ -55,3 +56,10 @@ def test_arm_code_uses_only_the_features_that_its_file_lists(cpu, cli, tmp_path)
     model = saved(parsed(text), tmp_path / "m.onnx")
     assembly = cli("explain", model, "--cpu", cpu, "--stage", "assembly").out
     assert re.search(r"\beor\b", assembly) and not re.search(r"eor3|\bz\d+\.", assembly)
+
+
+def test_names_that_the_encoding_of_a_pipe_lacks_are_printed(python, tmp_path):
+    model = layer()
+    model.graph.node[0].name = "第一层"
+    command = "-m", "planish", "explain", saved(model, tmp_path / "模型.onnx")
+    assert "\\u6a21\\u578b.onnx" in python(*command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})

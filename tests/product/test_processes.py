@@ -1,5 +1,6 @@
 """Threads, forks and systems that restrict a process. Whatever could hang or abort runs in a process of its own."""
 
+import ctypes
 import gc
 import sys
 import textwrap
@@ -13,8 +14,6 @@ from support.text_onnx import assert_is_layer, layer
 import planish
 from planish.runtime.cpu import linker
 from planish.targets.webgpu import adapter
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use fork and prctl")
 
 PRELUDE = """
 import ctypes, os, signal, threading, time
@@ -49,6 +48,7 @@ def test_threads_compile_at_once():
     assert sys.getswitchinterval() == pytest.approx(usual, rel=0.01)
 
 
+@needs.posix("fork")
 def test_a_child_compiles_whenever_it_was_forked(printed):
     """The first fork comes while the other thread is still importing the compiler."""
     code = """
@@ -77,6 +77,7 @@ def test_a_thread_compiles_and_profiles_after_the_main_thread_has_ended(printed)
     assert printed(code) == "True"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="prctl is Linux's")
 def test_a_system_that_forbids_generated_code_gets_an_error(printed):
     code = """
         SET_MDWE, REFUSE_EXEC_GAIN = 65, 1  # as systemd's MemoryDenyWriteExecute does
@@ -94,6 +95,7 @@ def test_a_system_that_forbids_generated_code_gets_an_error(printed):
     assert "MemoryDenyWriteExecute" in message
 
 
+@needs.posix("fork")
 def test_webgpu_refuses_a_child_that_was_forked_after_its_first_use(printed):
     code = """
         def refused():
@@ -113,6 +115,23 @@ def test_webgpu_refuses_a_child_that_was_forked_after_its_first_use(printed):
     assert "use spawn" in printed(code)
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere LLVM loads the code")
+def test_a_dropped_program_frees_its_code_on_windows():
+    def is_runnable(address):
+        region = (ctypes.c_uint32 * 12)()  # MEMORY_BASIC_INFORMATION
+        ctypes.windll.kernel32.VirtualQuery(ctypes.c_void_p(address), region, ctypes.c_size_t(48))
+        return region[9] == 0x20
+
+    program = planish.compile(layer())
+    executable = program.whole().executable
+    kernel = executable.new_frame().cells[next(iter(executable.host.kernels.values()))]
+    assert is_runnable(kernel)
+    del program, executable
+    gc.collect()
+    assert not is_runnable(kernel)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there Planish loads the code itself")
 def test_a_dropped_program_unloads_its_code(monkeypatch):
     assert_is_layer(planish.compile(layer()))  # the driver, which stays
     gc.collect()

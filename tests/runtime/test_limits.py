@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import needs
 from support.graphs import Built, assert_close, random_feeds, weights
 
 import planish
@@ -82,12 +83,14 @@ def succeeds_in_a_child(check):
 
 
 @forks
+@needs.posix("fork")
 def test_a_forked_child_gives_the_same_values(program, calls):
     assert succeeds_in_a_child(lambda: repeats_exactly(program, calls))
     assert repeats_exactly(program, calls)
 
 
 @forks
+@needs.posix("fork")
 def test_a_child_forked_in_the_middle_of_a_call_works(program, calls):
     stop = threading.Event()
 
@@ -115,7 +118,7 @@ def test_ctrl_c_stops_a_long_loop_and_the_program_stays_usable(target, nested):
 
     counting = planish.compile(Built(function, ["i64", "i64"]), target=target)
     assert counting(0, 3) == 3
-    key = threading.Timer(0.3, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT))
+    key = threading.Timer(0.3, signal.raise_signal, (signal.SIGINT,))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     try:
         with pytest.raises(KeyboardInterrupt):

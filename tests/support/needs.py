@@ -17,8 +17,8 @@ def missing(reason, name=None):
 
 
 def posix(what):
-    if os.name != "posix":
-        pytest.skip(f"only POSIX has {what}")
+    """A mark, for a test that Windows cannot run."""
+    return pytest.mark.skipif(os.name != "posix", reason=f"only POSIX has {what}")
 
 
 def program(*names):
