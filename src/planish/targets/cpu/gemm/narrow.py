@@ -1,9 +1,10 @@
 """Contractions with too few columns or terms for a register tile, such as depthwise convolutions."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 
-from planish.base.dtypes import F32
+from planish.base.dtypes import F32, I32
 from planish.codegen.axes import flatten_stage, substituted
 from planish.codegen.evaluate import Evaluator, lane_axis
 from planish.codegen.sequential import open_loops
@@ -20,6 +21,7 @@ from planish.targets.cpu.gemm.streamed import is_streamed, schedule_streamed
 from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed, derived, within
 from planish.targets.cpu.loops.groups import box, schedule_group
 from planish.targets.cpu.loops.nests import emit_stage
+from planish.targets.cpu.machine.instructions import multiply_add
 
 _CHANNELS_AT_ONCE = 64
 _ROWS_AT_ONCE = 8  # sums in flight: enough to hide the latency of a multiply-add, and neighbours share their loads
@@ -64,13 +66,18 @@ class _NarrowConvolution:
             and not core.depth + core.columns
             and isinstance(core.right, Load)
             and isinstance(core.right.tensor, Packed)
-            and core.left.dtype is core.right.dtype is F32
+            and (core.left.dtype is core.right.dtype is F32 or (core.dtype is I32 and k.cpu.family.issues_packets))
             and last.row in core.rows[-1:]
             and typical(last.taps) <= _MOST_UNROLLED_TAPS
         )
+        self.rows_at_once = _ROWS_AT_ONCE
         units = [1] * len(core.rows)
         if self.is_depthwise:
-            units[-1] = _ROWS_AT_ONCE
+            if k.cpu.family.issues_packets:  # equal blocks waste the least
+                width = typical(core.rows[-1].extent)
+                self.rows_at_once = math.ceil(width / math.ceil(width / _ROWS_AT_ONCE)) if width else 1
+            units[-1] = self.rows_at_once
+            self.core = core = replace(core, left=scalars.cast(core.left, core.dtype))
         channels = min(typical(volume(core.batch)), _CHANNELS_AT_ONCE)
         inputs = volume(core.depth) * product(w.stride for w in core.windows)
         elements_per_row = maximum(inputs, volume(core.columns), 1) * channels
@@ -89,7 +96,7 @@ class _NarrowConvolution:
         if self.is_depthwise and a in self.core.batch:
             return round_up(tile, self.lanes)
         if self.is_depthwise and a is self.core.rows[-1]:
-            return round_up(tile, _ROWS_AT_ONCE)
+            return round_up(tile, self.rows_at_once)
         return tile
 
     def _start(self, a: Size) -> Size:
@@ -104,7 +111,7 @@ class _NarrowConvolution:
         place = flatten([a - self._start(a) for a in outer], shape)
         reduction = replace(core, left=self._stage_left()).as_reduction()
         if self.is_depthwise:
-            k.notes.append(("depthwise rows", f"{_ROWS_AT_ONCE} outputs at a time share their loads"))
+            k.notes.append(("depthwise rows", f"{self.rows_at_once} outputs at a time share their loads"))
             self._sum_depthwise(sums, place, reduction.term)
         else:
             summing = Stage(sums, outer, (place,), scalars.result(core.dtype), reduction)
@@ -148,11 +155,11 @@ class _NarrowConvolution:
             at: dict[Symbol, Size] = {}
             for a in core.rows[:-1]:
                 at[a] = self._start(a) + stack.enter_context(b.loop(self.spans[a].count))
-            for a, unit in ((row, _ROWS_AT_ONCE), (channel, lanes)):
+            for a, unit in ((row, self.rows_at_once), (channel, lanes)):
                 at[a] = self._start(a) + stack.enter_context(b.loop(ceil_div(self.spans[a].count, unit))) * unit
             at[channel] += lane_axis(lanes)
-            blocks = [at | {row: at[row] + n} for n in range(_ROWS_AT_ONCE)]
-            totals = [b.variable(0, F32, lanes) for _ in blocks]
+            blocks = [at | {row: at[row] + n} for n in range(self.rows_at_once)]
+            totals = [b.variable(0, core.dtype, lanes) for _ in blocks]
             with ExitStack() as taps:
                 others = open_loops(taps, b, core.taps[:-1])
                 evaluate = Evaluator(self.k, lanes)
@@ -160,6 +167,6 @@ class _NarrowConvolution:
                     for block, total in zip(blocks, totals):
                         position = block | others | {core.taps[-1]: tap}
                         x, w = (evaluate(factor.substitute(position)) for factor in term.args)
-                        total.set(b.fma(x, w, total.get()))
+                        total.set(multiply_add(core.dtype).emit(b, total.get(), x, w))
             for block, total in zip(blocks, totals):
                 Evaluator(self.k, lanes).store(sums, substitute(place, block), total.get())

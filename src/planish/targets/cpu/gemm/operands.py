@@ -74,7 +74,7 @@ class LeftOperand:
         line = CACHE_LINE // dtype.bytes
         lines = ceil_div(t.padded_depth, line)
         lines = lines if isinstance(lines, int) and lines % 4 else lines // 2 * 2 + 1
-        is_dense = self.folds_taps or k.cpu.vector_bytes > CACHE_LINE  # such vectors pass by that cache
+        is_dense = self.folds_taps or k.cpu.family.issues_packets
         pitch = t.padded_depth if is_dense else lines * line
         self.grid = self.staged = Grid.allocate(k, dtype, t.room(Dimension.staged), pitch)
         if not t.is_direct:

@@ -149,6 +149,9 @@ class Tiling:
         row_bytes = _at_least(self.padded_depth * stride * dot.left.bytes * self.points, 1)
         weights = typical(self.columns * self.points * self.taps * self.depth) * self.tile.weights.stored.bytes
         fewest, most = _DIRECT_ROWS if self.is_direct else _WINOGRAD_ROWS
+        if self.k.cpu.family.issues_packets:  # local memory holds a box's operand in one half, its sums in a quarter
+            fewest = height
+            most = max(cache // 4 // (2 * self.tile.columns * dot.total.bytes), height)
         is_constant = isinstance(self.core.right, Load) and self.core.right.tensor.constant is not None
         stays_near = weights <= cache // 2 and is_constant
         budget = clamp(cache // 2 // row_bytes, 4 * height if stays_near else fewest, most)

@@ -9,6 +9,7 @@ from planish.targets.cpu.device import DeviceTarget
 if TYPE_CHECKING:
     from planish.base.origins import Provenance
     from planish.ir.host import HostProgram
+    from planish.ir.loops import Block
     from planish.runtime.signature import Signature
     from planish.targets.base import Built, Observer, Options
     from planish.targets.cpu.hexagon.device import HexagonDevice
@@ -25,6 +26,12 @@ class Hexagon(DeviceTarget):
         from planish.targets.cpu.hexagon.device import HexagonDevice, processor_named
 
         return HexagonDevice(processor_named(options.cpu), options.precision)
+
+    def regroup(self, block: Block, provenance: Provenance, options: Options) -> None:
+        from planish.targets.cpu.hexagon.folding import fold_outputs
+
+        super().regroup(block, provenance, options)
+        fold_outputs(block, provenance)
 
     def build(
         self, program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer

@@ -29,7 +29,9 @@ from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.machine.instructions import Family
 from planish.targets.cpu.machine.processor import Processor
 
-HEXAGON = Family("hexagon", ("", ()), reorders_well=False, suits_vectors=suits_hvx, gains_by_winograd=False)
+HEXAGON = Family(
+    "hexagon", ("", ()), reorders_well=False, suits_vectors=suits_hvx, gains_by_winograd=False, issues_packets=True
+)
 
 LOCAL_BYTES = 1 << 20
 _VERSIONS = ("hexagonv68", "hexagonv73", "hexagonv79")

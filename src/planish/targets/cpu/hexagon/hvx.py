@@ -121,6 +121,8 @@ class HvxModule(Module):
     def define(self, function: Function) -> None:
         header = len(self.lines)
         super().define(function)
+        if function.name.startswith(("planish_kernel_", "planish_tile_")):  # nothing that they read is written
+            self.lines[header] = self.lines[header].replace("ptr %", "ptr noalias %")
         if function.name.endswith(REPLACEABLE):
             self.lines[header] = self.lines[header].replace("define", "define weak")
         if any(parameter.lanes > 1 for parameter in function.parameters):

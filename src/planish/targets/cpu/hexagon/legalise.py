@@ -245,7 +245,12 @@ class _Legaliser:
         if pointer.lanes == 1:
             alignment = i.number or self.alignments.of(pointer)
             return self.vectors.load(self.scalar(pointer), alignment, dtype, i.result.lanes, mask)
-        place = self._lane_pointer(self.pointers[pointer])
+        pointers = self.pointers[pointer]
+        if isinstance(pointers.base, Reg) and isinstance(pointers.index, Vector) and pointers.index.first is not None:
+            first = self.b.address(pointers.base, pointers.index.first, dtype)
+            if strided := self.vectors.load_strided(first, pointers.index.step, dtype, pointer.lanes, mask):
+                return strided
+        place = self._lane_pointer(pointers)
         found = self.vectors.by_lanes(
             dtype, pointer.lanes, lambda n: self.b.load(place(n), 0, dtype, changing=True), mask
         )

@@ -157,9 +157,9 @@ class QFloatBuilder(FloatBuilder):
         if isinstance(x.constant, int | float) and bits_of(abs(x.constant)) < INFINITY + allows_infinity:
             return
         if x not in self.finite:
-            # Given a plain `and`, LLVM would mask a scalar first, and spread it over a second register.
-            magnitude = hvx.instruction(self, "vand", x, self.constant(MAGNITUDE, I32, LANES))
             with self.at(x.block):
+                # Given a plain `and`, LLVM would mask a scalar first, and spread it over a second register.
+                magnitude = hvx.instruction(self, "vand", x, self.constant(MAGNITUDE, I32, LANES))
                 self._note(magnitude - 1 if allows_infinity else magnitude)
             if not allows_infinity:
                 self.finite.add(x)

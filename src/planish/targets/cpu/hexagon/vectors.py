@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from planish.base.dtypes import BOOL, F32, I32, U32, DType, integer_type
+from planish.base.dtypes import BOOL, F32, I32, U8, U32, DType, integer_type
 from planish.ir.kernel import POINTER, Reg
 from planish.targets.cpu.hexagon import hvx
 from planish.targets.cpu.hexagon.hvx import BYTES, LANES
@@ -255,6 +255,21 @@ class Vectors:
             return self.from_packed(registers, dtype, lanes)
         registers = [x & enabled for x, enabled in zip(registers, self._enabled(mask, dtype, lanes))]
         return replace(self.from_packed(registers, dtype, lanes), wanted=mask.words)
+
+    def load_strided(self, pointer: Reg, stride: int, dtype: DType, lanes: int, mask: Vector | None) -> Vector | None:
+        """Elements so close together that two registers hold them all, if they are."""
+        b = self.b
+        span = lanes * stride * dtype.bytes
+        if is_wide(dtype) or lanes != LANES or not 0 < span <= 2 * BYTES:
+            return None
+        sources = [b.bitcast(hvx.load(b, pointer, at, is_aligned=False), U8) for at in range(0, span, BYTES)]
+        # Each element lands in the low bytes of its word.
+        order = [lane * stride * dtype.bytes + byte % dtype.bytes for lane in range(LANES) for byte in range(4)]
+        word = b.bitcast(b.shuffle(sources[0], sources[-1], order), I32)
+        if mask is not None:
+            word = b.select(mask.words[0], word, 0)
+        wanted = mask.words if mask else ()
+        return Vector(dtype, lanes, [b.bitcast(word, word_type(dtype))], is_extended=False, wanted=wanted)
 
     def _enabled(self, mask: Vector | None, dtype: DType, lanes: int) -> list[Reg]:
         """Registers whose bytes are all ones for the elements under the mask, and 0 elsewhere."""

@@ -92,9 +92,16 @@ def emit_transposing(k: KernelBuilder, stage: Stage, along: Axis, across: Axis, 
 
         def each_row(vector: Axis, other: Axis, step: Callable[[Size, Mapping, Evaluator], None]) -> None:
             def rows(mask: Reg | None) -> None:
-                with b.loop(counts[other]) as r:
+                def one_row(r: Size) -> None:
                     position = at | {vector: starts[vector] + lane, other: starts[other] + r, row: r}
                     step(r, position, Evaluator(k, lanes, mask))
+
+                count = counts[other]
+                # With no reordering to overlap the rows, they go in pairs, and share what does not vary.
+                in_pairs = k.cpu.family.issues_packets
+                with b.loop(ceil_div(count, 2) if in_pairs else count, hoist_loads=in_pairs) as r:
+                    for each in (2 * r, b.define(minimum(2 * r + 1, count - 1))) if in_pairs else (r,):
+                        one_row(each)
 
             if isinstance(counts[vector], int):
                 rows(None if counts[vector] == lanes else lanes_below(b, b.size(counts[vector]), lanes))

@@ -21,6 +21,8 @@ class Family:
     suits_vectors: Callable[[Stage], bool] | None = None
     """For a vector unit that cannot take every stage: which it can."""
     gains_by_winograd: bool = True
+    issues_packets: bool = False
+    """Whether only the instructions that the compiler puts side by side overlap, and scratch memory is no cache."""
 
 
 X86_64 = Family("x86_64", ("llvm.x86.sse2.pause", ()), reorders_well=True)
