@@ -73,9 +73,9 @@ class Contents:
 
 
 def metadata_of(frontend: Any) -> dict[str, Any]:
-    """What an ONNX model says about itself, under onnxruntime's names. Other models say nothing."""
+    """What an ONNX model says about itself, under onnxruntime's names. Other models may list their state."""
     if not type(frontend).__module__.startswith("planish.frontends.onnx"):
-        return {}
+        return getattr(frontend, "metadata", {})
     model = frontend.file.proto
     graph = model.graph
     initialized = {tensor.name for tensor in model.graph.initializer}

@@ -1,13 +1,13 @@
 """What converters share: moving between a tensor's integers and what they stand for, and fused activations."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from planish import operators as ops
-from planish.base.dtypes import F32, I32
+from planish.base.dtypes import F32, I8, I32
 from planish.base.errors import UnsupportedError
 from planish.frontends.tflite.registry import Operation
 from planish.frontends.tflite.structure import Tensor
@@ -83,9 +83,23 @@ def real(x: Value, tensor: Tensor) -> Value:
         return ops.cast(x, F32)
     if tensor.scales.size <= 1:
         return dequantise(x, ops.constant(tensor.scale), ops.constant(tensor.zero, I32))
-    scales, zeros = tensor.by_channel(tensor.quantised_axis if 0 <= tensor.quantised_axis < x.rank else 0)
-    shape = (-1, *[1] * (x.rank - 1 - tensor.quantised_axis))
+    axis = tensor.quantised_axis if 0 <= tensor.quantised_axis < x.rank else 0
+    scales, zeros = tensor.by_channel(axis)
+    shape = (-1, *[1] * (x.rank - 1 - axis))
     return dequantise(x, ops.constant(scales.reshape(shape)), fixed_point.compact(zeros.reshape(shape)))
+
+
+def quantised_by_range(x: Value, axes: Sequence[int], *, is_asymmetric: bool) -> tuple[Value, Value, Value]:
+    """Bytes that cover the range of x along these axes, their scale, and their zero point in i32."""
+    if not is_asymmetric:
+        largest = ops.reduce("max", ops.elementwise("abs", x), axes, keepdims=True)
+        largest = ops.where(ops.equal(largest, 0), 127, largest)
+        return ops.cast(round_away(x * (127 / largest)), I8), largest / 127, ops.constant(0, I32)
+    low = ops.minimum(ops.reduce("min", x, axes, keepdims=True), 0)
+    high = ops.maximum(ops.reduce("max", x, axes, keepdims=True), 0)
+    scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
+    zero = ops.cast(round_away(-128 - low / scale), I8)
+    return ops.cast(round_away(x * (1 / scale) + ops.cast(zero, F32)), I8), scale, ops.cast(zero, I32)
 
 
 def tabulated(function: Callable[[Value], Value], x: Value) -> Value:

@@ -97,7 +97,7 @@ class _Reader:
         inputs = self._numbers(table, "Inputs")
         outputs = self._numbers(table, "Outputs")
         used = [number for op in operators for number in op.inputs if number != -1]
-        made = [number for op in operators for number in op.outputs + op.intermediates]
+        made = [number for op in operators for number in op.outputs]
         for number in (*inputs, *outputs, *used, *made):
             _check_index(number, len(tensors), "tensor")
         return Subgraph(_text(table.Name()), tensors, inputs, outputs, operators)
@@ -133,8 +133,7 @@ class _Reader:
             name = _names(getattr(tflite, union)).get(getattr(table, f"{union}Type")(), "NONE")
             if name != "NONE" and (place := getattr(table, union)()) is not None:
                 options |= _options(name, place)
-        inputs, outputs, between = (self._numbers(table, field) for field in ("Inputs", "Outputs", "Intermediates"))
-        return Operator(kind, inputs, outputs, between, options)
+        return Operator(kind, self._numbers(table, "Inputs"), self._numbers(table, "Outputs"), options)
 
     def _signature(self, table: Any) -> tuple[str, Entry]:
         number = _check_index(table.SubgraphIndex(), len(self.subgraphs), "subgraph")

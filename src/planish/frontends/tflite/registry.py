@@ -1,18 +1,33 @@
 """The table of TFLite's operators, and what a converter knows about one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from planish.base.errors import ModelError, UnsupportedError
-from planish.frontends.tflite.structure import Tensor
+from planish.frontends.tflite.structure import Subgraph, Tensor
+from planish.frontends.tflite.variables import Variables
 from planish.ir.graph import Value
+
+
+@dataclass(frozen=True)
+class Handle:
+    """What a tensor of the type RESOURCE holds: the name of a variable."""
+
+    name: str
+
+
+Item = Value | Handle
 
 
 class Surroundings(Protocol):
     """What the operators of control flow and state ask of the model around them."""
 
-    def call(self, subgraph: int, arguments: Sequence[Value]) -> list[Value]: ...
+    variables: Variables
+
+    def subgraph(self, number: int) -> Subgraph: ...
+
+    def call(self, number: int, arguments: Sequence[Item]) -> list[Item]: ...
 
 
 @dataclass
@@ -23,8 +38,9 @@ class Operation:
     options: dict[str, Any]
     inputs: Sequence[Tensor | None]
     outputs: Sequence[Tensor]
-    intermediates: Sequence[Tensor]
     model: Surroundings
+    updates: dict[int, Value] = field(default_factory=dict)
+    """The converter puts here the new value of each input that is a variable, by its position."""
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.options:
@@ -42,6 +58,8 @@ class Operation:
 
     @property
     def output(self) -> Tensor:
+        if not self.outputs:
+            raise ModelError("it has no output")
         return self.outputs[0]
 
     def refuse(self, *names: str) -> None:
@@ -57,13 +75,15 @@ class Operation:
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 CONVERTERS: dict[str, Callable[..., Any]] = {}
+TAKES_HANDLES: set[str] = set()
 
 
-def converter(*kinds: str) -> Callable[[Converter], Converter]:
+def converter(*kinds: str, handles: bool = False) -> Callable[[Converter], Converter]:
     """Registers function(op, *inputs) -> a value, or a list of them. An input with a default may be left out."""
 
     def register(function: Converter) -> Converter:
         CONVERTERS.update(dict.fromkeys(kinds, function))
+        TAKES_HANDLES.update(kinds if handles else ())
         return function
 
     return register

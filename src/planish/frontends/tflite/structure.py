@@ -58,9 +58,9 @@ class Tensor:
     def by_channel(self, axis: int) -> tuple[Array, Array]:
         """The scales and zero points: one of each, or one for each place along this axis."""
         count = self.scales.size
-        if count != 1 and (
-            not self.shape or count != self.shape[axis] or self.quantised_axis != axis % len(self.shape)
-        ):
+        # Old files give a vector an axis beyond its rank.
+        is_along_axis = len(self.shape) == 1 or (self.quantised_axis == axis and axis < len(self.shape))
+        if count != 1 and not (is_along_axis and count == self.shape[axis]):
             raise ModelError(f"the tensor '{self.name}' has {count} scales, which do not fit its axis {axis}")
         if self.zeros.size not in (1, count) or not (np.isfinite(self.scales) & (self.scales >= 0)).all():
             raise ModelError(f"the tensor '{self.name}' has scales or zero points that cannot be right")
@@ -74,7 +74,6 @@ class Operator:
     kind: str
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    intermediates: tuple[int, ...]
     options: dict[str, Any]
     """By their names in the schema, such as `stride_w`. Empty if the file has none."""
 

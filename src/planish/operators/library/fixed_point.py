@@ -184,3 +184,24 @@ def softmax(x: Value, scale: float, dtype: DType) -> Value:
     # With hundreds of equal terms the shift passes 31, and each share rounds to nothing.
     share = shift_right(multiply(ops.where(shift > 31, 0, inverse), power), ops.minimum(shift, 31))
     return clamp(share + int(dtype.lowest), int(dtype.lowest), int(dtype.highest), dtype)
+
+
+def inverse_root(x: Value) -> tuple[Value, Value]:
+    """1 / sqrt(x), for an integer x, as a mantissa in Q0 and the amount to shift that right by."""
+    is_large = x >= 1 << 29
+    reduced = ops.maximum(ops.where(is_large, x / 4, x), 2)
+    pairs = (normalise(reduced)[1] - 1) / 2 - 1
+    shift = ops.cast(is_large, I32) + 11 - pairs
+    half = shift_right(ops.elementwise("shr", ops.elementwise("shl", reduced, pairs * 2), 1), 1)
+    estimate = ops.constant(_fixed(1, 3), I32)
+    for _ in range(5):  # Newton's method, in Q3
+        cube = shift_left(multiply(multiply(estimate, estimate), estimate), 6)
+        estimate = shift_left(multiply(estimate, _fixed(1.5, 3)) - multiply(half, cube), 3)
+    mantissa = ops.elementwise("shl", multiply(estimate, _fixed(math.sqrt(0.5))), ops.maximum(-shift, 0))
+    return ops.where(x <= 1, ONE, mantissa), ops.where(x <= 1, 0, ops.maximum(shift, 0))
+
+
+def scaled(x: Value, mantissa: Value, exponent: Value) -> Value:
+    """As `Multiplier.times`, for a factor that is computed at run time."""
+    product = multiply(ops.elementwise("shl", x, ops.maximum(exponent, 0)), mantissa)
+    return ops.where(exponent < -31, 0, shift_right(product, ops.minimum(ops.maximum(-exponent, 0), 31)))

@@ -1,5 +1,27 @@
 """Importing this package fills the table of operators."""
 
-from planish.frontends.tflite.converters import arithmetic, layers, pooling, shapes, softmax
+from planish.frontends.tflite.converters import (
+    activations,
+    arithmetic,
+    control,
+    indexing,
+    layers,
+    pooling,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+)
 
-__all__ = ["arithmetic", "layers", "pooling", "shapes", "softmax"]
+__all__ = [
+    "activations",
+    "arithmetic",
+    "control",
+    "indexing",
+    "layers",
+    "pooling",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "shapes",
+]

@@ -7,12 +7,13 @@ import numpy as np
 from planish import operators as ops
 from planish.base.dtypes import F32, I8, I16, I32, I64, U8, Array, DType
 from planish.base.errors import ModelError
-from planish.frontends.tflite.quantisation import activate, fused_bounds, real, requantised
+from planish.frontends.tflite.quantisation import activate, centred, fused_bounds, quantised_by_range, real, requantised
 from planish.frontends.tflite.registry import Operation, converter
-from planish.frontends.tflite.structure import Tensor
 from planish.ir.graph import Value
 from planish.operators.library.fixed_point import compact
 from planish.operators.library.pooling import same_padding
+from planish.operators.library.quantised import integer_matmul
+from planish.operators.library.transposed import conv_transpose, spread_extent
 from planish.symbolic import Size
 
 Product = Callable[[Value, Value, int, DType | None], Value]
@@ -71,30 +72,60 @@ def integer_sums(product: Product, x: Value, zero: int, w: Value, w_zeros: Array
     if w_zeros.any():
         w = ops.cast(w, I16) - compact(w_zeros.reshape(-1, *[1] * (w.rank - 1)), I16)
     dtype = I64 if bias is not None and bias.dtype is I64 else I32
-    axes = tuple(range(1, w.rank))
-    if w.constant is None:
-        total = product(x, w, zero, dtype)
-        sums = ops.reduce("add", ops.cast(w, dtype), axes)
-    else:
-        largest = np.abs(w.constant, dtype=np.int16).sum(axes, np.int64).max(initial=0) << x.dtype.bits - 1
-        total = ops.cast(product(x, w, zero, I32 if largest <= I32.highest else dtype), dtype)
-        sums = ops.constant(w.constant.sum(axes, dtype.numpy))
-    offset = sums * -zero if zero else None
+    is_narrow = dtype is I32
+    if not is_narrow and w.constant is not None:
+        magnitudes = np.abs(w.constant, dtype=np.int16).sum(tuple(range(1, w.rank)), np.int64)
+        is_narrow = magnitudes.max(initial=0) << x.dtype.bits - 1 <= I32.highest
+    total = ops.cast(product(x, w, zero, I32 if is_narrow else I64), dtype)
+    offset = _sums(w, dtype) * -zero if zero else None
     if bias is not None:
         offset = bias if offset is None else bias + offset
     return total if offset is None else total + offset
 
 
-def layer(
-    op: Operation, product: Product, x: Value, w: Value, bias: Value | None, axis: int = 0, source: Tensor | None = None
-) -> Value:
-    """The weights' features lie along `axis`. `source` describes x, if that is not the first input."""
-    source = source or op.input(0)
+def _hybrid(op: Operation, product: Product, x: Value, w: Value, axis: int) -> Value:
+    """Only the weights are stored as integers. TFLite rounds each row or image of the input to bytes as it runs."""
+    weights = op.input(1)
+    scales, zeros = weights.by_channel(axis)
+    if w.dtype is not I8 or zeros.any():
+        raise op.unsupported_types()
+    if product is dense:
+        return hybrid_dense(x, w, scales, is_asymmetric=op.get("asymmetric_quantize_inputs"))
+    is_asymmetric = op.kind != "CONV_2D" or (scales != scales[0]).any()
+    q, scale, zero = quantised_by_range(x, range(1, x.rank), is_asymmetric=is_asymmetric)
+    rounded = (ops.cast(q, F32) - ops.cast(zero, F32)) * scale
+    return product(rounded, ops.move_axis(real(w, weights), axis, 0), 0, None)
+
+
+def hybrid_dense(x: Value, w: Value, scales: Array, *, is_asymmetric: bool) -> Value:
+    """Floats times rows of i8, each of which has a scale."""
+    q, scale, zero = quantised_by_range(x, [-1], is_asymmetric=is_asymmetric)
+    total = dense(q, w, 0, I32)
+    if is_asymmetric:
+        total -= zero * _sums(w, I32)
+    return ops.cast(total, F32) * (scale * compact(scales, F32))
+
+
+def _sums(w: Value, dtype: DType) -> Value:
+    """Of the weights of each feature."""
+    axes = tuple(range(1, w.rank))
+    if w.constant is None:
+        return ops.reduce("add", ops.cast(w, dtype), axes)
+    return ops.constant(w.constant.sum(axes, dtype.numpy))
+
+
+def layer(op: Operation, product: Product, x: Value, w: Value, bias: Value | None, axis: int = 0) -> Value:
+    """The weights' features lie along `axis`."""
+    is_transposed = op.kind == "TRANSPOSE_CONV"
+    source = op.input(2 if is_transposed else 0)
     weights = op.input(1)
     if bias is not None:
         bias = ops.match_shape(ops.reshape(bias, (-1,)), (w.shape[axis],), "the bias")
     if x.dtype is F32:
-        y = product(x, ops.move_axis(real(w, weights), axis, 0), 0, None)
+        if w.dtype.is_float:
+            y = product(x, ops.move_axis(real(w, weights), axis, 0), 0, None)
+        else:
+            y = _hybrid(op, product, x, w, axis)
         return activate(op, y if bias is None else y + bias)
     is_bias_fit = bias is None or bias.dtype is I32 or (bias.dtype is I64 and x.dtype is I16)
     if x.dtype not in (I8, U8, I16) or w.dtype not in (I8, U8) or not op.output.is_quantised or not is_bias_fit:
@@ -102,8 +133,12 @@ def layer(
     if bias is None and x.dtype is I16:
         bias = ops.constant(0, I64)
     scales, zeros = weights.by_channel(axis)
-    total = integer_sums(product, x, source.zero, ops.move_axis(w, axis, 0), zeros, bias)
-    rounds_product = scales.size == 1 and (op.kind == "FULLY_CONNECTED" or x.dtype is U8)
+    rounds_product = scales.size == 1 and (product is dense or x.dtype is U8)
+    zero = source.zero
+    if is_transposed and zero:  # its results meet different weights, so no bias can stand for the zero point
+        x = ops.cast(centred(x, source), I16)
+        zero = 0
+    total = integer_sums(product, x, zero, ops.move_axis(w, axis, 0), zeros, bias)
     joined = scales * source.scale if rounds_product else scales.astype(np.float64) * float(source.scale)
     return requantised(total, joined.astype(np.float64) / float(op.output.scale), op.output, fused_bounds(op))
 
@@ -135,3 +170,49 @@ def fully_connected(op: Operation, x: Value, w: Value, bias: Value | None = None
     check_rank(2, w)
     rows = x if op.get("keep_num_dims") else ops.reshape(x, (-1, w.shape[1]))
     return layer(op, dense, rows, w, bias)
+
+
+@converter("CONV_3D")
+def conv_3d(op: Operation, x: Value, w: Value, bias: Value | None = None) -> Value:
+    check_rank(5, x, w)
+    return layer(op, _convolution(op, 3), x, w, bias, 4)
+
+
+@converter("TRANSPOSE_CONV")
+def transpose_conv(op: Operation, shape: Value, w: Value, x: Value, bias: Value | None = None) -> Value:
+    check_rank(4, x, w)
+    strides = window_options(op, "stride_{}", 2)
+    space = ops.read_shape(ops.match_shape(shape, (4,), "the shape of the result"))[1:3]
+    starts = [before for before, _ in padding(op, space, w.shape[1:3], strides, (1, 1))]
+    reached = map(spread_extent, x.shape[1:3], w.shape[1:3], strides, (1, 1))
+    cuts = [(before, extent - before - wanted) for before, extent, wanted in zip(starts, reached, space)]
+
+    def spread(x: Value, w: Value, fill: int, dtype: DType | None) -> Value:
+        x, w = (ops.cast(each, dtype or F32) for each in (x, w))
+        y = conv_transpose(ops.move_axis(x, -1, 1), ops.move_axis(w, -1, 0), strides=strides, pads=cuts)
+        return ops.move_axis(y, 1, -1)
+
+    return layer(op, spread, x, w, bias)
+
+
+@converter("BATCH_MATMUL")
+def batch_matmul(op: Operation, a: Value, b: Value) -> Value:
+    a = ops.move_axis(a, -1, -2) if op.get("adj_x") else a
+    b = ops.move_axis(b, -1, -2) if op.get("adj_y") else b
+    if a.dtype.is_float:
+        if b.dtype.is_float:
+            return ops.matmul(a, b)
+        q, scale, zero = quantised_by_range(a, [-1], is_asymmetric=op.get("asymmetric_quantize_inputs"))
+        total = integer_matmul(q, b, ops.cast(zero, I8))
+        return ops.cast(total, F32) * (scale * float(op.input(1).scale))
+    left = op.input(0)
+    right = op.input(1)
+    if a.dtype is I16:
+        total = ops.matmul(a, b, I64) if not (left.zero or right.zero) else None
+    else:
+        total = integer_matmul(a, b, ops.constant(left.zero, a.dtype), ops.constant(right.zero, b.dtype))
+    if total is None or not (op.output.is_quantised or op.output.dtype is total.dtype):
+        raise op.unsupported_types()
+    if not op.output.is_quantised:
+        return total
+    return requantised(total, float(left.scale * right.scale) / float(op.output.scale), op.output)
