@@ -18,6 +18,7 @@ from planish.compilation.saving import SavedCode, open_bytes, open_file
 from planish.compilation.variants import Feeds, Variants
 from planish.ir.declared import Declared
 from planish.runtime.compiled import Compiled
+from planish.runtime.state import CarriedState, without_state
 
 if TYPE_CHECKING:
     from planish.compilation.request import CompileRequest
@@ -40,6 +41,9 @@ class Program:
         texts = self._metadata.get("texts", {})
         self._texts = {name: np.array(texts[name], object) for name in self._signature.outputs if name in texts}
         self._keys: dict[str, list[Any]] = self._metadata.get("keys", {})
+        self._state = CarriedState() if "state" in self._metadata else None
+        if self._state:
+            self._signature = without_state(self._signature, self._metadata["state"])
 
     @property
     def inputs(self) -> Mapping[str, Declared]:
@@ -83,6 +87,10 @@ class Program:
         The feeds are never changed, but for those named in `donate`, whose memory an output may take over.
         """
         donated = self._donated(donate) if donate != () else None
+        if self._state:
+            if on_device:
+                raise InputError("on_device does not apply to a model that keeps state")
+            return self._variants.serve(self._state.call, feeds, seed)
         if on_device:
             return self._variants.serve(_run_on_device, feeds, seed)
         if donated:
@@ -93,6 +101,8 @@ class Program:
 
     def run_for(self, feeds: Mapping[str, Any], wanted: tuple[str, ...]) -> dict[str, Array]:
         """Private: as `run`, but gives only these outputs, and skips the work that only the others need."""
+        if self._state:
+            return {name: x for name, x in self.run(feeds).items() if name in wanted}
         if self._sequences:
             wanted = tuple(part for name in wanted for part in (parts_of(name) if name in self._sequences else [name]))
         results = self._variants.serve(_run_for, feeds, wanted)
@@ -101,6 +111,11 @@ class Program:
     def _with_texts(self, results: dict[str, Array]) -> dict[str, Array]:
         texts = self._texts
         return {name: np.asarray(texts[name][x], object) if name in texts else x for name, x in results.items()}
+
+    def reset_state(self) -> None:
+        """Gives the variables of a TFLite model their first values again. Other models have none."""
+        if self._state:
+            self._state.reset()
 
     def _donated(self, donate: Iterable[str]) -> frozenset[str]:
         inputs = self._signature.inputs
@@ -143,7 +158,7 @@ class Program:
 
     def compiled_for(self, feeds: Mapping[str, Any]) -> tuple[Compiled, list[Array]]:
         """Private: the compilation that serves these feeds, and what its executable is to be passed. Runs it once."""
-        return self._variants.serve(_try_out, feeds, None)
+        return self._variants.serve(_try_out, feeds, self._state)
 
     def whole(self) -> Compiled:
         """Private: the one compilation that serves every call, which ahead-of-time formats need."""
@@ -214,9 +229,10 @@ def _answer(compiled: Compiled, feeds: Feeds, call: Call) -> Any:
     return convention.finish(call, compiled.executable.call(feeds, seed))
 
 
-def _try_out(compiled: Compiled, feeds: Feeds, seed: int | None) -> tuple[Compiled, list[Array]]:
-    """Only a run shows whether the compilation's guesses hold for these feeds."""
-    compiled.executable.call(feeds, seed)
+def _try_out(compiled: Compiled, feeds: Feeds, state: CarriedState | None) -> tuple[Compiled, list[Array]]:
+    """Only a run shows whether the compilation's guesses hold for these feeds. It leaves the state as it was."""
+    feeds = state.added_to(compiled, feeds) if state else feeds
+    compiled.executable.call(feeds, None)
     return compiled, compiled.executable.arrays(feeds)
 
 
