@@ -21,6 +21,7 @@ EXPRESSIONS = """
     np.subtract.outer(m, v), np.amax(m), np.ptp(m, 0), *np.where(m > 0), np.argwhere(m > 0), np.unique(j)
     np.divide(1, m, out=np.ones_like(m), where=m > 0), np.select([v < 0, v < 1], [v, 2 * v], 7), np.isin(j, [0, 7])
     np.append(m, v), np.append(m, v[None], 0), np.column_stack([v, m.T]), np.dstack([m, m]), np.atleast_3d(v)
+    m[m > 0].mean(), (2 * m[m > 0] * x[0, 0, 0]).sum(), n[n < 4].max(), (v[v > 0] - v[v > 0][::-1]).min()
     np.kron(m, v), np.fliplr(m), np.allclose(v, v), np.lib.stride_tricks.sliding_window_view(m, (2, 3))
     np.average(m, 1, v**2), np.average(m, weights=m**2), np.cov(m), np.cov(v, m[0]), np.corrcoef(m, rowvar=False)
     np.nansum(n, 1), np.nanmean(n, 1), np.nanstd(n, 1), np.nanvar(n, 0, ddof=1), np.nanmax(n, 1), np.nanmin(n)
@@ -56,7 +57,7 @@ def test_equals_numpy(expression, target, inputs):
     [
         (lambda a: np.linalg.solve(a * 0, a), "singular"),
         (lambda a: np.linalg.cholesky(-a @ a.T), "not positive definite"),
-        (lambda a: np.bincount(a[0].astype(int) - 9), "no negative"),
+        (lambda a: np.bincount(a[0].astype(int) - 9), "negative number"),
         (lambda a: np.fft.fft(a), "use its .real"),
         (lambda a: np.linalg.eig(a), "linalg.eig cannot be traced"),
     ],

@@ -8,9 +8,11 @@ import numpy as np
 from planish import operators as ops
 from planish.base.dtypes import BOOL, I32, I64
 from planish.base.errors import ModelError
+from planish.frontends.trace import masks
 from planish.frontends.trace.calls import traced, traced_with_memory
 from planish.frontends.trace.memory import View
 from planish.frontends.trace.promotion import array, common_type, converted, lift, promote, size, truth
+from planish.frontends.trace.recording import active
 from planish.frontends.trace.shapes import along
 from planish.frontends.trace.tracer import Tracer, is_ordered
 from planish.frontends.trace.views import view_of
@@ -80,12 +82,22 @@ def view_at(x: Any, key: Any) -> Tracer:
     return view_of(x, lambda source: _select(array(source), key))
 
 
+def _whole_mask(x: Value, key: Any) -> Value | None:
+    """The key, if it is a mask with an element for each of x."""
+    mask = None if isinstance(key, tuple) else _part(key)
+    if not isinstance(mask, Value) or mask.dtype is not BOOL or mask.rank != x.rank:
+        return None
+    return ops.match_shape(mask, x.shape, "the mask")
+
+
 @traced_with_memory
 def index(x: Any, key: Any) -> Tracer:
     if gives_view(key):
         found = view_at(x, key)
     else:
         value = _select(array(x), key)
+        if mask := _whole_mask(array(x), key):
+            active().selections[value] = array(x), mask
         # Where an index array is not the first part of the key, NumPy lays the result out transposed.
         is_first = not isinstance(key, tuple) and is_ordered([x, key])
         found = Tracer(View(value, is_ordered=is_first or value.rank < 2), is_scalar=False)
@@ -107,10 +119,10 @@ def update(x: Any, key: Any, values: Any, combine: str | None) -> Value:
         new = ops.broadcast_to(_without_extra_axes(new, part.type.rank), part.type.shape)
         part.write(ops.elementwise(combine, part.read(), new) if combine else new)
         return changed_copy.value
-    mask = None if isinstance(key, tuple) else _part(key)
-    if isinstance(mask, Value) and mask.dtype is BOOL and mask.rank == target.rank and not new.rank:
-        changed = ops.elementwise(combine, target, new) if combine else new
-        return ops.where(ops.match_shape(mask, target.shape, "the mask"), changed, target)
+    mask = _whole_mask(target, key)
+    whole, chosen_by = (masks.unselected(new) or (new, None)) if new.rank else (new, mask)
+    if mask and chosen_by is mask:
+        return ops.where(mask, ops.elementwise(combine, target, whole) if combine else whole, target)
     parts = [_part(part) for part in _parts(key)]
     if 0 < len(parts) <= target.rank and all(isinstance(x, Value) and x.dtype.is_integer for x in parts):
         rank = max(x.rank for x in parts) + target.rank - len(parts)

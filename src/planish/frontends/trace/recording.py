@@ -49,6 +49,8 @@ class Trace:
     """What each use of such an array saw, in order."""
     earlier: Sequence[Array] = ()
     """The `copies` of an earlier trace of the same program, whose weights this one must keep."""
+    selections: dict[Value, tuple[Value, Value]] = field(default_factory=dict)
+    """For each `x[mask]` whose mask has the shape of x, those two."""
     traces_made_arrays: bool = False
     """Whether `np.zeros` and its like give traced arrays."""
     has_made_arrays: bool = False

@@ -12,6 +12,7 @@ from planish.frontends.trace.arithmetic import isnan, where
 from planish.frontends.trace.calls import traced
 from planish.frontends.trace.promotion import array, axes, promote, size
 from planish.frontends.trace.tracer import Tracer, length
+from planish.operators.library import statistics
 
 
 def floats(x: Any) -> Tracer:
@@ -154,14 +155,11 @@ def _totals(bins: Tracer, count: Any, weights: Any) -> Tracer:
 
 @traced
 def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Tracer:
-    values = Tracer(array(x))
-    if values.ndim != 1 or values.value.dtype.is_float:
-        raise ModelError(f"it takes a vector of integers, not {values.value.type}")
-    values = values.astype(np.int64)
-    check(values >= 0, "it takes no negative numbers")
-    most = Tracer(ops.reduce("max", values.value))
-    count = length(ops.read_size(arithmetic.maximum(most + 1, minlength).value, at_least_zero=True))
-    return _totals(values, count, None if weights is None else array(weights, inexact=True))
+    values = array(x)
+    if values.rank != 1 or values.dtype.is_float:
+        raise ModelError(f"it takes a vector of integers, not {values.type}")
+    amounts = None if weights is None else ops.match_shape(array(weights, inexact=True), values.shape, "the weights")
+    return Tracer(statistics.bincount(values, amounts, size(minlength)))
 
 
 @traced

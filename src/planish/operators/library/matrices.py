@@ -6,10 +6,12 @@ from planish.base.dtypes import I64
 from planish.ir.graph import Value
 from planish.operators.library.selection import triangle
 from planish.operators.primitives.build import sizes
+from planish.operators.primitives.contractions import matmul
 from planish.operators.primitives.control import loop
 from planish.operators.primitives.indexing import take_along
 from planish.operators.primitives.pointwise import cast, elementwise, equal, where, widen
 from planish.operators.primitives.reductions import arg_extreme, positions, reduce
+from planish.operators.primitives.updates import update
 from planish.operators.primitives.views import (
     broadcast_shape,
     broadcast_to,
@@ -21,10 +23,12 @@ from planish.operators.primitives.views import (
     narrow,
     reindex,
     squeeze,
+    window,
 )
-from planish.symbolic import Size
+from planish.symbolic import Size, ceil_div, minimum
 
 Trip = tuple[list[Value], list[Value]]
+_PANEL = 32  # rows that are factored one by one, after one matrix product has brought them up to date
 
 
 class Outcome(NamedTuple):
@@ -53,26 +57,44 @@ def _noted(failure: Value, fails: Value, step: Size) -> Value:
     return where(fails & equal(failure, 0), sizes(step + 1), failure)
 
 
+def _part(x: Value, top: Size, left: Size, height: Size, width: Size) -> Value:
+    return window(x, (*(0,) * (x.rank - 2), top, left), (*x.shape[:-2], height, width))
+
+
+def _with_part(x: Value, top: Size, left: Size, part: Value) -> Value:
+    return update(x, part, (*(0,) * (x.rank - 2), top, left), (1,) * x.rank)
+
+
 def cholesky(x: Value) -> Outcome:
-    """The lower triangle L with L @ L.T = x. Only the lower triangle of x is read."""
-    start = _square(x)
-    row = positions(start, -2)
-    column = positions(start, -1)
+    """The lower triangle L with L @ L.T = x. Only the lower triangle of x is read.
 
-    def eliminate(step: Size, state: list[Value]) -> Trip:
-        matrix, failure = state
-        pivot = narrow(narrow(matrix, -1, step, 1), -2, step, 1)
-        root = elementwise("sqrt", pivot)
-        down = narrow(matrix, -1, step, 1) / root
-        across = narrow(matrix, -2, step, 1) / root
-        matrix = where(column > step, matrix - down * across, where(equal(column, step), down, matrix))
-        return [matrix, _noted(failure, ~(pivot > 0), step)], []
+    It makes L.T, whose rows are contiguous, a panel of rows at a time. So most of the work is matrix products.
+    """
+    order = x.shape[-1]
 
-    if start.shape[-1] == 0:
+    def factor_panel(number: Size, state: list[Value]) -> Trip:
+        (upper,) = state
+        first = number * _PANEL
+        height = minimum(_PANEL, order - first)
+        width = order - first
+        done = matmul(move_axis(_part(upper, 0, first, first, height), -1, -2), _part(upper, 0, first, first, width))
+        (panel,), _ = loop(height, [_part(upper, first, first, height, width) - done], _factor_row)
+        return [_with_part(upper, first, first, panel)], []
+
+    if order == 0:
         return Outcome(x, squeeze(_no_failure(x), (-2, -1)))
-    symmetric = where(row >= column, start, move_axis(start, -1, -2))
-    (found, failure), _ = loop(start.shape[-1], [symmetric, _no_failure(x)], eliminate)
-    return Outcome(cast(triangle(found, upper=False), x.dtype), squeeze(failure, (-2, -1)))
+    (found,), _ = loop(ceil_div(order, _PANEL), [move_axis(_square(x), -1, -2)], factor_panel)
+    fails = ~(reindex(found, found.shape[:-1], lambda *at: (*at, at[-1])) > 0)
+    failure = where(reduce("max", fails, -1), arg_extreme("max", cast(fails, I64), -1, may_be_empty=True) + 1, 0)
+    return Outcome(cast(triangle(move_axis(found, -1, -2), upper=False), x.dtype), failure)
+
+
+def _factor_row(step: Size, state: list[Value]) -> Trip:
+    (panel,) = state
+    width = panel.shape[-1] - step
+    done = matmul(move_axis(_part(panel, 0, step, step, 1), -1, -2), _part(panel, 0, step, step, width))
+    row = _part(panel, step, step, 1, width) - done
+    return [_with_part(panel, step, step, row / elementwise("sqrt", _part(row, 0, 0, 1, 1)))], []
 
 
 def solve_triangular(matrix: Value, right: Value, *, upper: bool, unit_diagonal: bool = False) -> Value:
