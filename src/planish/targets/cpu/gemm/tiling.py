@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from planish.codegen.winograd import Filtering
-from planish.ir.loops import Contraction, Window
+from planish.ir.loops import Contraction, ScaledContraction, Window
 from planish.ir.scalars import Load
 from planish.ir.types import Axis, axis, flatten, typical, volume
 from planish.symbolic import Size, Symbol, ceil_div, clamp, interval, maximum, minimum, product, round_up
@@ -17,6 +17,7 @@ from planish.targets.cpu.kernel import KernelBuilder, Span, derived
 _CHUNK_BYTES = 256  # of one row of results
 _DIRECT_ROWS = 96, 192  # the fewest that make up for streaming the weights from afar, and the most
 _WINOGRAD_ROWS = 48, 96  # the same, in tiles
+_ROWS_PER_PACKING = 384  # where each box packs a large right operand again. On Zen 4, 15% faster than 96 in f64
 _ROWS_OF_A_THREAD = 48
 _TASKS_OF_A_THREAD = 8
 _MOST_STAGED_BYTES = 4 << 20
@@ -153,6 +154,13 @@ class Tiling:
             fewest = height
             most = max(cache // 4 // (2 * self.tile.columns * dot.total.bytes), height)
         is_constant = isinstance(self.core.right, Load) and self.core.right.tensor.constant is not None
+        if (
+            not is_constant
+            and not self.core.windows
+            and not isinstance(self.core, ScaledContraction)
+            and weights > cache
+        ):
+            fewest = most = _ROWS_PER_PACKING
         stays_near = weights <= cache // 2 and is_constant
         budget = clamp(cache // 2 // row_bytes, 4 * height if stays_near else fewest, most)
         rows = product(derived(d.products(d.extent)) for d in self.dimensions)
