@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from planish.base.dtypes import BOOL, I32, U8, DType
 from planish.codegen.builder import Builder, Variable
 from planish.codegen.llvm import Module, name_of, type_of, typed
-from planish.ir.kernel import Function, Instruction, Loop, Reg
+from planish.ir.kernel import POINTER, Function, Instruction, Loop, Reg
 
 BYTES = 128
 LANES = 32
@@ -55,13 +55,14 @@ def store_bytes(b: Builder, pointer: Reg, value: Reg, enabled: Reg, alignment: i
     if alignment < BYTES:
         address = b.cast(pointer, I32)
         value = instruction(b, "vlalignb", value, value, address)
+        pointer = b.pure("call", POINTER, 1, pointer, b.constant(-BYTES, I32), callee="llvm.ptrmask.p0.i32")
         zero = b.constant(0, I32, LANES)
         pieces = [instruction(b, "vlalignb", enabled, zero, address)]
         if size > alignment:
             pieces.append(instruction(b, "vlalignb", zero, enabled, address))
     for number, piece in enumerate(pieces):
         predicate = instruction(b, "vandvrt", piece, -1, dtype=BOOL, lanes=BYTES)
-        b.effect("call", predicate, displaced(b, pointer, number * BYTES), value, callee=intrinsic("vS32b.qpred.ai"))
+        b.effect("store", displaced(b, pointer, number * BYTES), b.bitcast(value, U8), predicate, number=BYTES)
 
 
 def displaced(b: Builder, pointer: Reg, offset: int) -> Reg:
@@ -143,6 +144,9 @@ class HvxModule(Module):
         return f"load {type_of(i.result)}, {typed(pointer)}, align {i.number or i.result.dtype.bytes}"
 
     def _store(self, i: Instruction, pointer: Reg, value: Reg, *masks: Reg) -> str:
+        if masks:
+            place = f"ptr align {BYTES} {name_of(pointer)}"
+            return self.call("void", f"llvm.masked.store.v{BYTES}i8.p0", typed(value), place, typed(masks[0]))
         return f"store {typed(value)}, ptr {name_of(pointer)}, align {i.number or value.dtype.bytes}"
 
     def _array(self, i: Instruction) -> str:
