@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-ops test-aarch64 fuzz gpu-check lint dist
+.PHONY: demo test test-all test-ops test-aarch64 test-windows test-arm test-lowest fuzz gpu-check lint dist
 
 demo: $(VENV)/.installed
 	$(BIN)/planish demo
@@ -21,6 +21,14 @@ test-ops: $(VENV)/.installed-dev
 # The tests of the CPU's kernels, cross-compiled and run under QEMU.
 test-aarch64: $(VENV)/.installed-dev
 	PYTHONPATH=tests $(BIN)/pytest -n auto --dist worksteal -p support.emulated tests/targets/cpu
+
+# The wheel in other Pythons: Windows' under Wine, AArch64's under QEMU, and this one with the oldest dependencies.
+test-windows: $(VENV)/.installed-dev
+	$(BIN)/python tools/other_pythons.py windows -n auto --dist worksteal
+	WINEPREFIX=$(CURDIR)/build/windows/wine $(BIN)/pytest -m slow tests/system/test_objects.py
+
+test-arm test-lowest: test-%: $(VENV)/.installed-dev
+	$(BIN)/python tools/other_pythons.py $* -n auto --dist worksteal
 
 GRAPHS ?= 20000
 fuzz: $(VENV)/.installed-dev

@@ -86,7 +86,7 @@ class Python:
 
 class Windows(Python):
     tests = ("tests/product", "tests/cli", "tests/compilation", "tests/runtime", "tests/system")
-    lacks = ("cc", "nm", "aarch64-linux-gnu-gcc", "qemu-aarch64", "build", "ray", "wgpu", "torch")
+    lacks = ("build", "ray", "wgpu", "torch")
 
     def __init__(self, home: Path) -> None:
         super().__init__(home)

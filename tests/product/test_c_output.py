@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -122,7 +123,7 @@ def test_two_models_in_one_program_give_error_codes_and_leak_nothing(cli, tmp_pa
     assert done.stdout == "Gather 'embed': index 10 is out of range for an axis of 10 elements\n"
 
 
-@needs.posix("fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
 def test_a_forked_child_starts_workers_of_its_own(cli, tmp_path):
     assert cli("build", saved(layer(width=200), tmp_path / "m.onnx"), "--format", "c", "-o", tmp_path).status == 0
     (tmp_path / "fork.c").write_text(FORKING)
@@ -136,7 +137,7 @@ def test_the_static_form_needs_only_memcpy(tmp_path, cpu):
     built = CProgram.of(planish.compile(layer(), cpu=cpu, **keywords), tmp_path, static=True)
     np.testing.assert_allclose(built(feeds.values())[0], planish.compile(layer(), **keywords)(**feeds), atol=1e-5)
     needed = subprocess.check_output([needs.program("nm"), "-u", "-j", tmp_path / "model.o"], text=True).split()
-    assert set(needed) <= {"memcpy", "memset"}
+    assert {name.removeprefix("_") for name in needed} <= {"memcpy", "memset"}
 
 
 def test_the_static_form_runs_loops(tmp_path):

@@ -45,12 +45,18 @@ def test_minilm_refuses_bad_calls_and_stays_usable(embedder):
         np.testing.assert_array_equal(embedder(**feeds), wanted)
 
 
-def test_minilm_saved_pickled_and_in_c_gives_the_same_bits(embedder, tmp_path):
+def test_minilm_saved_and_pickled_gives_the_same_bits(embedder, tmp_path):
     feeds = minilm_feeds(2, 19)
     embedder.save(tmp_path / "m.planish")
     copies = planish.load(tmp_path / "m.planish", threads=2), pickle.loads(pickle.dumps(embedder))
-    for found in (*(copy(**feeds) for copy in copies), *CProgram.of(embedder, tmp_path)(feeds.values())):
-        assert found.tobytes() == embedder(**feeds).tobytes()
+    for copy in copies:
+        assert copy(**feeds).tobytes() == embedder(**feeds).tobytes()
+
+
+def test_minilm_in_c_gives_the_same_bits(embedder, tmp_path):
+    feeds = minilm_feeds(2, 19)
+    (found,) = CProgram.of(embedder, tmp_path)(feeds.values())
+    assert found.tobytes() == embedder(**feeds).tobytes()
 
 
 def test_minilm_runs_by_its_name_on_the_hub(cli):

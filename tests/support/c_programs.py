@@ -1,8 +1,10 @@
 """Builds a program's C output and runs it, for this machine or, under QEMU, for AArch64."""
 
+import os
 import subprocess
 
 import numpy as np
+import pytest
 
 from planish.targets.cpu.host.c_output import write_c
 from support import needs
@@ -14,6 +16,8 @@ class CProgram:
     """The sample main.c in this folder, compiled."""
 
     def __init__(self, folder, *, arm=False, flags=(), main="main.c"):
+        if os.name != "posix":
+            pytest.skip("these commands are POSIX's; tests/system/test_objects.py runs C output for Windows")
         self.folder, self.emulator = folder, [needs.program("qemu-aarch64"), "-cpu", "max"] if arm else []
         compiler = [needs.program("aarch64-linux-gnu-gcc"), "-static"] if arm else [needs.program("cc")]
         objects = sorted(folder.glob("*.o"))
