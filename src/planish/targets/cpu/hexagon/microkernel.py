@@ -12,10 +12,10 @@ from planish.codegen.builder import Builder, Variable
 from planish.ir.formats import WeightFormat
 from planish.ir.kernel import POINTER, Function, Reg
 from planish.ir.types import typical
-from planish.symbolic import Size, ceil_div
+from planish.symbolic import Size, ceil_div, minimum
 from planish.targets.cpu.gemm.microkernel import Microkernel
 from planish.targets.cpu.hexagon.functions import as_finite, watch
-from planish.targets.cpu.hexagon.hvx import BYTES, LANES
+from planish.targets.cpu.hexagon.hvx import BYTES, LANES, instruction
 from planish.targets.cpu.machine.instructions import DotProduct
 from planish.targets.cpu.machine.processor import Processor
 
@@ -49,6 +49,11 @@ class HvxMicrokernel(Microkernel):
     @property
     def is_biased(self) -> bool:
         return self.dot.takes_scalar and self.dot.right.is_signed
+
+    @property
+    def spreads_vectors(self) -> bool:
+        """Whether floats of the left operand are spread from a vector, since a scalar's spread takes a multiplier."""
+        return self.dot.total is F32 and self.steps >= LANES and self.vectors > 2
 
     @property
     def name(self) -> str:
@@ -110,6 +115,10 @@ def _build(tile: HvxMicrokernel) -> Function:
             shift = entry(tap_table, b.size(tap)) if tile.has_taps else 0
             starts = [b.address(origin, shift, dot.left) for origin in origins]
             panel = b.address(right, tap * steps * tile.step_elements, dot.right)
+            if tile.spreads_vectors:
+                with b.loop(ceil_div(tile.steps, LANES)) as part:
+                    for start in starts:
+                        watch(b, b.load(start, minimum(part * LANES, tile.steps - LANES), F32, LANES))
             if 0 < tile.steps <= _MOST_UNROLLED_STEPS:
                 for offset in range(tile.steps):
                     sums.step(starts, panel, offset)
@@ -151,7 +160,12 @@ class _Sums:
             columns = [as_finite(b, column) for column in columns]
         if tile.is_biased:
             columns = [column ^ _BIAS for column in columns]
-        elements = [b.load(row, step, word) for row in rows]
+        if tile.spreads_vectors:
+            first_word = b.constant(tuple(0x04040404 * lane for lane in range(LANES)), I32, LANES)
+            vectors = [b.load(row, step, F32, LANES) for row in rows]
+            elements = [as_finite(b, instruction(b, "vdelta", x, first_word, dtype=F32)) for x in vectors]
+        else:
+            elements = [b.load(row, step, word) for row in rows]
         for element, totals in zip(elements, self.sums):
             for column, total in zip(columns, totals):
                 total.set(dot.emit(b, total.get(), element, column))
