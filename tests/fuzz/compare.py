@@ -103,7 +103,7 @@ def _on_device(case, cpu):
     def run(call, feeds):
         try:
             return list(program().run(feeds).values())
-        except planish.UnsupportedError as error:
+        except planish.PlanishError as error:
             if "static arena" in str(error):
                 return None
             raise

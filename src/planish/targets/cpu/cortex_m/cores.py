@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 
 from planish.base.errors import InputError
+from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
 from planish.ir.loops import Contraction, Group
 from planish.targets.cpu.cortex_m import emulator
@@ -11,6 +12,7 @@ from planish.targets.cpu.cortex_m.addressing import with_displacements
 from planish.targets.cpu.cortex_m.bands import Layer
 from planish.targets.cpu.cortex_m.depthwise import Depthwise, is_depthwise
 from planish.targets.cpu.cortex_m.emulator import Board
+from planish.targets.cpu.cortex_m.helium import HeliumModule
 from planish.targets.cpu.cortex_m.helpers import HELPERS
 from planish.targets.cpu.cortex_m.instructions import DSP_FUNCTIONS, HELIUM_FUNCTIONS, INNER_PRODUCTS
 from planish.targets.cpu.cortex_m.products import Product
@@ -49,6 +51,9 @@ class Core(Device):
             if dot.needs in self.cpu.features and dot.takes(core.left.dtype, core.right.dtype, core.dtype):
                 return Product(k, layer, dot).schedule()
         return None
+
+    def renderer(self) -> Module:
+        return HeliumModule() if "mve" in self.cpu.features else Module()
 
     def lowered(self, function: Function) -> Function:
         return with_displacements(super().lowered(function))

@@ -48,7 +48,9 @@ class DeviceTarget(Target):
 
     def regroup(self, block: Block, provenance: Provenance, options: Options) -> None:
         from planish.targets.cpu.device.storage import store_narrow
+        from planish.targets.cpu.gemm.scaled import interleave_weights
 
+        interleave_weights(block, self.device(options).cpu)
         if options.fusion == "full":
             store_narrow(block, provenance)
 
