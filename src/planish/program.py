@@ -199,7 +199,13 @@ def _listing(types: Mapping[str, Declared | None]) -> str:
 
 
 def _as_dicts(matrix: Array, keys: list[Any]) -> Any:
-    return [dict(zip(keys, row)) for row in matrix.tolist()]
+    if len(matrix) < 16:
+        return [dict(zip(keys, row)) for row in matrix.tolist()]
+    rows: list[dict[Any, float]] = [{} for _ in range(len(matrix))]
+    for key, column in zip(keys, matrix.T.tolist()):  # over twice as fast as `dict` for each of many rows
+        for row, value in zip(rows, column):
+            row[key] = value
+    return rows
 
 
 def _run(compiled: Compiled, feeds: Feeds, seed: int | None) -> dict[str, Array]:

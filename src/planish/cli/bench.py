@@ -101,7 +101,7 @@ def _errors(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, float]:
     for name, want in theirs.items():
         got = ours[name] if name in ours else ours[f"{name}.values"]  # a sequence comes as its elements, in a row
         if isinstance(want, list):
-            pieces = [np.float32(list(x.values())) if isinstance(x, dict) else x.ravel() for x in want]
+            pieces = [np.fromiter(x.values(), np.float32) if isinstance(x, dict) else x.ravel() for x in want]
             got = got.ravel()
             want = np.concatenate(pieces) if pieces else got[:0]
         if want.dtype == object:

@@ -20,6 +20,7 @@ class Onnxruntime:
         self.runtime = import_optional("onnxruntime")
         self.runtime.disable_telemetry_events()
         self.file = frontend.file
+        self.labels = frontend.labels
         self.threads = threads
 
     def values(self, names: Sequence[str], feeds: Mapping[str, Array]) -> dict[str, Array]:
@@ -34,6 +35,8 @@ class Onnxruntime:
         present = {value.name for value in graph.output}
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in present)
         for tensor in graph.initializer:  # the front end may have moved their bytes out of the proto
+            if tensor.name in self.labels:
+                continue
             tensor.CopyFrom(onnx.numpy_helper.from_array(self.file.array(tensor), tensor.name))
         options = self.runtime.SessionOptions()
         options.graph_optimization_level = self.runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -41,6 +44,7 @@ class Onnxruntime:
         options.log_severity_level = 4
         try:
             session = self.runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-            return dict(zip(names, session.run(names, dict(feeds))))
+            found = session.run(names, dict(feeds))
         except Exception as error:  # its errors share no other base
             raise PlanishError(f"onnxruntime cannot run {self.file.name}: {error}") from None
+        return {name: self.labels.as_numbers(name, value) for name, value in zip(names, found)}

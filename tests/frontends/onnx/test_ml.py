@@ -194,14 +194,22 @@ WORDS = 'classlabels_strings = ["ant", "bee", "émeu"]', "string"
 @pytest.mark.parametrize("labels", [WORDS, ("classlabels_int64s = [3, 5, 9]", "int64")])
 def test_labels_and_dicts_are_as_in_onnxruntime(labels):
     model = classifier(*labels)
-    x = np.float32([[1, 0], [0, 2], [-1, -1]])
+    x = np.float32([[1, 0], [0, 2], [-1, -1]] * 6)
     label, chances = session(model).run(None, {"x": x})
     ours = planish.InferenceSession(model.SerializeToString())
     for got in (ours.run(None, {"x": x}), pickle.loads(pickle.dumps(ours.program))(x)):
         np.testing.assert_array_equal(got[0], label, strict=True)
         assert got[1] == chances
-    assert ours.run(["chances"], {"x": x}) == [chances]
-    assert ours.program.run({"x": x})["chances"].shape == (3, 3)
+    assert ours.run(["chances"], {"x": x[:2]}) == [chances[:2]]
+    assert ours.run(["label"], {"x": x})[0].tolist() == label.tolist()
+    assert [output.type for output in ours.get_outputs()] == [output.type for output in session(model).get_outputs()]
+    assert ours.program.run({"x": x})["chances"].shape == (18, 3)
+
+
+def test_the_commands_take_labels_and_dicts(cli, tmp_path):
+    onnx.save(classifier(*WORDS), path := str(tmp_path / "pets.onnx"))
+    assert cli("run", path).out.startswith("label text[1]")
+    assert "All agree" in cli("compare", path, "--against", "onnxruntime").out
 
 
 def test_nothing_computes_with_the_numbers_that_stand_for_text():

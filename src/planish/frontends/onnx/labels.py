@@ -42,6 +42,16 @@ class Labels:
         maps = {name: f"seq(map({kind},tensor(float)))" for name, kind in kinds.items()}
         return dict.fromkeys(self.texts, "tensor(string)") | maps
 
+    def as_numbers(self, name: str, value: Any) -> Any:
+        """What the compiled code has for a value as onnxruntime gives it."""
+        if name in self.keys:
+            rows = [[row[key] for key in self.keys[name]] for row in value]
+            return np.array(rows, np.float32).reshape(len(rows), len(self.keys[name]))
+        if name in self.texts:
+            positions = {text: position for position, text in enumerate(self.texts[name])}
+            return np.array([positions[text] for text in value.flat], np.int64).reshape(value.shape)
+        return value
+
     def check_readers(self, nodes: Iterable[onnx.NodeProto]) -> None:
         """Refuses a node that would take the numbers for what they are not."""
         for node in nodes if self.texts or self.keys else ():

@@ -68,7 +68,7 @@ def forest(x: Value, trees: Trees, votes: Votes, outputs: int, combine: str = "a
         raise UnsupportedError(f"its leaves times its outputs are more than {MAX_WEIGHTS:,}")
     roots = trees.roots[None] if groups is None else groups
     weights = np.full((trees.leaves, outputs if groups is None else 1), nothing, dtype.numpy)
-    places = votes.leaves, (votes.outputs if groups is None else 0)
+    places = votes.leaves, (votes.outputs if groups is None else np.zeros_like(votes.outputs))
     {"add": np.add, "min": np.minimum, "max": np.maximum}[combine].at(weights, places, votes.weights)
 
     used = int(trees.features.max(initial=0)) + 1

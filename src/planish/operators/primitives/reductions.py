@@ -195,5 +195,6 @@ def argsort(x: Value, along: int, count: Size | None = None, *, descending: bool
 def ordered_bits(x: Value) -> Value:
     """Integers that sort as these floats do."""
     integer = dtype_of(np.dtype(f"int{x.dtype.bits}"))
-    magnitude = bitcast(x, integer) & integer.highest
-    return where(elementwise("isnan", x), integer.highest, where(x < 0, -magnitude, magnitude))
+    bits = bitcast(x, integer)  # its sign is read from these, since some processors compare a subnormal as 0
+    magnitude = bits & integer.highest
+    return where(elementwise("isnan", x), integer.highest, where(bits < 0, -magnitude, magnitude))
