@@ -110,6 +110,13 @@ def test_trees(shape, settings, monkeypatch):
             assert_close(program(rows), want)
 
 
+def test_trees_where_subnormals_compare_as_zero():
+    needs.program("qemu-system-arm")
+    model, rows = random_forest(11, 9, 3), edge_rows(21)
+    program = planish.compile(model, target="cortex-m", cpu="cortex-m55", inputs={"x0": rows})
+    assert_close(program(rows), session(model).run(None, {"x0": rows})[0])
+
+
 def test_a_row_gives_the_same_bits_in_any_batch():
     program = planish.compile(random_forest(21, 3, 1, modes=MODES[:1]))
     rows = edge_rows(40)
