@@ -1,6 +1,7 @@
 """A CPU kernel while it is built: its arguments, its scratch memory, and how its work is cut into tasks."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from planish.base.dtypes import I32, I64, U8, Array, DType
@@ -10,7 +11,7 @@ from planish.ir.scalars import RangeCheck
 from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, TensorType, axis
 from planish.runtime.cpu.abi import ALIGNMENT, MAX_THREADS, Cell
-from planish.symbolic import Size, Symbol, ceil_div, hint, interval, minimum, product, proves_at_most, round_up
+from planish.symbolic import Size, Symbol, ceil_div, hint, interval, maximum, minimum, product, proves_at_most, round_up
 from planish.targets.cpu.machine.processor import Processor
 from planish.targets.cpu.prefetching import Stream
 
@@ -88,6 +89,7 @@ class KernelBuilder:
         self._pointers: dict[Tensor, Reg] = {}
         self._checks: list[RangeCheck] = []
         self._scratch_bytes: Size = 0
+        self._most_scratch: Size = 0
 
     def _open_function(self) -> None:
         self.b = b = Builder(self.name, [POINTER, POINTER, I64, I64, POINTER])
@@ -97,7 +99,8 @@ class KernelBuilder:
 
     def finish(self, kind: str, work: Size) -> Kernel:
         arguments = list(self._arguments)
-        return Kernel(self.b.function, kind, arguments, self._checks, self.tasks, work, self._scratch_bytes, self.notes)
+        scratch = maximum(self._most_scratch, self._scratch_bytes) if self._most_scratch != 0 else self._scratch_bytes
+        return Kernel(self.b.function, kind, arguments, self._checks, self.tasks, work, scratch, self.notes)
 
     def _argument(self, wanted: Tensor | Size) -> Reg:
         b = self.b
@@ -125,6 +128,14 @@ class KernelBuilder:
             return self.view(pointer, dtype)
         self._pointers[tensor] = pointer
         return tensor
+
+    @contextmanager
+    def sharing_scratch(self) -> Iterator[None]:
+        """The scratch memory that is taken within this is free again afterwards."""
+        start = self._scratch_bytes
+        yield
+        self._most_scratch = maximum(self._most_scratch, self._scratch_bytes)
+        self._scratch_bytes = start
 
     def fail(self, check: RangeCheck, index: Reg, extent: Size) -> None:
         b = self.b

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from planish.targets.cpu.device import DeviceTarget
 
 if TYPE_CHECKING:
+    from planish.base.origins import Provenance
+    from planish.ir.loops import Block
     from planish.targets.base import Options
     from planish.targets.cpu.device.device import Device
 
@@ -22,3 +24,12 @@ class CortexM(DeviceTarget):
         from planish.targets.cpu.cortex_m.cores import core_named
 
         return core_named(options.cpu)
+
+    def regroup(self, block: Block, provenance: Provenance, options: Options) -> None:
+        from planish.targets.cpu.cortex_m.layers import emitter_of
+        from planish.targets.cpu.cortex_m.stripes import chain_layers
+
+        super().regroup(block, provenance, options)
+        cpu = self.device(options).cpu
+        if options.fusion == "full":
+            chain_layers(block, provenance, lambda stage: emitter_of(stage, cpu) is not None)

@@ -6,16 +6,14 @@ from functools import cache, cached_property
 from planish.base.errors import InputError
 from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
-from planish.ir.loops import Contraction, Group
+from planish.ir.loops import Group
 from planish.targets.cpu.cortex_m import emulator
 from planish.targets.cpu.cortex_m.addressing import with_displacements
-from planish.targets.cpu.cortex_m.bands import Layer
-from planish.targets.cpu.cortex_m.depthwise import Depthwise, is_depthwise
 from planish.targets.cpu.cortex_m.emulator import Board
 from planish.targets.cpu.cortex_m.helium import HeliumModule
 from planish.targets.cpu.cortex_m.helpers import HELPERS
-from planish.targets.cpu.cortex_m.instructions import DSP_FUNCTIONS, HELIUM_FUNCTIONS, INNER_PRODUCTS
-from planish.targets.cpu.cortex_m.products import Product
+from planish.targets.cpu.cortex_m.instructions import DSP_FUNCTIONS, HELIUM_FUNCTIONS
+from planish.targets.cpu.cortex_m.layers import schedule_layers
 from planish.targets.cpu.device.device import Device
 from planish.targets.cpu.device.image import Image
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
@@ -40,17 +38,7 @@ class Core(Device):
         self.compile_command = f"arm-none-eabi-gcc {flags} main.c model.o -o main.elf"
 
     def schedule(self, k: KernelBuilder, group: Group) -> Kernel | None:
-        stage, *others = group.stages
-        layer = Layer.of(stage) if isinstance(stage.core, Contraction) and not others else None
-        if layer is None:
-            return None
-        if is_depthwise(layer):
-            return Depthwise(k, layer).schedule()
-        core = layer.core
-        for dot in INNER_PRODUCTS:
-            if dot.needs in self.cpu.features and dot.takes(core.left.dtype, core.right.dtype, core.dtype):
-                return Product(k, layer, dot).schedule()
-        return None
+        return schedule_layers(k, group)
 
     def renderer(self) -> Module:
         return HeliumModule() if "mve" in self.cpu.features else Module()

@@ -17,7 +17,7 @@ from planish.symbolic import Size, Symbol, substitute
 from planish.targets.cpu.cortex_m.bands import STAGED_BYTES, Layer, block_size, extent_of, open_blocks
 from planish.targets.cpu.cortex_m.microkernel import in_blocks
 from planish.targets.cpu.cortex_m.staging import band_memory, stage_line
-from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed
+from planish.targets.cpu.kernel import KernelBuilder, Packed
 from planish.targets.cpu.loops.vectors import vector_loop
 
 _CHUNK_BYTES = 16  # of channels that are staged together. Helium's widening loads reach only 127 bytes from their base
@@ -49,7 +49,7 @@ class Depthwise:
         self.shape = [slide.footprint(size) for slide, size in zip(layer.slides, sizes)]
         self.taps = [slide.taps for slide in layer.slides]
 
-    def schedule(self) -> Kernel:
+    def emit(self) -> None:
         k = self.k
         k.notes.append(("depthwise rows", f"{_OUTPUTS_AT_ONCE} outputs at a time share their loads"))
         self.weights = self._pack()
@@ -61,7 +61,6 @@ class Depthwise:
             self.channel = axis("c", self.chunk)
             lanes = k.cpu.lanes(self.core.dtype)
             vector_loop(k, self.channel, lanes, lanes, {}, self._band)
-        return k.finish("convolution", 0)
 
     def _pack(self) -> Packed:
         """As [chunk][tap][channel]."""

@@ -25,7 +25,7 @@ from planish.targets.cpu.cortex_m.instructions import InnerProduct
 from planish.targets.cpu.cortex_m.microkernel import Microkernel, Tile, in_blocks
 from planish.targets.cpu.cortex_m.staging import band_memory, is_word_aligned, stage_line
 from planish.targets.cpu.gemm.operands import spread_over
-from planish.targets.cpu.kernel import Kernel, KernelBuilder, Packed
+from planish.targets.cpu.kernel import KernelBuilder, Packed
 from planish.targets.cpu.loops.vectors import cost_of, vector_loop
 
 _MOST_SUMS = 512  # in scratch memory at once
@@ -90,7 +90,7 @@ class Product:
         divisors = (size for size in range(most, most // 4, -unit) if self.columns % size == 0)
         return self.columns if self.columns <= most else next(divisors, most)
 
-    def schedule(self) -> Kernel:
+    def emit(self) -> None:
         k = self.k
         b = k.b
         tile = self.tile
@@ -106,7 +106,6 @@ class Product:
             if not self.in_place:
                 self._stage()
             in_blocks(b, self.columns, self.chunk, self._multiply)
-        return k.finish("convolution" if self.core.windows else "matmul", 0)
 
     # The operands
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from planish.base.errors import UnsupportedError
 from planish.base.origins import NO_ORIGINS, Origins, Provenance
@@ -132,14 +133,42 @@ class _Lives:
 
 
 def _place(buffers: list[Buffer]) -> int:
-    """Largest first, each in the lowest gap that holds it. Gives the size of the whole."""
+    """Gives each its offset by the better of two methods, and gives the size of the whole.
+
+    Largest first suits most graphs. A chain of layers does better in the order of time, with each result at the other
+    end of the arena from its input.
+    """
+    changes: dict[int, int] = defaultdict(int)
+    for buffer in buffers:
+        changes[buffer.first] += buffer.size
+        changes[buffer.last + 1] -= buffer.size
+    least = max(accumulate(changes[step] for step in sorted(changes)), default=0)
+    by_size = _offsets(sorted(buffers, key=lambda buffer: -buffer.size), 0)
+    by_time = _offsets(sorted(buffers, key=lambda buffer: (buffer.first, -buffer.last)), least)
+
+    def size_with(offsets: dict[Buffer, int]) -> int:
+        return max((offset + buffer.size for buffer, offset in offsets.items()), default=0)
+
+    best = min(by_size, by_time, key=size_with)
+    for buffer, offset in best.items():
+        buffer.offset = offset
+    return size_with(best)
+
+
+def _offsets(buffers: list[Buffer], end: int) -> dict[Buffer, int]:
+    """Puts each at the start if that is free, else just below `end`, else in the lowest gap that holds it."""
+    offsets: dict[Buffer, int] = {}
     alive: dict[int, list[Buffer]] = defaultdict(list)
-    for buffer in sorted(buffers, key=lambda buffer: -buffer.size):
+    for buffer in buffers:
         steps = range(buffer.first, buffer.last + 1)
-        for other in sorted({other for step in steps for other in alive[step]}, key=lambda other: other.offset):
-            if other.offset >= buffer.offset + buffer.size:
-                break
-            buffer.offset = max(buffer.offset, other.offset + other.size)
-        for step in steps:
+        taken = sorted({(offsets[other], offsets[other] + other.size) for step in steps for other in alive[step]})
+        offset = 0
+        for start, stop in taken:
+            if start < offset + buffer.size:
+                offset = max(offset, stop)
+        if offset and all(stop <= end - buffer.size for _, stop in taken):
+            offset = end - buffer.size
+        offsets[buffer] = offset
+        for step in steps if buffer.size else ():
             alive[step].append(buffer)
-    return max((buffer.offset + buffer.size for buffer in buffers), default=0)
+    return offsets
