@@ -1,10 +1,11 @@
 """All that a compilation depends on, and the way from there to code: through the cache, or else the pipeline."""
 
 import json
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planish.base.digests import digest
 from planish.base.dtypes import Array
@@ -17,6 +18,7 @@ from planish.compilation.loose_sizes import loose_size_facts, untied_types
 from planish.compilation.renaming import renamed
 from planish.compilation.shared_weights import difference
 from planish.compilation.stored_request import describe_request, store_request
+from planish.compilation.stretching import differ_in_call, differ_in_samples
 from planish.frontends.contents import Contents, metadata_of
 from planish.frontends.convention import Convention
 from planish.frontends.request import Frontend, Request
@@ -27,8 +29,14 @@ from planish.runtime.compiled import Compiled
 from planish.runtime.cpu.stored import artifact_of, restore, store
 from planish.runtime.package import Package
 from planish.runtime.signature import Signature
+from planish.symbolic import Size
 from planish.targets import target_named, targets_that
 from planish.targets.base import Options
+
+if TYPE_CHECKING:
+    from planish.ir.graph import Graph
+
+_SMALL_MODEL = 32 << 20  # bytes of source and weights together
 
 
 @dataclass(frozen=True)
@@ -120,12 +128,16 @@ class CompileRequest:
         if not general or not self.model.contents:  # to trace a Python model again costs as much as to compile it
             return request
         # A second wrong guess may be one of many, as where each layer adds the same row. One more import finds all.
-        self.model.check_unchanged()
         try:
-            graph = self.model.frontend.build(replace(request.graph_request, counterexample=sizes))
+            return request._surveyed(partial(differ_in_call, sizes))[0]
         except ModelError:
             return request
-        return self._asking(general_broadcasts=graph.general_broadcasts)
+
+    def _surveyed(self, may_differ: Callable[[Sequence[Size]], bool]) -> tuple["CompileRequest", "Graph"]:
+        """The request with the general form of each broadcast whose sizes may differ, and its graph."""
+        self.model.check_unchanged()
+        graph = self.model.frontend.build(replace(self.graph_request, may_differ=may_differ))
+        return self._asking(general_broadcasts=graph.general_broadcasts), graph
 
     def specialised(self, values: Mapping[str, Array], types: Mapping[str, Declared]) -> "CompileRequest":
         """The same request with these inputs fixed, and those narrowed."""
@@ -155,7 +167,7 @@ class CompileRequest:
         """`compiled`, and code for the calls that it cannot serve. The two share their weights."""
         try:
             general = self._general(compiled)
-        except ModelError:  # as where a rank would depend on the sizes: such a call must then compile
+        except ModelError:  # such calls must then compile
             try:
                 return _package_of(compiled, self._source())
             except ModelError:  # its files have changed since, and the code is still worth saving
@@ -169,7 +181,12 @@ class CompileRequest:
         return package
 
     def _general(self, compiled: Compiled) -> Compiled | None:
-        """The model with no guess, and with no two sizes equal by name alone. None if `compiled` is that already."""
+        """The model in which any size may be 1, and no two are equal by name alone. None if `compiled` is that already.
+
+        Raises ModelError if it is better to keep the source.
+        """
+        from planish.operators.primitives.control import RANK_GUESSED
+
         host = artifact_of(compiled).host
         inputs = compiled.executable.signature.inputs
         names = list(inputs)
@@ -180,8 +197,15 @@ class CompileRequest:
         types = untied_types(inputs, compiled.metadata.get("loose_sizes", ()), families)
         if types == inputs and not any(fault.broadcasting for fault in host.faults.values()):
             return None
-        operations = frozenset(range(len(compiled.report.to_dict()["operations"])))
-        request = self.specialised({}, types if types != inputs else {})._asking(general_broadcasts=operations)
+        request, graph = self.specialised({}, types if types != inputs else {})._surveyed(differ_in_samples)
+        if any(decision.choice == RANK_GUESSED for decision in graph.provenance.decisions):
+            raise UnsupportedError("a rank depends on the sizes, so no one code serves every call")
+        still_guesses = any(check.is_broadcast for region in graph.with_regions() for check in region.requirements)
+        assert self.model.contents is not None
+        if still_guesses and len(self.model.contents.data) + len(artifact_of(compiled).weights) <= _SMALL_MODEL:
+            raise UnsupportedError("a guess is left, as that a tensor is not empty, and the source is small")
+        if types == inputs and graph.general_broadcasts == self.graph_request.general_broadcasts:
+            return None
         return replace(request, use_cache=False).build()
 
     def _source(self) -> Package:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, ClassVar, Self, TypeVar
@@ -312,8 +312,8 @@ class Graph:
         self.serials: Iterator[int] = parent.serials if parent else count()
         self.general_broadcasts: frozenset[int] = parent.general_broadcasts if parent else frozenset()
         """Operations at which a symbolic size was seen to be 1 and to be broadcast."""
-        self.counterexample: Mapping[str, int] = parent.counterexample if parent else {}
-        """The sizes of a call, by name. An operation that stretches one of them joins `general_broadcasts`."""
+        self.may_differ: Callable[[Sequence[Size]], bool] | None = parent.may_differ if parent else None
+        """Asked about sizes that meet in a broadcast. If it says so, their operation joins `general_broadcasts`."""
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.output_names: list[str] = []

@@ -1,6 +1,6 @@
 """Ops that only move elements. Each becomes index arithmetic in the kernel that reads it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -39,7 +39,6 @@ from planish.symbolic import (
     proves_nonnegative,
     select,
     substitute,
-    symbols_of,
 )
 
 _ENDLESS = 1 << 62  # exporters write "to the end" as the largest integer
@@ -478,18 +477,12 @@ def align(*values: Value) -> list[Value]:
 def _may_be_stretched(*meetings: Sequence[Size]) -> bool:
     """Whether the operation being built is to take its general form. Each of `meetings` lists sizes that it joins."""
     graph = current()
-    if graph.counterexample and any(_differ_in(graph.counterexample, extents) for extents in meetings):
+    if graph.may_differ and any(graph.may_differ(extents) for extents in meetings if len(set(extents)) > 1):
         outer: Graph | None = graph
         while outer:
             outer.general_broadcasts |= graph.origins
             outer = outer.parent
     return not graph.general_broadcasts.isdisjoint(graph.origins)
-
-
-def _differ_in(sizes: Mapping[str, int], extents: Sequence[Size]) -> bool:
-    known = {symbol: sizes[symbol.name] for symbol in symbols_of(*extents) if symbol.name in sizes}
-    values = {substitute(extent, known) for extent in extents}
-    return len(values) > 1 and 1 in values and all(isinstance(value, int) for value in values)
 
 
 def _stretch(x: Value, shape: Shape, others: str) -> Value:
