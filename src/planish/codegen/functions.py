@@ -95,6 +95,28 @@ def _multiply_q31(b: Builder, x: Reg, y: Reg) -> Reg:
     return b.cast((b.cast(x, I64) * b.cast(y, I64) + (1 << 30)) >> 31, I32)
 
 
+def _multiply_add_high(b: Builder, x: Reg, y: Reg, low: Reg, high: Reg) -> Reg:
+    """x86 multiplies the even lanes of two vectors to 64 bits. The odd lanes take a second multiplication."""
+    lanes = max(each.lanes for each in (x, y, low, high))
+    if lanes % 4:
+        return b.cast((b.cast(x, I64) * b.cast(y, I64) + b.cast(b.bitcast(low, U32), I64)) >> 32, I32) + high
+
+    def alternate(z: Reg, first: int) -> Reg:
+        if z.lanes == 1:
+            return b.cast(z, I64)
+        moved = b.shuffle(z, z, [lane | 1 for lane in range(lanes)]) if first else z
+        return b.bitcast(moved, I64) << 32 >> 32
+
+    def paired(a: Reg, c: Reg, first: int) -> Reg:
+        """Every other lane of each, from `first` on, side by side."""
+        order = [lane // 2 * 2 + first + lane % 2 * lanes for lane in range(lanes)]
+        return b.shuffle(b.splat(a, lanes), b.splat(c, lanes), order)
+
+    totals = (alternate(x, n) * alternate(y, n) + b.bitcast(paired(low, high, n), I64) for n in (0, 1))
+    even, odd = (b.bitcast(total, I32) for total in totals)
+    return paired(even, odd, 1)
+
+
 def _shift_right_rounding(b: Builder, x: Reg, amount: Reg) -> Reg:
     """Compares what is shifted out with a half, since adding the half first could overflow."""
     mask = b.op("shl", 1, amount) - 1
@@ -104,6 +126,7 @@ def _shift_right_rounding(b: Builder, x: Reg, amount: Reg) -> Reg:
 
 _OF_INTEGERS = {"div": _divide, "rem": _remainder, "pow": _power, "shl": _shift_left, "shr": _shift_right}
 _OF_INTEGERS |= {"mul_q31": _multiply_q31, "shr_round": _shift_right_rounding}
+_OF_INTEGERS |= {"mul_add_high": _multiply_add_high, "shr_within": lambda b, x, amount: x >> amount}
 
 
 def convert(b: Builder, x: Reg, dtype: DType) -> Reg:

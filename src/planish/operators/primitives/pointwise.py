@@ -62,6 +62,11 @@ def _multiply_q31(a: Array, b: Array) -> Array:
     return (a.astype(np.int64) * b + (1 << 30)) >> 31
 
 
+def _multiply_add_high(a: Array, b: Array, low: Array, high: Array) -> Array:
+    """The high word of a * b + c, where the i64 c is given as its two words."""
+    return ((a.astype(np.int64) * b + low.astype(np.uint32)) >> 32) + high
+
+
 def _shift_right_rounding(x: Array, amount: Array) -> Array:
     """x / 2 ** amount, for an amount from 0 to 31. Halves go away from zero."""
     half = np.int64(1) << amount >> 1
@@ -117,6 +122,8 @@ FUNCTIONS: dict[str, Function] = {
     "shr": Function(np.right_shift, "i", 1, 2),
     "mul_q31": Function(_multiply_q31, "w", 6, 2),
     "shr_round": Function(_shift_right_rounding, "w", 5, 2),
+    "mul_add_high": Function(_multiply_add_high, "w", 6, 4),
+    "shr_within": Function(np.right_shift, "w", 1, 2),  # by an amount from 0 to 31
     "eq": Function(np.equal, "fib", 1, 2, is_equal),
     "ne": Function(np.not_equal, "fib", 1, 2, lambda a, b: 1 - is_equal(a, b)),
     "lt": Function(np.less, "fib", 1, 2, is_less),
