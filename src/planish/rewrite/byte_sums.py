@@ -48,7 +48,9 @@ def _traced(x: Value, sources: list[Value], depth: int = _DEEPEST) -> _Linear | 
         return _Linear(evaluate_function(name, left.values, np.array(constant, np.int32)), left.slopes * gain)
     if name not in ("add", "sub") or not (right := _traced(other, sources, depth - 1)):
         return None
-    return _Linear(evaluate_function(name, left.values, right.values), evaluate_function(name, left.slopes, right.slopes))
+    return _Linear(
+        evaluate_function(name, left.values, right.values), evaluate_function(name, left.slopes, right.slopes)
+    )
 
 
 def fit_one_rounding(y: Value, x: Value) -> Value | None:

@@ -15,6 +15,7 @@ from planish.operators.primitives.sources import numbers
 from planish.report.footprint import Footprint
 from planish.report.records import LaunchRecord
 from planish.rewrite import rewrite
+from planish.rewrite.fixed_point import simplify_fixed_point
 from planish.rewrite.integers import run_in_integers
 from planish.rewrite.narrowing import narrow_to_what_is_read
 from planish.rewrite.padding import skip_padding_in_products
@@ -46,6 +47,8 @@ def apply_rules(graph: Graph, options: Options, cpu: Processor | None = None) ->
         nodes = (node for region in graph.with_regions() for node in region.nodes())
         if any(node.op.kind is Kind.CONTRACTION and node.output.dtype is I32 for node in nodes):
             rewrite(graph, [sign_rule(cpu or processor_named(options.cpu, options.triple))])
+        if cpu is None:  # devices have instructions for it
+            simplify_fixed_point(graph)
 
 
 def regroup(block: Block, provenance: Provenance, options: Options) -> None:

@@ -13,6 +13,7 @@ from planish.ir.tensors import Tensor
 from planish.targets.cpu.gemm.attention import schedule_attention
 from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow
+from planish.targets.cpu.gemm.requantised import is_requantised, schedule_requantised
 from planish.targets.cpu.gemm.scaled import has_packed_weights, schedule_scaled
 from planish.targets.cpu.gemm.strategy import reason_not_to_tile
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
@@ -62,6 +63,8 @@ def choose_schedule(k: KernelBuilder, group: Group) -> Kernel:
         return schedule_group(k, group)
     if has_packed_weights(stage.core):
         return schedule_scaled(k, group.stages)
+    if is_requantised(group.stages):
+        return schedule_requantised(k, stage)
     if reason := reason_not_to_tile(stage.core):
         k.notes.append(("vector loops, not register tiles", reason))
         return schedule_narrow(k, stage)
