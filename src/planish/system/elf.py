@@ -107,6 +107,8 @@ def join(objects: Iterable[bytes], exported: Mapping[str, str]) -> bytes:
             if section.type in (_REL, _RELA) and section.info in moved:
                 sections.append(replace(section, link=_SYMBOLS_AT, info=moved[section.info]))
                 relocations.append((sections[-1], symbols))
+    if _layout(code) is _ELF64:  # without this the stack would be made executable; in firmware it only draws a warning
+        sections.append(_Section(b".note.GNU-stack", _PROGBITS))
     visible = []
     for symbol in shared.values():
         name = symbol.name.decode()
@@ -176,8 +178,7 @@ def data_object(model: bytes, name: str, contents: bytes, alignment: int) -> byt
 
 
 def _first_sections() -> list[_Section]:
-    no_stack = _Section(b".note.GNU-stack", _PROGBITS)  # without it the stack would be made executable
-    return [_Section(b"", 0, alignment=0), _Section(b".symtab", _SYMTAB), _Section(b".strtab", _STRTAB), no_stack]
+    return [_Section(b"", 0, alignment=0), _Section(b".symtab", _SYMTAB), _Section(b".strtab", _STRTAB)]
 
 
 def _layout(code: bytes) -> _Layout:

@@ -24,7 +24,8 @@ from planish.targets.cpu.kernel import KernelBuilder
 
 _LONGEST_CHAIN = 4
 _MOST_REPEATED = 0.1  # of the work of one chain
-_MOST_REPEATED_IN_ALL = 0.04  # of the work of the model
+_MOST_REPEATED_IN_ALL = 0.04  # of the work of the model, unless the saving is large
+_LARGE_SAVING = 0.4
 _LEAST_SAVING = 0.1  # of the bytes that are alive
 _FEWEST_BYTES = 4096  # less than this is not worth saving
 
@@ -175,9 +176,11 @@ def chain_layers(block: Block, provenance: Provenance, is_layer: Callable[[Stage
                     break
                 stages.append(stage)
                 chain = Chain.of(list(stages)) if step >= at and step > first else None
-                if chain and chain.repeated_work <= budget:
+                if chain:
                     ends = typical(stage.target.type.bytes) - typical(stages[0].target.type.bytes)
-                    found.append((alive[first] + ends + chain.buffer_bytes, first, chain))
+                    size = alive[first] + ends + chain.buffer_bytes
+                    if chain.repeated_work <= budget or size <= (1 - _LARGE_SAVING) * alive[at]:
+                        found.append((size, first, chain))
         return min(found, key=lambda option: option[0], default=None)
 
     chosen: list[tuple[int, Chain]] = []
