@@ -212,13 +212,25 @@ def _common_loops(first: _Cluster, second: _Cluster) -> list[tuple[int, int]]:
     return [(i, j) for j, i in by_second.items()]
 
 
+def _has_any_number_of_small_tiles(cluster: _Cluster) -> bool:
+    """As a norm over [N, 256] has. A call with few rows has too little work for a second thread anyway."""
+    if isinstance(volume(cluster.shared[0]), int):
+        return False
+    for stage, shared in zip(cluster.stages, cluster.shared):
+        inner = stage.core.inner_axes if stage.core else ()
+        tile = volume(axis for axis in (*stage.axes, *inner) if axis not in shared)
+        if not isinstance(tile, int) or tile > 2 * SMALL_WORK:
+            return False
+    return True
+
+
 def _drawback(cluster: _Cluster) -> str | None:
     """Why these stages would run slower together than apart, if they would."""
     if cluster.work <= SMALL_WORK and all(isinstance(volume(stage.axes), int) for stage in cluster.stages):
         inner = (volume(stage.core.inner_axes) for stage in cluster.stages if stage.core)
         if all(isinstance(size, int) for size in inner):
             return None
-    if typical(volume(cluster.shared[0])) < MIN_TILES:
+    if typical(volume(cluster.shared[0])) < MIN_TILES and not _has_any_number_of_small_tiles(cluster):
         return "they share too few loop iterations to keep the threads busy"
     for stage, shared in zip(cluster.stages, cluster.shared):
         rest = [axis for axis in stage.axes if axis not in shared]

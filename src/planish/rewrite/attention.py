@@ -1,9 +1,11 @@
 """Recognises attention, so that its scores are never stored."""
 
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from planish import operators as ops
 from planish.ir.graph import Value
+from planish.ir.types import typical
 from planish.operators.primitives.composites import Attention, ScoreStep, Softmax
 from planish.operators.primitives.contractions import Contract
 from planish.operators.primitives.pointwise import Elementwise
@@ -18,14 +20,20 @@ def _is_matmul(y: Value) -> bool:
     return op is not None and op.is_matmul and all(x.dtype.compute is y.dtype for x in y.operands("contract"))
 
 
-def _score_chain(score: Value, depth: int = _MAX_STEPS) -> list[Value] | None:
+def _is_product(y: Value) -> bool:
+    return y.op(Contract) is not None and all(x.dtype.compute is y.dtype for x in y.operands("contract"))
+
+
+def _score_chain(
+    score: Value, is_start: Callable[[Value], bool] = _is_matmul, depth: int = _MAX_STEPS
+) -> list[Value] | None:
     """The values from a matrix product to `score`, each an elementwise function of the one before."""
-    if _is_matmul(score):
+    if is_start(score):
         return [score]
     op = score.op(Elementwise)
     operands = score.operands(op.name) if op and depth else []
     for x in operands:
-        if x.type == score.type and operands.count(x) == 1 and (chain := _score_chain(x, depth - 1)):
+        if x.type == score.type and operands.count(x) == 1 and (chain := _score_chain(x, is_start, depth - 1)):
             return [*chain, score]
     return None
 
@@ -75,3 +83,74 @@ def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
         steps.append(ScoreStep(after.node.op.name, len(after.node.inputs), after.node.inputs.index(before)))
         others += [ops.with_rank(x, y.rank) for x in after.node.inputs if x is not before]
     return ops.emit(Attention(tuple(steps), bool(chosen)), *map(ops.widen, (query, key, value)), *others)
+
+
+@rule("contract", commutative=True)
+def spell_attention_with_matmuls(y: Value, weights: Value, value: Value) -> Outcome:
+    """einsum(softmax(f(einsum(query, key))), value)  ->  the same with matrix products, between transposes"""
+    softmax = weights.op(Softmax)
+    if softmax is None or len(softmax.axes) != 1 or not _is_product(y) or weights is value:
+        return None
+    chain = _score_chain(weights.source, _is_product)
+    if chain is None or is_shared(weights, *chain):
+        return None
+    is_usual = _is_matmul(y) and _is_matmul(chain[0]) and softmax.axes == (y.rank - 1,)
+    if is_usual and weights is y.source:
+        return None
+
+    # Every axis is named by its number among those of the scores. The summed one and the values' own get the next two.
+    (keys,) = softmax.axes
+    depth = weights.rank
+    features = weights.rank + 1
+    first = chain[0].op(Contract)
+    second = y.op(Contract)
+    assert first is not None and second is not None
+    own, other = (second.left, second.right) if weights is y.source else (second.right, second.left)
+    query, key = chain[0].operands("contract")
+    query_axes, key_axes = (_numbered(side, first.result, depth) for side in (first.left, first.right))
+    if keys in query_axes:
+        query, key, query_axes, key_axes = key, query, key_axes, query_axes
+    value_axes = _numbered(other, own, features)
+    result_axes = _numbered(second.result, own, features)
+    batch = [d for d in range(weights.rank) if d != keys]
+    if keys in query_axes or keys not in value_axes or sorted(result_axes) != [*batch, features]:
+        return None
+    if query_axes.count(depth) != 1 or key_axes.count(depth) != 1 or value_axes.count(features) != 1:
+        return None
+    if (
+        key.shape[key_axes.index(keys)] != weights.shape[keys]
+        or value.shape[value_axes.index(keys)] != weights.shape[keys]
+    ):
+        return None
+    # Of the axes that only the query has, such as heads that share their keys, the longest stands for the queries.
+    free = [d for d in batch if d not in key_axes and d not in value_axes]
+    queries = max(reversed(free), key=lambda d: typical(weights.shape[d]), default=-1)
+    batch = [d for d in batch if d != queries]
+
+    score = ops.matmul(
+        _arranged(query, query_axes, [*batch, queries, depth]), _arranged(key, key_axes, [*batch, depth, keys]), y.dtype
+    )
+    for before, after in pairwise(chain):
+        assert after.node is not None
+        others = (
+            _arranged(x, range(weights.rank - x.rank, weights.rank), [*batch, queries, keys]) for x in after.node.inputs
+        )
+        score = ops.emit(
+            after.node.op, *(score if x is before else arranged for x, arranged in zip(after.node.inputs, others))
+        )
+    found = ops.matmul(ops.softmax(score), _arranged(value, value_axes, [*batch, keys, features]), y.dtype)
+    if queries == -1:
+        return _arranged(ops.squeeze(found, -2), [*batch, features], result_axes)
+    return _arranged(found, [*batch, queries, features], result_axes)
+
+
+def _numbered(labels: Sequence[int], known: Sequence[int], otherwise: int) -> list[int]:
+    return [known.index(label) if label in known else otherwise for label in labels]
+
+
+def _arranged(x: Value, axes: Sequence[int], wanted: Sequence[int]) -> Value:
+    """x with its named axes in this order. One that it lacks has size 1."""
+    if not x.rank:
+        return x
+    ordered = ops.transpose(x, [axes.index(name) for name in wanted if name in axes])
+    return ops.unsqueeze(ordered, [d for d, name in enumerate(wanted) if name not in axes])

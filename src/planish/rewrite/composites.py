@@ -38,9 +38,15 @@ def recognise_normalisation(y: Value, centred: Value, spread: Value) -> Outcome:
     return None
 
 
-@rule("div")
-def recognise_softmax(y: Value, e: Value, total: Value) -> Outcome:
+@rule("div", "mul", commutative=True)
+def recognise_softmax(y: Value, e: Value, divisor: Value) -> Outcome:
     """exp(x - max(x)) / sum(exp(x - max(x)))  ->  softmax(x)"""
+    total = divisor
+    if y.operands("div") != [e, divisor]:
+        quotient = divisor.operands("div")
+        if not y.operands("mul") or not quotient or number(quotient[0]) != 1 or is_shared(divisor):
+            return None
+        total = quotient[1]
     summed = total.op(Reduce)
     if summed is None or summed.combine != "add" or total.source is not e:
         return None

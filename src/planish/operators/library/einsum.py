@@ -40,7 +40,15 @@ def einsum(equation: str, *operands: Value) -> Value:
             a, left = _sum_except(first, needed | _spanned(second))
             b, right = _sum_except(second, needed | _spanned((a, left)))
             kept = [name for name in dict.fromkeys(left + right) if name in needed]
-            chosen.append((contract(a, labels(left), b, labels(right), labels(kept)), kept))
+            if not terms and not chosen:
+                kept = result  # with no transpose after it, rules can see what the product feeds
+            if set(left) == set(right) and a.dtype is b.dtype and a.dtype.is_float:
+                # Neither operand is read twice, so a plain sum is as fast, and it fuses with its neighbours.
+                order = [*kept, *(name for name in left if name not in kept)]
+                x, y = (transpose(z, [own.index(name) for name in order]) for z, own in ((a, left), (b, right)))
+                chosen.append((reduce("add", x * y, range(len(kept), len(order))), kept))
+            else:
+                chosen.append((contract(a, labels(left), b, labels(right), labels(kept)), kept))
         terms += chosen
     x, own = _sum_except(terms[0], set(result))
     return transpose(x, [own.index(name) for name in result])
