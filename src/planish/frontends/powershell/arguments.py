@@ -6,7 +6,7 @@ from typing import Any
 
 from planish.base.errors import ModelError, suggestion
 from planish.frontends.powershell.dag import Tensor, holds_tensor, spell
-from planish.frontends.powershell.script import Script
+from planish.frontends.powershell.script import Script, Syntax
 from planish.frontends.powershell.signatures import Command, Operand, as_attribute, flag_for, spellings
 
 NO_VALUE: Any = object()
@@ -132,7 +132,7 @@ def _check_operand(script: Script, command: Command, formal: Operand, argument: 
     value = argument.value
     if holds_tensor(value) and not isinstance(value, Tensor):
         raise script.error(argument.at, f"{command.name} is given an array of tensors as one operand", ONE_ARRAY)
-    if isinstance(value, str | dict) or (value is None and formal.required):
+    if isinstance(value, str | dict | Syntax) or (value is None and formal.required):
         hint = f"did you mean ${value}?" if isinstance(value, str) else f"usage: {command.usage()}"
         raise script.error(argument.at, f"{command.name} needs a tensor, not {spell(value)}", hint)
 

@@ -2,12 +2,21 @@
 
 import re
 
+from planish.base.errors import PlanishError
 from planish.frontends.powershell import constants
 from planish.frontends.powershell.arguments import nearest
 from planish.frontends.powershell.commands import commands
 from planish.frontends.powershell.script import Script, Syntax
 
 WRITE_OUTPUT = "write-output"
+FOR_EACH = ("foreach-object", "foreach", "%")
+WHERE = ("where-object", "?")
+SILENT = (
+    "out-null",
+    "set-strictmode",
+    *(f"write-{kind}" for kind in ("host", "verbose", "debug", "information", "warning", "progress")),
+)
+"""Commands that output nothing, and whose own effect has no bearing on a model."""
 _ATTRIBUTES = [
     "parameter",
     "alias",
@@ -19,17 +28,26 @@ _ATTRIBUTES = [
 ]
 
 
+def unknown_command(script: Script, at: int, name: str, functions: list[str]) -> PlanishError:
+    hint = nearest(name, [*functions, *(command.name for command in commands().values())])
+    if not hint or ("-" in name and "-" not in hint):
+        hint = "a model is never run: it may use tensor commands and its own functions only"
+    return script.error(at, f"there is no command {name}", hint)
+
+
 def check(script: Script, tree: Syntax) -> None:
     """Raises for the first unknown command, attribute or method, or argument that is not what it seems."""
     functions = [node.value for node in tree.walk() if node.kind == "function"]
-    known = {WRITE_OUTPUT, *commands(), *(name.lower() for name in functions)}
+    silent = (node for node in tree.walk() if node.kind == "command" and node.value.lower() in SILENT)
+    names = {node.children[0] for node in tree.walk() if node.kind == "invoke"}
+    labels = {label for node in tree.walk() if node.kind == "switch" for label in node.children}
+    texts = {argument for node in silent for argument in node.children} | names | labels
+    known = {WRITE_OUTPUT, *FOR_EACH, *WHERE, *SILENT, *commands(), *(name.lower() for name in functions)}
     for node in tree.walk():
-        if node.kind == "command" and node.value.lower() not in known:
-            hint = nearest(node.value, [*functions, *(command.name for command in commands().values())])
-            if not hint or ("-" in node.value and "-" not in hint):
-                hint = "a model is never run: it may use tensor commands and its own functions only"
-            raise script.error(node.at, f"there is no command {node.value}", hint)
-        if node.kind == "word" and not re.fullmatch(r"[^\W\d]\w*", node.value):
+        is_name = node.kind == "command" or (node in names and node.kind in ("word", "constant"))
+        if is_name and str(node.value).lower() not in known:
+            raise unknown_command(script, node.at, str(node.value), functions)
+        if node.kind == "word" and node not in texts and not re.fullmatch(r"[^\W\d]\w*", node.value):
             hint = f"to compute it, write ({node.value})"
             if not re.search(r"[\w$]", node.value):
                 hint = "put arithmetic in parentheses, as in Sin ($a * $b)"
@@ -41,5 +59,5 @@ def check(script: Script, tree: Syntax) -> None:
                 constants.static_member(node.children[0].value, node.value, called=node.kind == "method")
             except constants.NotConstantError as error:
                 raise script.error(node.children[0].at, *error.args) from None
-        elif node.kind == "method":
+        elif node.kind == "method" and node.value.lower() not in ("containskey", "contains"):
             raise script.error(node.at, f"the method .{node.value}() is not supported", "use a command, as in Abs $x")

@@ -1,12 +1,14 @@
 """The commands: every ONNX op that has a converter, with the names of its schema, and a few of our own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
 import onnx
 
 from planish import operators as ops
+from planish.base.errors import ModelError
 from planish.frontends.onnx.registry import CONVERTERS, OnnxNode
 from planish.frontends.powershell.signatures import Attribute, Command, Operand
 from planish.ir.graph import Value
@@ -58,6 +60,15 @@ def _own(name: str, function: Callable[..., Value], operands: str, *attributes: 
     return Command(name, formal, attributes, lambda values, settings, _: function(*values, **settings))
 
 
+def _conv_1d(conv: Command) -> Command:
+    def build(values: list[Any], settings: dict[str, Any], results: int) -> Any:
+        if values[0].rank != 3 or values[1].rank != 3:
+            raise ModelError("it takes [batch, channel, time] data and [out, in, tap] weights")
+        return conv.build(values, settings, results)
+
+    return replace(conv, name="Conv1D", build=build)
+
+
 @cache
 def commands() -> dict[str, Command]:
     """By name in lower case."""
@@ -72,4 +83,5 @@ def commands() -> dict[str, Command]:
         _own("LayerNorm", ops.layer_norm, "X Scale? Bias?", *over_axes),
         *filter(None, map(_from_schema, schemas)),
     ]
+    found += [_conv_1d(command) for command in found if command.name == "Conv"]
     return {command.name.lower(): command for command in found}

@@ -11,6 +11,7 @@ from planish.ir.types import MAX_RANK
 
 MAX_ITEMS = 100_000
 MAX_NESTED_ITEMS = 1_000_000
+ITEMS_PER_STEP = 50  # so that a loop that only grows an array ends soon too
 AUTOMATIC = {"true": True, "false": False, "null": None}
 SCALAR_TYPES = {
     **dict.fromkeys(("int", "long", "int16", "int32", "int64", "uint32", "uint64", "byte"), "i64"),
@@ -40,6 +41,14 @@ _MATH: dict[str, Callable[..., Any]] = {
 }
 _LOGICAL = {"-and": operator.and_, "-or": operator.or_, "-xor": operator.xor}
 _COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_BITWISE = {"-band": operator.and_, "-bor": operator.or_, "-bxor": operator.xor}
+MEMBERSHIP = ("-in", "-notin", "-contains", "-notcontains")
+
+
+class TypedArray(list[Any]):
+    """As `[int[]]` makes: it converts what is put into it."""
+
+    element_type: str
 
 
 class NotConstantError(ModelError):
@@ -48,7 +57,7 @@ class NotConstantError(ModelError):
 
 def number(value: Any) -> int | float:
     if not isinstance(value, int | float):
-        if isinstance(value, tuple):
+        if isinstance(value, list):
             hint = "',' and '..' bind tighter than arithmetic: add parentheses"
         elif holds_tensor(value):
             hint = "only constants can stand here"
@@ -65,7 +74,7 @@ def whole(value: Any) -> int:
 
 
 def truth(value: Any) -> bool:
-    if isinstance(value, tuple) and len(value) == 1:
+    if isinstance(value, list) and len(value) == 1:
         return truth(value[0])
     if isinstance(value, Tensor):
         raise NotConstantError("a condition cannot depend on a tensor", "choose by element with Where $test $a $b")
@@ -78,16 +87,26 @@ def binary(symbol: str, a: Any, b: Any) -> Any:
         return _LOGICAL[symbol](truth(a), truth(b))
     if symbol in _COMPARISONS:
         return _compare(symbol, a, b)
+    if symbol in MEMBERSHIP:
+        items, wanted = (a, b) if symbol.endswith("contains") else (b, a)
+        is_member = any(_compare("-eq", item, wanted) for item in (items if isinstance(items, list) else [items]))
+        return is_member != symbol.startswith("-not")
+    if symbol in _BITWISE:
+        return _BITWISE[symbol](whole(a), whole(b))
+    if symbol in ("-shl", "-shr"):
+        return _shift(symbol, whole(a), whole(b))
+    if isinstance(a, str) and symbol == "+":
+        return joined([a, text(b)])
     if symbol == "..":
         first = whole(a)
         last = whole(b)
         _check_length(abs(last - first))
-        return tuple(range(first, last + 1) if first <= last else range(first, last - 1, -1))
-    if isinstance(a, tuple) and symbol == "+":
-        added = b if isinstance(b, tuple) else (b,)
+        return list(range(first, last + 1) if first <= last else range(first, last - 1, -1))
+    if isinstance(a, list) and symbol == "+":
+        added = b if isinstance(b, list) else [b]
         _check_length(len(a) + len(added))
         return a + added
-    if isinstance(a, tuple) and symbol == "*" and not holds_tensor(a):
+    if isinstance(a, list) and symbol == "*" and not holds_tensor(a):
         _check_length(max(len(a), 1) * abs(whole(b)))
         return a * whole(b)
     return _arithmetic(symbol, number(a), number(b))
@@ -102,6 +121,13 @@ def _arithmetic(symbol: str, a: int | float, b: int | float) -> int | float:
         return abs(a) % abs(b) * (-1 if a < 0 else 1)
     found = {"+": operator.add, "-": operator.sub, "*": operator.mul}[symbol](a, b)
     return found if abs(found) < 2**63 else float(found)
+
+
+def _shift(symbol: str, a: int, count: int) -> int:
+    """PowerShell wraps at 32 bits or at 64, by a type that constants here do not keep. So only what fits is taken."""
+    if 0 <= count < 32 and (symbol == "-shr" or -(2**31) <= a << count < 2**31):
+        return a << count if symbol == "-shl" else a >> count
+    raise NotConstantError(f"{a} {symbol} {count} does not fit in 32 bits", "use [math]::Pow(2, $n)")
 
 
 def _compare(symbol: str, a: Any, b: Any) -> bool:
@@ -122,7 +148,7 @@ def bounded(value: Any) -> Any:
     level = [value]
     count = 0
     for _ in range(MAX_RANK + 1):
-        arrays = [part for part in level if isinstance(part, tuple)]
+        arrays = [part for part in level if isinstance(part, list)]
         if not arrays:
             return value
         count += sum(map(len, arrays))
@@ -139,8 +165,9 @@ def convert(type: str, value: Any) -> Any:
     if isinstance(value, Tensor):
         return value
     if type.endswith("[]") or type == "array":
-        items = value if isinstance(value, tuple) else (value,)
-        return None if value is None else tuple(convert(type[:-2], item) for item in items)
+        return None if value is None else _as_array(type.removesuffix("[]"), value)
+    if type == "string":
+        return value if holds_tensor(value) else text(value)
     if type in SCALAR_TYPES:
         if SCALAR_TYPES[type] == "bool":
             return truth(value)
@@ -149,26 +176,31 @@ def convert(type: str, value: Any) -> Any:
     return value
 
 
-def item(container: Any, key: Any) -> Any:
-    """container[key]. A single number counts as an array of one item."""
-    if isinstance(container, dict):
-        if not isinstance(key, str) or key.lower() not in container:
-            raise NotConstantError(f"the hashtable has no entry {spell(key)}", f"it has {', '.join(container)}")
-        return container[key.lower()]
-    if isinstance(key, tuple):
-        return tuple(item(container, one) for one in key)
-    items = container if isinstance(container, tuple) else (number(container),)
-    if not -len(items) <= whole(key) < len(items):
-        raise NotConstantError(f"index {key} is out of range", f"the array has {len(items)} items, counted from 0")
-    return items[whole(key)]
+def _as_array(element_type: str, value: Any) -> list[Any]:
+    """An array that has the type already is itself, and not a copy."""
+    items = value if isinstance(value, list) else [value]
+    if element_type in ("array", "object") or getattr(items, "element_type", None) == element_type:
+        return items
+    found = TypedArray(convert(element_type, item) for item in items)
+    found.element_type = element_type
+    return found
 
 
-def member(container: Any, name: str) -> Any:
-    if isinstance(container, dict) and (name.lower() in container or name.lower() != "count"):
-        return item(container, name)
-    if name.lower() in ("count", "length") and isinstance(container, tuple | dict | int | float):
-        return len(container) if isinstance(container, tuple | dict) else 1
-    raise NotConstantError(f"{spell(container)[:60]} has no .{name}", "arrays have .Count; for a tensor use Shape")
+def text(value: Any) -> str:
+    """A constant as it reads inside double quotes."""
+    if isinstance(value, list):
+        return joined([text(item) for item in value], " ")
+    if isinstance(value, float):
+        return f"{value:.15g}".upper().replace("INF", "Infinity").replace("NAN", "NaN")
+    if value is not None and not isinstance(value, str | int):
+        raise NotConstantError(f"{spell(value)[:60]} has no text at compile time", "only constants can stand here")
+    return "" if value is None else str(value)
+
+
+def joined(parts: list[str], separator: str = "") -> str:
+    if sum(map(len, parts)) > MAX_ITEMS:
+        raise NotConstantError(f"text may have {MAX_ITEMS} characters at most", "check the loop that builds it")
+    return separator.join(parts)
 
 
 def static_member(type: str, name: str, *, called: bool) -> Any:
@@ -189,5 +221,5 @@ def call_static(type: str, name: str, arguments: list[Any]) -> Any:
     try:
         found = function(*numbers)
     except (TypeError, ValueError, ArithmeticError):
-        raise NotConstantError(f"[math]::{name} cannot take {spell(tuple(numbers))}", "check its arguments") from None
+        raise NotConstantError(f"[math]::{name} cannot take {spell(numbers)}", "check its arguments") from None
     return found if abs(found) < 2**63 else float(found)

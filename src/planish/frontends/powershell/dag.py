@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from planish.frontends.powershell.script import Syntax
+
 if TYPE_CHECKING:
     from planish.frontends.powershell.signatures import Command
 
@@ -56,12 +58,12 @@ class Dag:
 
 
 def holds_tensor(value: Any) -> bool:
-    return isinstance(value, Tensor) or (isinstance(value, tuple) and any(map(holds_tensor, value)))
+    return isinstance(value, Tensor) or (isinstance(value, tuple | list) and any(map(holds_tensor, value)))
 
 
 def spell(value: Any) -> str:
     """A value, as a script would write it."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return f"@({','.join(map(spell, value))})"
     if value is None:
         return "$null"
@@ -69,4 +71,6 @@ def spell(value: Any) -> str:
         return "$true" if value else "$false"
     if isinstance(value, dict):
         return "a hashtable"
+    if isinstance(value, Syntax):
+        return "a script block"
     return repr(value) if isinstance(value, str) else str(value)

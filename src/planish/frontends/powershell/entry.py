@@ -40,13 +40,13 @@ def definitions(tree: Syntax) -> list[Syntax]:
             known.add(parameter.value.lower())
     found = []
     for node in statements.children:
-        if node.kind == "function":
+        if node.kind == "function" or (node.kind == "command" and node.value.lower() == "set-strictmode"):
             found.append(node)
-        elif node.kind == "assign" and not _names_of("command", node):
+        elif node.kind == "assign" and not _is_calling(node):
             target, source = node.children
             assigned = _names_of("variable", target)
-            used = _names_of("variable", source)
-            if node.value != "=":  # such as +=
+            used = _names_of("variable", source, without=("script",))
+            if node.value != "=" or target.kind in ("index", "member"):  # such as +=
                 used |= assigned
             if used <= known:
                 known |= assigned
@@ -54,5 +54,9 @@ def definitions(tree: Syntax) -> list[Syntax]:
     return found
 
 
-def _names_of(kind: str, tree: Syntax) -> set[str]:
-    return {node.value.lower() for node in tree.walk() if node.kind == kind}
+def _is_calling(tree: Syntax) -> bool:
+    return any(node.kind in ("command", "invoke") for node in tree.walk(without=("script",)))
+
+
+def _names_of(kind: str, tree: Syntax, without: tuple[str, ...] = ()) -> set[str]:
+    return {node.value.lower().removeprefix("script:") for node in tree.walk(without) if node.kind == kind}

@@ -3,16 +3,25 @@
 from planish.frontends.powershell.scanner import Scanner
 from planish.frontends.powershell.script import Syntax
 
-_LEVELS = (("-and", "-or", "-xor"), ("-eq", "-ne", "-lt", "-le", "-gt", "-ge"), ("+", "-"), ("*", "/", "%"), ("..",))
+_LEVELS = (
+    ("-and", "-or", "-xor"),
+    ("-band", "-bor", "-bxor"),
+    ("-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-in", "-notin", "-contains", "-notcontains", "-shl", "-shr"),
+    ("??",),
+    ("+", "-"),
+    ("*", "/", "%"),
+    ("..",),
+)
+_ESCAPES = {"0": "\0", "a": "\a", "b": "\b", "e": "\x1b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators}
-_OPERATOR = r"-[a-z]+|\.\.|\+(?![+=])|-(?![-=])|[*/%](?!=)"
+_OPERATOR = r"-[a-z]+|\.\.|\+(?![+=])|-(?![-=])|[*/%](?!=)|\?\?(?!=)"
 _WORD_END = r"[\s,;|&(){}]|`\n|\Z"
 _WORD = r"(?:[^\s,;|&(){}`]|`(?!\n))+"
 TYPE = r"\[[^\S\n]*([a-z_][\w.]*(?:\[,*\])*)[^\S\n]*\]"
 
 
 class ExpressionParser(Scanner):
-    """An expression may hold statements, so a subclass must supply the first three methods."""
+    """An expression may hold statements, so a subclass must supply the first four methods."""
 
     def statements(self, opened: int | None = None, close: str = "") -> Syntax:
         raise NotImplementedError
@@ -23,8 +32,22 @@ class ExpressionParser(Scanner):
     def pipeline(self) -> Syntax:
         raise NotImplementedError
 
-    def expression(self, lowest: int = 0, *, commas: bool = True) -> Syntax:
-        """Takes the operators whose precedence is at least `lowest`. Without `commas`, a comma ends it."""
+    def script_block(self) -> Syntax | None:
+        raise NotImplementedError
+
+    def expression(self, *, commas: bool = True) -> Syntax:
+        """Without `commas`, a comma ends it."""
+        test = self._binary(0, commas)
+        mark = self.next(r"\?(?!\?)")
+        if not mark:
+            return test
+        with self.nested():
+            if_true = self.expression(commas=False)
+            self.expect(":")
+            return Syntax("ternary", mark.start(), None, (test, if_true, self.expression(commas=False)))
+
+    def _binary(self, lowest: int, commas: bool) -> Syntax:
+        """Takes the operators whose precedence is at least `lowest`."""
         items = [self._unary()]
         while commas and self.next(","):
             items.append(self._unary())
@@ -37,7 +60,7 @@ class ExpressionParser(Scanner):
             if _PRECEDENCE[operator] < lowest:
                 self.at = match.start()
                 break
-            right = self.expression(_PRECEDENCE[operator] + 1, commas=commas)
+            right = self._binary(_PRECEDENCE[operator] + 1, commas)
             left = Syntax("binary", match.start(), operator, (left, right))
         return left
 
@@ -48,7 +71,7 @@ class ExpressionParser(Scanner):
                 return number
             if match := self.take(r"\+\+|--"):
                 return Syntax("step", at, f"{match[0]}$", (self._unary(),))
-            if match := self.take(r"-not\b|!|-(?![a-z])|\+"):
+            if match := self.take(r"-b?not\b|!|-(?![a-z])|\+"):
                 return Syntax("unary", at, "-not" if match[0] == "!" else match[0].lower(), (self._unary(),))
             if self.take(","):
                 return Syntax("list", at, None, (self._unary(),))
@@ -77,7 +100,31 @@ class ExpressionParser(Scanner):
             return Syntax("array" if match[0] == "@(" else "block", at, None, (self.statements(at + 1, ")"),))
         if self.take(r"@\{"):
             return self._table(at)
-        return self.variable() or self.string()
+        return self.variable() or self.string() or self._quoted() or self.script_block()
+
+    def _quoted(self) -> Syntax | None:
+        """Text in double quotes, with the variables and the $( ) in it."""
+        at = self.at
+        if not self.take('"'):
+            return None
+        parts: list[Syntax] = []
+        while not self.take('"(?!")'):
+            start = self.at
+            if self.take(r"\$\("):
+                parts.append(Syntax("block", start, None, (self.statements(start + 1, ")"),)))
+            elif variable := self.variable():
+                parts.append(variable)
+            elif escape := self.take(r"`(?!u\{)([\s\S])"):
+                parts.append(Syntax("constant", start, _ESCAPES.get(escape[1], escape[1])))
+            elif plain := self.take(r'"(")|([^"`$]+|\$(?![$^{]))'):
+                parts.append(Syntax("constant", start, plain[1] or plain[2]))
+            elif self.at == len(self.text):
+                raise self.script.error(at, "this text is never closed", "add the closing quote")
+            else:
+                raise self.unexpected("write the character itself, or put the text in single quotes")
+        if all(part.kind == "constant" for part in parts):
+            return Syntax("constant", at, "".join(part.value for part in parts))
+        return Syntax("text", at, None, tuple(parts))
 
     def _table(self, at: int) -> Syntax:
         entries = []
@@ -85,8 +132,13 @@ class ExpressionParser(Scanner):
             start = self.skip(lines=True)
             if self.take(";"):
                 continue
-            if quoted := self.string():
-                key = quoted.value
+            literal = self.string() or self._quoted() or self.number(r"[\s=]")
+            if literal and literal.kind == "constant":
+                key = literal.value
+            elif literal:
+                raise self.script.error(
+                    start, "a key here must be plain text", 'add it afterwards: $table["w$i"] = ...'
+                )
             elif word := self.take(r"[^\W\d]\w*"):
                 key = word[0]
             else:
@@ -115,15 +167,24 @@ class ExpressionParser(Scanner):
                     node = Syntax("method", member.start(2), member[2], (node, *arguments))
                 else:
                     node = Syntax("member", member.start(2), member[2], (node,))
+            elif node.kind != "type" and self.take(r"\.(?=[$'\"(])"):
+                name = self._primary()
+                if name is None:
+                    raise self.unexpected("expected the name of an entry")
+                node = Syntax("member", at + 1, None, (node, name))
             else:
                 return node
 
     def command(self) -> Syntax:
+        """With &, it is an `invoke`, whose first child is what it calls."""
         at = self.at
         name = self.take(_WORD) if self.sees(r"[^\W\d]|[%?]") else None
-        if not name:
-            raise self.unexpected("expected a command")
         arguments = []
+        if not name:
+            if not self.take("&(?!&)"):
+                raise self.unexpected("expected a command")
+            self.skip()
+            arguments.append(self.argument())
         while self.skip() < len(self.text) and not self.sees(r"[\n;|)}]"):
             start = self.at
             if flag := self.take(rf"-([^\W\d]\w*)(?:(:)|(?={_WORD_END}))"):
@@ -132,22 +193,20 @@ class ExpressionParser(Scanner):
                 arguments.append(Syntax("splat", start, None, (Syntax("variable", start, splat[1]),)))
             else:
                 arguments.append(self._arguments())
-        return Syntax("command", at, name[0], tuple(arguments))
+        return Syntax("command" if name else "invoke", at, name[0] if name else None, tuple(arguments))
 
     def _arguments(self) -> Syntax:
         self.skip()
-        items = [self._argument()]
+        items = [self.argument()]
         while self.next(","):
             self.skip(lines=True)
-            items.append(self._argument())
+            items.append(self.argument())
         return _listed(items)
 
-    def _argument(self) -> Syntax:
+    def argument(self) -> Syntax:
         at = self.at
         if number := self.number(_WORD_END):
             return number
-        if self.sees(r"\{"):
-            raise self.script.error(at, "a script block cannot be an argument", "loop with foreach ($i in 0..2) { }")
         with self.nested():
             if node := self._primary():
                 whole = self._postfix(node)

@@ -29,7 +29,7 @@ class Parameter:
         value = constants.convert(self.type, given)
         if given is None or holds_tensor(value):
             return value
-        for item in value if isinstance(value, tuple) else (value,):
+        for item in value if isinstance(value, list) else (value,):
             refusal = f"${self.name} cannot be {spell(item)}"
             if self.choices and str(item).lower() not in (str(choice).lower() for choice in self.choices):
                 raise constants.NotConstantError(refusal, f"it is one of {spell(self.choices)}")
@@ -99,6 +99,6 @@ def bind_function(
         raise script.error(rest[len(free)].at, f"{function} is given too many arguments", usage(function, parameters))
     # To PowerShell, F($a, $b) passes one array.
     lacks_second = len(rest) == 1 and len(free) > 1 and not free[1].default
-    if lacks_second and isinstance(rest[0].value, tuple) and script.text.startswith("(", call.at + len(call.value)):
+    if lacks_second and isinstance(rest[0].value, list) and script.text.startswith("(", call.at + len(function)):
         raise script.error(call.at, f"{function} is given one array, not {len(free)} arguments", ONE_ARRAY)
     return named | {parameter.name: argument for parameter, argument in zip(free, rest)}

@@ -4,17 +4,16 @@ from collections.abc import Callable
 from functools import partial
 
 from planish.frontends.powershell.expressions import TYPE, ExpressionParser
-from planish.frontends.powershell.script import Script, Syntax
+from planish.frontends.powershell.script import BodyTraits, Script, Syntax
 
 _KEYWORD = r"([a-z]+)(?=[\s;(){}]|`\n|\Z)"
-_LOOP_HINT = "loops are unrolled: use foreach or for over constants"
+_ENDS_WITH_A_BRACE = ("function", "if", "for", "foreach", "while", "do", "switch")
 _REFUSED = {
-    **dict.fromkeys(("while", "do", "until"), _LOOP_HINT),
+    "until": "it must follow the '}' of a do",
     **dict.fromkeys(("else", "elseif"), "it must follow the '}' of an if"),
     **dict.fromkeys(("begin", "process", "end", "clean", "dynamicparam"), "a body may be one process or end block"),
-    **dict.fromkeys(("try", "catch", "finally", "trap", "throw", "exit"), "a model is not run; end it with return"),
-    **dict.fromkeys(("class", "enum", "filter", "workflow", "data", "using"), "a model holds functions and commands"),
-    "switch": "use if and elseif on constants",
+    **dict.fromkeys(("try", "catch", "finally", "trap", "exit"), "a model is not run; end it with return"),
+    **dict.fromkeys(("class", "enum", "workflow", "data", "using"), "a model holds functions and commands"),
     "param": "it must come first in its script or function",
 }
 
@@ -29,8 +28,10 @@ def parse(script: Script) -> Syntax:
 
 
 class _Parser(ExpressionParser):
-    def body(self, opened: int | None, parameters: Syntax | None = None) -> Syntax:
-        """A function's body, whose brace is at `opened`, or with None the script's. Its value: has it parameters?"""
+    def body(
+        self, opened: int | None, parameters: Syntax | None = None, named_at: int = 0, is_process: bool = False
+    ) -> Syntax:
+        """A function's body, whose brace is at `opened`, or with None the script's."""
         start = self.skip(lines=True)
         while self._attribute():
             self.skip(lines=True)
@@ -39,12 +40,18 @@ class _Parser(ExpressionParser):
             parameters = self._parameters()
         else:
             self.at = start
-        if opened is not None and self.next(r"(?:process|end)\s*\{", lines=True):
+        if opened is not None and (block := self.next(r"(process|end)\s*\{", lines=True)):
+            is_process = block[1].lower() == "process"
             statements = self.statements(self.at - 1, "}")
             self.expect("}", opened)
         else:
             statements = self.statements(opened, "" if opened is None else "}")
-        return Syntax("body", start, parameters is not None, (parameters or Syntax("parameters", start), statements))
+        traits = BodyTraits(parameters is not None, is_process, named_at)
+        return Syntax("body", start, traits, (parameters or Syntax("parameters", start), statements))
+
+    def script_block(self) -> Syntax | None:
+        at = self.at
+        return Syntax("script", at, None, (self.body(at, named_at=at),)) if self.take(r"\{") else None
 
     def _parameters(self) -> Syntax:
         opened = self.at - 1
@@ -98,7 +105,7 @@ class _Parser(ExpressionParser):
             if not self.take(";"):
                 found.append(self.statement())
                 self.skip()
-                if found[-1].kind not in ("function", "if", "for", "foreach") and not self.sees(r"[;\n)}]|\Z"):
+                if found[-1].kind not in _ENDS_WITH_A_BRACE and not self.sees(r"[;\n)}]|\Z"):
                     raise self.unexpected("expected an operator or the end of the statement")
         if close:
             self.expect(close, opened)
@@ -117,10 +124,15 @@ class _Parser(ExpressionParser):
         with self.nested():
             keywords: dict[str, Callable[[int], Syntax]] = {
                 "function": self._function,
+                "filter": partial(self._function, is_process=True),
                 "if": self._if,
+                "switch": self._switch,
+                "while": self._while,
+                "do": self._do,
+                "throw": partial(self._with_result, "throw"),
                 "for": self._for,
                 "foreach": self._foreach,
-                "return": self._return,
+                "return": partial(self._with_result, "return"),
                 "break": partial(Syntax, "break"),
                 "continue": partial(Syntax, "continue"),
             }
@@ -129,13 +141,15 @@ class _Parser(ExpressionParser):
             self.at += len(keyword)
             return keywords[keyword](at)
 
-    def _function(self, at: int) -> Syntax:
+    def _function(self, at: int, is_process: bool = False) -> Syntax:
         name = self.next(r"[^\W\d][\w-]*", lines=True)
         if not name:
             raise self.unexpected("expected the name of the function")
         parameters = self._parameters() if self.next(r"\(", lines=True) else None
         self.expect("{")
-        return Syntax("function", name.start(), name[0], (self.body(self.at - 1, parameters),))
+        return Syntax(
+            "function", name.start(), name[0], (self.body(self.at - 1, parameters, name.start(), is_process),)
+        )
 
     def _if(self, at: int) -> Syntax:
         parts: list[Syntax] = []
@@ -171,14 +185,46 @@ class _Parser(ExpressionParser):
         self.expect(")")
         return Syntax("for", at, None, (*parts, self._block()))
 
-    def _return(self, at: int) -> Syntax:
+    def _while(self, at: int) -> Syntax:
+        self.expect("(")
+        return Syntax("while", at, None, (self._until(")"), self._block()))
+
+    def _do(self, at: int) -> Syntax:
+        block = self._block()
+        keyword = self.next(r"(while|until)\b", lines=True)
+        if not keyword:
+            raise self.unexpected("write it as in do { } while ($i -lt 3)")
+        self.expect("(")
+        return Syntax("do", at, keyword[0].lower(), (block, self._until(")")))
+
+    def _switch(self, at: int) -> Syntax:
+        """Its children are the subject, labels and blocks in turn, and last the default's block."""
+        if flag := self.next(r"-\w+", lines=True):
+            raise self.script.error(flag.start(), f"switch {flag[0]} is not supported", "use a block as the label")
+        self.expect("(")
+        parts = [self._until(")")]
+        self.expect("{")
+        default = []
+        while len(parts) + len(default) == 1 or not self.next(r"\}", lines=True):
+            self.skip(lines=True)
+            if self.take(";"):
+                continue
+            if not self.take(r"default(?=[\s{])"):
+                parts += [self.argument(), self._block()]
+            elif default:
+                raise self.unexpected("a switch has one default")
+            else:
+                default.append(self._block())
+        return Syntax("switch", at, None, (*parts, *default))
+
+    def _with_result(self, kind: str, at: int) -> Syntax:
         self.skip()
-        return Syntax("return", at, None, () if self.sees(r"[;\n)}]|\Z") else (self.pipeline(),))
+        return Syntax(kind, at, None, () if self.sees(r"[;\n)}]|\Z") else (self.pipeline(),))
 
     def pipeline(self) -> Syntax:
         at = self.at
-        stages = [self.command() if self.sees(r"[^\W\d]") else self.expression()]
-        if stages[0].kind != "command" and (operator := self.next(r"[-+*/%]?=")):
+        stages = [self.command() if self.sees(r"[^\W\d]|&") else self.expression()]
+        if stages[0].kind not in ("command", "invoke") and (operator := self.next(r"(?:[-+*/%]|\?\?)?=")):
             if self.sees("="):
                 raise self.script.error(operator.start(), "'==' is not PowerShell", "compare with -eq")
             return Syntax("assign", operator.start(), operator[0], (stages[0], self.statement()))

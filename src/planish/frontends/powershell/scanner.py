@@ -69,7 +69,7 @@ class Scanner:
             hint = "a backtick continues a line only as its very last character: remove what follows it"
         elif self.sees(r"[0-9*]?[<>]"):
             hint = "this redirects a file in PowerShell; compare with -lt and -gt"
-        elif self.sees(r"[&.]\s|&"):
+        elif self.sees(r"\.\s|&"):
             hint = "a model runs no other script or program; call a function by its name"
         elif found and len(found[0]) == 1 and not (found[0].isascii() and found[0].isprintable()):
             what = f"character U+{ord(found[0]):04X} {unicodedata.name(found[0], '')}".rstrip()
@@ -104,14 +104,11 @@ class Scanner:
         return Syntax("constant", match.start(), -value if sign == "-" else value)
 
     def string(self) -> Syntax | None:
+        """Text in single quotes."""
         at = self.at
         if match := self.take(r"'((?:[^']|'')*+)'"):
             return Syntax("constant", at, match[1].replace("''", "'"))
-        if match := self.take(r'"((?:[^"`]|""|`[\s\S])*+)"'):
-            if re.search("[$`]", match[1]):
-                raise self.script.error(at, "text with $ or ` inside is not supported", "write the value itself")
-            return Syntax("constant", at, match[1].replace('""', '"'))
-        if self.sees("['\"]"):
+        if self.sees("'"):
             raise self.script.error(at, "this text is never closed", "add the closing quote")
         return None
 
@@ -120,7 +117,7 @@ class Scanner:
         if not match:
             return None
         name = match[1] or match[2]
-        if ":" in name:
+        if not re.fullmatch(r"(script:)?[^:]+", name, re.IGNORECASE):
             hint = "a model sees only its own variables: pass it as a parameter"
             raise self.script.error(match.start(), f"${name} is not supported", hint)
         return Syntax("variable", match.start(), name)

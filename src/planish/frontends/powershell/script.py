@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from planish.base.errors import ModelError, PlanishError
 from planish.base.text import decode_text
@@ -21,12 +21,22 @@ class Syntax:
     value: Any = None
     children: tuple["Syntax", ...] = ()
 
-    def walk(self) -> Iterator["Syntax"]:
+    def walk(self, without: tuple[str, ...] = ()) -> Iterator["Syntax"]:
+        """It and all below it, but for what lies inside nodes of the kinds `without`."""
         pending = [self]
         while pending:
             node = pending.pop()
             yield node
-            pending += reversed(node.children)
+            pending += () if node.kind in without else reversed(node.children)
+
+
+class BodyTraits(NamedTuple):
+    """The value of a `body`."""
+
+    has_parameters: bool
+    is_process: bool
+    """Whether it runs for each item of a pipeline, as a filter does."""
+    named_at: int
 
 
 class Script:

@@ -36,6 +36,7 @@ _SWITCHES = frozenset(
 _ELEMENT_TYPE_ATTRIBUTES = ("to", "dtype", "stash_type", "output_datatype", "output_dtype")
 _PER_SPATIAL_AXIS = ("strides", "dilations", "kernel_shape", "pads", "output_padding")
 _SINGULAR = {"axes": "axis"}
+_LONG_NAMES = {"b": "bias", "w": "weight", "pads": "padding"}
 _FLOATS = ("tensor(float)",)
 
 
@@ -116,9 +117,7 @@ def spellings(name: str) -> list[str]:
     """How a flag may name an operand or an attribute, in lower case: `pads` is -Pads or -Pad."""
     plain = name.lower().replace("_", "")
     found = [plain, _SINGULAR.get(plain, plain.removesuffix("s"))]
-    if plain == "b":
-        found.append("bias")
-    return found
+    return [*found, _LONG_NAMES[plain]] if plain in _LONG_NAMES else found
 
 
 def as_attribute(attribute: Attribute, given: Any) -> Any:
