@@ -16,6 +16,7 @@ from planish.fusion.partition import FUSION_MODES
 
 ENGINES = ("onnxruntime", "full", "runs", "none")
 DEVICES = {"cortex-m55": "cortex-m", "cortex-m4": "cortex-m"}
+DEVICES |= dict.fromkeys(("hexagonv68", "hexagonv73", "hexagonv79"), "hexagon")
 """Processors that run on an emulator, and the target of each."""
 OTHER_ENGINES = ("loops", "webgpu", *DEVICES)
 
@@ -48,8 +49,9 @@ def _compare(case, engines, guard, starting):
                     continue
                 lowered.add(text)
             run = _runner(case, engine, guard)
-            # Like onnxruntime, a GPU's driver may regroup sums and ignore the sign of a zero.
-            is_peer = engine in ("onnxruntime", "webgpu")
+            # Like onnxruntime, a GPU's driver may regroup sums and ignore the sign of a zero. HVX's qfloat has no
+            # such sign either, and rounds a sum in the last place of its greater term.
+            is_peer = engine in ("onnxruntime", "webgpu") or DEVICES.get(engine) == "hexagon"
             for call, (feeds, oracle) in enumerate(zip(case.calls, oracles)):
                 results = run(call, feeds) if _can_judge(oracle, engine) else None
                 try:

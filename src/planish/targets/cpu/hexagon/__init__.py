@@ -39,5 +39,5 @@ class Hexagon(DeviceTarget):
         from planish.targets.cpu.device.compiler import build
 
         device = self.device(options)
-        device.take(program, provenance)
+        device.find_alignment(program)
         return build(device, program, signature, provenance, options, observe)

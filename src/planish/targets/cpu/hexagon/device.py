@@ -6,16 +6,16 @@ from functools import cached_property, partial
 
 import llvmlite.binding as llvm
 
-from planish.base.dtypes import F32, F64, I32, I64, U32, U64
-from planish.base.errors import InputError, UnsupportedError
-from planish.base.origins import Provenance
+from planish.base.dtypes import F32, I32, I64, U32, U64
+from planish.base.errors import InputError
 from planish.codegen.llvm import render
-from planish.ir import host, scalars
+from planish.ir import host
 from planish.ir.kernel import Function
 from planish.ir.loops import Contraction, Group
 from planish.targets.cpu.device import helpers
 from planish.targets.cpu.device.device import Device
 from planish.targets.cpu.device.image import Image
+from planish.targets.cpu.device.soft_floats import SOFT_F64
 from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow
 from planish.targets.cpu.gemm.strategy import reason_not_to_tile
@@ -38,6 +38,8 @@ _VERSIONS = ("hexagonv68", "hexagonv73", "hexagonv79")
 _HELPERS = {
     "memcpy": helpers.memcpy,
     "memset": helpers.memset,
+    **SOFT_F64,
+    "__hexagon_divdf3": SOFT_F64["__divdf3"],
     "__hexagon_sqrtf": square_root,
     **{f"{name}f": partial(helpers.rounding, name, F32) for name in ("floor", "ceil", "trunc")},
     "roundevenf": partial(helpers.rounding, "round", F32),
@@ -86,13 +88,8 @@ class HexagonDevice(Device):
         self._lowered: dict[tuple[Function, ...], Lowered] = {}
         self._linked: bytes | None = None
 
-    def take(self, program: host.HostProgram, provenance: Provenance) -> None:
-        """Refuses what it has no code for, and sees whether every tensor starts on a whole register."""
-        for launch in program.launches:
-            for stage in launch.group.stages:
-                if any(part.dtype is F64 for part in scalars.walk(*stage.expressions())):
-                    place = provenance.describe(stage.origins)
-                    raise UnsupportedError(f"{place}: the target hexagon does not compute in f64; use f32")
+    def find_alignment(self, program: host.HostProgram) -> None:
+        """Every tensor starts on a whole register, unless a loop stacks smaller items."""
         steps = (step for top in program.steps for step in host.nested_steps(top))
         if any(isinstance(step, host.View) and step.offset % BYTES != 0 for step in steps):
             self.tensor_alignment = 1

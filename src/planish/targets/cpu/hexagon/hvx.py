@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from planish.base.dtypes import BOOL, I32, U8, DType
+from planish.base.dtypes import BOOL, F32, F64, I32, U8, DType
 from planish.codegen.builder import Builder, Variable
 from planish.codegen.llvm import Module, name_of, type_of, typed
 from planish.ir.kernel import POINTER, Function, Instruction, Loop, Reg
@@ -138,6 +138,23 @@ class HvxModule(Module):
         """A call that gives a register has no effect, so LLVM may drop it."""
         gives_register = i.result is not None and i.result.lanes > 1
         return super()._call(i, *operands) + " nounwind willreturn memory(none)" * gives_register
+
+    def _chosen(self, condition: str, x: Reg, y: Reg) -> str:
+        """Of two floats, in integers. LLVM would make `sfmin` or `sfmax` of the choice, and those drop a NaN."""
+        word = f"i{x.dtype.bits}"
+        first, second = (self.temporary(f"bitcast {typed(side)} to {word}") for side in (x, y))
+        chosen = self.temporary(f"select i1 {condition}, {word} {first}, {word} {second}")
+        return f"bitcast {word} {chosen} to {type_of(x)}"
+
+    def _select(self, i: Instruction, *operands: Reg) -> str:
+        condition, x, y = operands
+        return self._chosen(name_of(condition), x, y) if x.dtype in (F32, F64) else super()._select(i, *operands)
+
+    def _arithmetic(self, i: Instruction, x: Reg, *others: Reg) -> str:
+        if i.op not in ("min", "max") or not x.dtype.is_float:
+            return super()._arithmetic(i, x, *others)
+        is_first = self.temporary(f"fcmp {'olt' if i.op == 'min' else 'ogt'} {typed(x)}, {name_of(others[0])}")
+        return self._chosen(is_first, x, others[0])
 
     def _load(self, i: Instruction, pointer: Reg, *masks: Reg) -> str:
         assert i.result is not None

@@ -10,22 +10,12 @@ from planish.targets.cpu.hexagon.hvx import BYTES
 
 
 def emit_scalar(b: Builder, i: Instruction, dtype: DType, *operands: Reg) -> Reg:
-    """One that has no effect, with these operands in place of its own. No tensor is f64, but `pow` works in it."""
+    """One that has no effect, with these operands in place of its own."""
     source = operands[0].dtype if operands else dtype
     if i.op == "cast" and source is F16:
         return b.bitcast(single_of_half(b, b.cast(b.bitcast(operands[0], U16), I32)), F32)
     if i.op == "cast" and dtype is F16:
         return b.bitcast(b.cast(half_of_single(b, b.bitcast(operands[0], I32)), U16), F16)
-    if source is F64 and i.op == "fma":
-        return operands[0] * operands[1] + operands[2]
-    if source is F64 and i.op == "round":  # of an exponent
-        return operands[0] + 1.5 * 2**52 - 1.5 * 2**52
-    if source is F64 and i.op == "div":  # by a number near 2
-        x, y = operands
-        reciprocal = b.cast(1 / b.cast(y, F32), F64)
-        for _ in range(2):
-            reciprocal += reciprocal * (1 - y * reciprocal)
-        return x * reciprocal
     return b.pure(i.op, dtype, 1, *operands, **i.attributes())  # type: ignore[arg-type]
 
 
