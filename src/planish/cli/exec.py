@@ -1,10 +1,12 @@
 """planish exec"""
 
 import os
-import runpy
 import shutil
 import sys
-from typing import Annotated
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
+from types import CodeType, ModuleType
+from typing import Annotated, Any
 
 import typer
 
@@ -24,24 +26,43 @@ def command(
     """Run a Python program with Planish in onnxruntime's place."""
     from planish.session.installing import install
 
-    if not is_module:
-        program = _script(program)
-    sys.argv = [program, *(arguments or [])]
+    script = None if is_module else _script(program)
     if not sys.flags.safe_path:
-        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(program))
+        sys.path[0] = os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
+    sys.argv = [script or "-m", *(arguments or [])]
     install(fallback=not no_fallback)
+    # Unlike runpy's, this module stays in its place for threads and exit handlers that outlive its last line.
+    main = ModuleType("__main__")
     try:
-        if is_module:
-            runpy.run_module(program, run_name="__main__", alter_sys=True)
+        if script:
+            main.__file__ = os.path.abspath(script)
+            main.__loader__ = SourceFileLoader("__main__", main.__file__)
+            code = compile(main.__loader__.get_data(main.__file__), main.__file__, "exec", dont_inherit=True)
         else:
-            runpy.run_path(program, run_name="__main__")
+            code = _fill_from_module(main, program)
+        sys.modules["__main__"] = main
+        exec(code, vars(main))
     except Exception as error:
         _show(error)
         sys.exit(1)
 
 
+def _fill_from_module(main: ModuleType, name: str) -> CodeType:
+    """As `python -m` does. Gives the code to run."""
+    spec = find_spec(name)
+    if spec and spec.submodule_search_locations is not None:
+        name += ".__main__"
+        spec = find_spec(name)
+    loader: Any = spec and spec.loader
+    if not spec or not loader or (code := loader.get_code(name)) is None:
+        raise ModuleNotFoundError(f"there is no module '{name}' to run")
+    vars(main).update(__spec__=spec, __loader__=loader, __package__=spec.parent, __file__=spec.origin)
+    sys.argv[0] = spec.origin or name
+    return code
+
+
 def _script(name: str) -> str:
-    found = name if os.path.exists(name) else shutil.which(name)
+    found = name if os.path.isfile(name) else shutil.which(name)
     if found is None:
         raise InputError(f"there is no file or command '{name}'; for a module, give -m")
     if found != name:
@@ -54,6 +75,6 @@ def _script(name: str) -> str:
 def _show(error: Exception) -> None:
     """As Python would have, without the frames that started the program."""
     trace = error.__traceback__
-    while trace and trace.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+    while trace and trace.tb_frame.f_globals.get("__name__") == __name__:
         trace = trace.tb_next
     sys.excepthook(type(error), error.with_traceback(trace), trace)
