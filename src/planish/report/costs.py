@@ -48,7 +48,7 @@ def bytes_read(group: Group) -> dict[Tensor, Size]:
     own = {stage.target for stage in group.stages}
     loaded: dict[Tensor, Size] = defaultdict(int)
     whole: set[Tensor] = set()
-    for stage in group.stages:
+    for stage in map(_work_done, group.stages):
         for load in stage.loads():
             if load.tensor in own:
                 continue
@@ -62,6 +62,19 @@ def bytes_read(group: Group) -> dict[Tensor, Size]:
         return size if tensor in whole or typical(loads) >= typical(size) else minimum(size, loads)
 
     return {tensor: elements(tensor) * tensor.type.dtype.bytes for tensor in loaded}
+
+
+def bytes_written(group: Group) -> dict[Tensor, Size]:
+    """An update in place counts only as many elements as it changes."""
+    changed = {stage.target: _terms(stage) for stage in group.stages if stage.is_in_place}
+    return {t: changed[t] * t.type.dtype.bytes if t in changed else t.type.bytes for t in group.writes()}
+
+
+def _work_done(stage: Stage) -> Stage:
+    core = stage.core
+    if stage.is_in_place and isinstance(core, loops.Scatter):
+        return Stage(stage.target, core.axes, core.place.sizes, core.update)
+    return stage
 
 
 def _elements_reached(load: scalars.Load, axes: tuple[Axis, ...]) -> Size:

@@ -35,6 +35,7 @@ EXPRESSIONS = """
     np.linalg.cholesky(w @ w.T + np.eye(70)), np.linalg.cholesky(x @ x.mT, upper=True), np.cross(m[:, :3], v[:3])
     abs(np.fft.fft(m, 7, 0)), np.fft.irfft(np.fft.rfft(m, norm="ortho") * (v[:3] + 0.5), 5), np.fft.fftshift(m)
     np.fft.ifft2(np.fft.fft2(m) / (2j + np.fft.fft(v).conj())).imag, np.fft.irfft2(np.fft.rfft2(x))
+    np.fft.rfft(m), np.exp(1j * v) / (m - 2j), np.array([1j]) * v, np.angle(v + 1j * m)
     """.strip().split("\n    ")
 
 
@@ -58,7 +59,7 @@ def test_equals_numpy(expression, target, inputs):
         (lambda a: np.linalg.solve(a * 0, a), "singular"),
         (lambda a: np.linalg.cholesky(-a @ a.T), "not positive definite"),
         (lambda a: np.bincount(a[0].astype(int) - 9), "negative number"),
-        (lambda a: np.fft.fft(a), "use its .real"),
+        (lambda a: np.fft.fft(a) @ a, "use its .real"),
         (lambda a: np.linalg.eig(a), "linalg.eig cannot be traced"),
     ],
     ids=lambda item: item if isinstance(item, str) else "",

@@ -67,7 +67,13 @@ def swaps_rows(a, b):
     return a.sum()
 
 
-@pytest.mark.parametrize("function", [forward_substitution, time_steps, recurrence, swaps_rows])
+def iterates(a, b):
+    for i in range(3, N):
+        b = b / 2 + a[i]
+    return b * i
+
+
+@pytest.mark.parametrize("function", [forward_substitution, time_steps, recurrence, swaps_rows, iterates])
 def test_a_long_loop_is_kept(function):
     assert check(function, normal(N, N), normal(N))
 
@@ -199,6 +205,16 @@ def test_a_loop_that_python_could_tell_from_a_kept_one_is_unrolled(function, mon
     assert not check(function, normal(N), target="reference")
 
 
+def test_layers_with_stacked_weights_are_unrolled_so_that_those_can_be_packed():
+    def layers(x, w):
+        for i in range(N):
+            x = np.tanh(x @ w[i])
+        return x
+
+    program = planish.compile(layers, inputs={"x": "f64[2,4]"}, weights={"w": normal(N, 4, 4)})
+    assert all(operation["kind"] != "for" for operation in program.report.to_dict()["operations"])
+
+
 def test_a_loop_over_a_symbolic_size_serves_every_size():
     jitted = planish.jit(forward_substitution, inputs={"a": "f64[N,N]", "b": "f64[N]"})
     for n in (9, 1, 0):
@@ -222,7 +238,7 @@ def test_an_array_that_numpy_makes_is_filled_and_keeps_numpys_type():
         table.T.reshape(-1)[1:4] = x
         mask = np.zeros(2, bool)
         mask[1] = True
-        counts = np.array([1, 2, 3])
+        counts = np.arange(3).copy()
         counts += x > 0
         return table * counts if mask[1] else None
 

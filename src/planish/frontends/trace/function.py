@@ -16,6 +16,7 @@ from planish.frontends.trace.memory import LayoutError, View
 from planish.frontends.trace.promotion import array, is_python_number
 from planish.frontends.trace.python import callee
 from planish.frontends.trace.recording import Trace, TraceError, tracing
+from planish.frontends.trace.spectra import Complex
 from planish.frontends.trace.state import OuterVariables
 from planish.frontends.trace.tracer import SparseTracer, Tracer
 from planish.ir.declared import Declared
@@ -222,13 +223,15 @@ class TracedFunction(Frontend):
     ) -> tuple[Tree, dict[str, Value]]:
         tree, leaves = describe_result(result)
         try:
-            outputs = {name: ops.capture(array(leaf)) for name, leaf in leaves.items()}
+            outputs = {
+                name: ops.capture(x.pairs() if isinstance(x, Complex) else array(x)) for name, x in leaves.items()
+            }
         except TraceError:
             raise
         except ModelError as error:
             raise TraceError(f"the result of {self.name}: {error}") from None
         if wanted is None:
-            return tree, outputs
+            return _with_complex(tree, {name for name, x in leaves.items() if isinstance(x, Complex)}), outputs
         known = {**inner, **outputs}
         for name in wanted:
             if name not in known:
@@ -236,6 +239,13 @@ class TracedFunction(Frontend):
         arrays = tuple(Tree("array", name) for name in wanted)
         tree = arrays[0] if len(arrays) == 1 else Tree("tuple", children=arrays)
         return tree, {name: known[name] for name in wanted}
+
+
+def _with_complex(tree: Tree, names: Collection[str]) -> Tree:
+    """The result's structure, in which these outputs are the two parts of complex numbers."""
+    if tree.kind == "array":
+        return Tree("complex", children=(tree,)) if tree.label in names else tree
+    return replace(tree, children=tuple(_with_complex(child, names) for child in tree.children))
 
 
 def _check_nothing_is_stored(arguments: Mapping[str, Any], visible: list[Any]) -> None:

@@ -94,6 +94,8 @@ def _whole_mask(x: Value, key: Any) -> Value | None:
 def index(x: Any, key: Any) -> Tracer:
     if gives_view(key):
         found = view_at(x, key)
+        if found.ndim > 1 and isinstance(x, Tracer) and x.value.constant is not None and found.value.constant is None:
+            active().weights_sliced += 1
     else:
         value = _select(array(x), key)
         if mask := _whole_mask(array(x), key):

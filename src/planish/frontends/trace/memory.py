@@ -52,7 +52,7 @@ class Memory:
     def replace(self, contents: Value) -> None:
         if ops.current() is not self.graph:
             raise ModelError("a branch or a loop cannot change an array from outside it: return the new value")
-        self.contents = contents
+        self.contents = ops.capture(contents)
         self.is_written = True
         self.counter.writes += 1
         self.writes_seen = self.counter.writes

@@ -59,6 +59,8 @@ class Trace:
     has_kept_loops: bool = False
     kept_depth: int = 0
     """How many Python loops are being kept around this point."""
+    weights_sliced: int = 0
+    """How often a matrix has been taken from a stack of weights, at a position that is not known."""
     failures: Counter[object] = field(default_factory=Counter)
     """For each loop, the attempts to keep it that failed."""
 

@@ -1,4 +1,4 @@
-"""`np.fft`, and the complex arrays that it gives. They exist only inside a traced function, as two real arrays."""
+"""`np.fft`, and the complex arrays that it gives. Each is traced as two real arrays."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,16 @@ from planish.frontends.trace.promotion import lift, promote, size
 from planish.frontends.trace.recording import TraceError
 from planish.frontends.trace.tracer import LIBRARY, Tracer, length
 from planish.frontends.trace.views import as_array, read_only
+from planish.ir.graph import Value
 from planish.operators.library.fourier import dft
+
+_LIMITS = "a complex array has only + - * /, np.exp, indexing and np.fft: use its .real, .imag, abs or np.angle"
+
+
+def _apply(name: str, *operands: Any) -> Any:
+    if name not in _FUNCTIONS:
+        raise TraceError(_LIMITS)
+    return _FUNCTIONS[name](*operands)
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
@@ -36,7 +45,14 @@ def _in_place(name: str) -> Callable[..., Any]:
 class Complex:
     real: Tracer
     imag: Tracer
-    outranks_tracers = True
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.result_type(self.real.dtype, np.complex64)
+
+    def pairs(self) -> Value:
+        """With a last axis for the two parts."""
+        return ops.stack(promote(self.real, self.imag, inexact=True), -1)
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -68,9 +84,7 @@ class Complex:
     conj = conjugate = _operator("conjugate")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method != "__call__" or kwargs or ufunc.__name__ not in _FUNCTIONS:
-            self.__array__()
-        return _FUNCTIONS[ufunc.__name__](*args)
+        return _apply(ufunc.__name__ if method == "__call__" and not kwargs else "", *args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
@@ -79,7 +93,7 @@ class Complex:
         return LIBRARY[name](*args, **kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TraceError("a complex array has only + - * /, indexing and np.fft: use its .real, .imag, abs or np.angle")
+        raise TraceError(_LIMITS)
 
     __eq__ = __ne__ = __bool__ = __pow__ = __matmul__ = __rmatmul__ = __array__
     __hash__ = object.__hash__
@@ -122,7 +136,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "negative": lambda z: Complex(-z.real, -z.imag),
     "conjugate": lambda z: Complex(+z.real, -z.imag),
     "absolute": lambda z: arithmetic.hypot(z.real, z.imag),
+    "exp": lambda z: Complex(*(arithmetic.exp(z.real) * f(z.imag) for f in (arithmetic.cos, arithmetic.sin))),
 }
+LIBRARY["complex"] = _apply
 
 
 @traced_with_memory

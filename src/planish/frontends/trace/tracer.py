@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -30,15 +30,16 @@ def is_ordered(operand: Any) -> bool:
     return type(operand) is not Tracer or operand.ndim < 2 or operand.view.is_ordered
 
 
-def _any_outranks(operands: Iterable[Any]) -> bool:
-    """Whether one is a complex array, whose own operators then take over."""
-    return any(hasattr(type(x), "outranks_tracers") for x in operands)
+def _is_complex(x: Any) -> bool:
+    return isinstance(x, complex) or (
+        not isinstance(x, Tracer) and getattr(getattr(x, "dtype", None), "kind", "") == "c"
+    )
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
-        if _any_outranks(operands) and name not in ("index", "assign"):
-            return NotImplemented
+        if name not in ("index", "assign") and any(map(_is_complex, operands)):
+            return LIBRARY["complex"](name, *(operands[::-1] if reflected else operands))
         return LIBRARY[name](*(operands[::-1] if reflected else operands))
 
     return apply
@@ -193,8 +194,8 @@ class Tracer:
     __hash__ = object.__hash__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if _any_outranks(args):
-            return NotImplemented
+        if method == "__call__" and not kwargs and any(map(_is_complex, args)):
+            return LIBRARY["complex"](ufunc.__name__, *args)
         return self._from_numpy(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from planish import operators as ops
+from planish.frontends.trace.recording import active
 from planish.ir.graph import Node, Value
 from planish.ir.types import Shape
+from planish.operators.primitives.indexing import OUT_OF_RANGE, Gather
 from planish.operators.primitives.views import Reshape, Slice, Transpose
-from planish.symbolic import Size
+from planish.symbolic import Size, is_less
 
 
 class Window:
@@ -22,12 +24,16 @@ class Window:
 
     def follow(self, steps: Sequence[Node]) -> int:
         """Narrows the window by as many of the first steps as it can, and gives their number."""
-        while self.steps_taken < len(steps) and self._take(steps[self.steps_taken]):
+        # A traced position has to be read by the host. That pays where the rest of the array can then stay in place.
+        reads_positions = len(steps) > 1 and active().keeps_loops
+        while self.steps_taken < len(steps) and self._take(steps[self.steps_taken], reads_positions):
             self.steps_taken += 1
         return self.steps_taken
 
-    def _take(self, step: Node) -> bool:
+    def _take(self, step: Node, reads_positions: bool) -> bool:
         op = step.op
+        if isinstance(op, Gather):
+            return reads_positions and self._take_position(op.axis, step.inputs[1])
         if isinstance(op, Transpose):
             self.axes = [self.axes[d] for d in op.order]
             return True
@@ -38,6 +44,20 @@ class Window:
             self.axes = [None if n == 1 else long.pop(0) for n in op.shape]
             return True
         return isinstance(op, Slice) and self._take_slice(op)
+
+    def _take_position(self, along: int, index: Value) -> bool:
+        axis = self.axes[along]
+        if axis is None:
+            return False
+        position = ops.read_size(index)
+        extent = self.counts[axis]
+        for room in (position + extent, extent - 1 - position):
+            ops.require(room, OUT_OF_RANGE, position, extent)
+        self.starts[axis] += (position + is_less(position, 0) * extent) * self.strides[axis]
+        self.strides[axis] = 1
+        self.counts[axis] = 1
+        del self.axes[along]
+        return True
 
     def _take_slice(self, op: Slice) -> bool:
         strides = [stride for stride in op.steps if isinstance(stride, int)]

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,17 @@ def callee(function: Any) -> Any:
         return MethodType(callee(type(function).__call__), function)
     if stand_in := _STAND_INS.get(id(function)):
         return stand_in
-    return without_effects(function) if is_keeping_a_loop() else function
+    if (
+        isinstance(function, BuiltinMethodType)
+        and function.__name__ == "copy"
+        and type(function.__self__) is np.ndarray
+    ):
+        return partial(_copy_method, function.__self__)
+    if is_keeping_a_loop():
+        return without_effects(function)
+    if type(function) is partial:
+        return partial(callee(function.func), *function.args, **function.keywords)
+    return function
 
 
 def _is_users(function: Any) -> bool:
@@ -97,6 +107,10 @@ def _made(function: Callable[..., Any], traced: Callable[..., Any], *args: Any, 
     trace.has_made_arrays = True
     found = traced(*args, **kwargs) if trace.traces_made_arrays else None
     return function(*args, **kwargs) if found is None else found
+
+
+def _copy_method(array: Any, order: str = "C") -> Any:
+    return _STAND_INS[id(np.copy)](array, order)
 
 
 _STAND_INS: dict[int, Callable[..., Any]] = {

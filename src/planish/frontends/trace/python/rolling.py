@@ -26,6 +26,7 @@ from planish.symbolic import Size, Symbol
 # Unrolled trips fuse with each other, so a loop is kept only where it would record more operations than this.
 _MOST_UNROLLED = 256
 _MOST_UNROLLED_INSIDE = 32  # within a loop that is kept
+_FUSED_OPERATIONS = 32  # about as many as one kernel takes
 _MOST_FAILURES = 3  # of one loop in a trace. The first trips often differ from the rest, so it is tried again
 
 
@@ -59,9 +60,11 @@ class RangeLoop:
         recorded = len(ops.current().provenance.operations)
         for done in trips:
             rest = len(trips) - done
-            is_worth_it = self._is_worth_keeping(done, rest, len(ops.current().provenance.operations) - recorded)
-            if is_worth_it and self._try_to_keep(frame, first + done * stride, rest, stride):
-                return
+            operations = len(ops.current().provenance.operations) - recorded
+            if self._is_worth_keeping(done, rest, operations):
+                at_once = self._trips_at_once(operations // done if done else self.site.operations, rest)
+                if rest % at_once == 0 and self._try_to_keep(frame, first + done * stride, rest, stride, at_once):
+                    return
             yield length(first + done * stride)
 
     def _is_worth_keeping(self, done: int, rest: int, operations: int) -> bool:
@@ -72,10 +75,18 @@ class RangeLoop:
             return self.site.has_inner_loop or rest * self.site.operations > _MOST_UNROLLED_INSIDE
         return operations * rest > _MOST_UNROLLED * done
 
-    def _try_to_keep(self, frame: FrameType, first: Size, count: int, step: int) -> bool:
+    def _trips_at_once(self, operations: int, rest: int) -> int:
+        """Trips that only compute fuse with each other, so several make one trip of the program's loop."""
+        if self.site.assigns_items or self.site.has_inner_loop:
+            return 1
+        most = max(1, _FUSED_OPERATIONS // max(operations, 1))
+        # Each power of two divides the next, so unrolling a few more trips always leads to a multiple.
+        return 1 << (min(most, rest).bit_length() - 1)
+
+    def _try_to_keep(self, frame: FrameType, first: Size, count: int, step: int, at_once: int) -> bool:
         # Whatever is wrong with the user's own code shows again when the loop is unrolled.
         with suppress(Exception):
-            self.results = _Attempt(self.site, frame).keep(first, count, step)
+            self.results = _Attempt(self.site, frame, at_once).keep(first, count, step)
             active().has_kept_loops = True
             return True
         active().failures[self.site] += 1
@@ -94,8 +105,9 @@ class RangeLoop:
 
 
 class _Attempt:
-    def __init__(self, site: LoopSite, frame: FrameType) -> None:
+    def __init__(self, site: LoopSite, frame: FrameType, at_once: int = 1) -> None:
         self.site = site
+        self.at_once = at_once
         self.globals = frame.f_globals
         self.variables = dict(frame.f_locals)
         code = frame.f_code
@@ -121,6 +133,7 @@ class _Attempt:
         provenance = ops.current().provenance
         recorded = len(provenance.operations)
         copies = len(trace.copies)
+        weights_sliced = trace.weights_sliced
         counter = {}
         if self.site.counter in self.site.live:
             if not ops.is_known_nonnegative(count - 1):
@@ -130,6 +143,8 @@ class _Attempt:
             with operation("for", has_body=True):
                 state = State(self.start)
                 last = until_typed(lambda: self._build(state, first, count, step))
+                if trace.weights_sliced > weights_sliced and isinstance(count, int):
+                    raise NotKeptError("only unrolled can each trip have its weights packed")
                 return counter | self._finish(state, last, count)
         except Exception:
             provenance.forget_from(recorded)
@@ -139,20 +154,23 @@ class _Attempt:
     def _build(self, state: State, first: Size, count: Size, step: int) -> list[Value]:
         def body(iteration: Symbol, carried: list[Value]) -> tuple[list[Value], list[Value]]:
             with carried_into(self.memories, carried):
-                after = self._trip(state, length(first + iteration * step), carried[len(self.memories) :])
+                counters = [first + (iteration * self.at_once + n) * step for n in range(self.at_once)]
+                after = self._trip(state, counters, carried[len(self.memories) :])
                 return [*(memory.contents for memory in self.memories), *after], []
 
         start = [*(memory.contents for memory in self.memories), *state.start(self.start)]
-        return ops.loop(count, start, body)[0]
+        return ops.loop(count // self.at_once, start, body)[0]
 
-    def _trip(self, state: State, counter: Any, carried: list[Value]) -> list[Value]:
+    def _trip(self, state: State, counters: list[Size], carried: list[Value]) -> list[Value]:
         trace = active()
         before = state.nest(carried, is_ordered=False)
-        variables = self.variables | before | {self.site.counter: counter}
+        variables = self.variables | before
         writes = {memory.counter: memory.counter.writes for memory in (*self.readable, *self.borrowed)}
         trace.kept_depth += 1
         try:
-            exec(self.site.body, self.globals, variables)
+            for counter in counters:
+                variables[self.site.counter] = length(counter)
+                exec(self.site.body, self.globals, variables)
         finally:
             trace.kept_depth -= 1
         for shared, count in writes.items():

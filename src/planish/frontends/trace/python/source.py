@@ -43,6 +43,7 @@ class LoopSite:
     operations: int
     """Roughly how many a trip records."""
     has_inner_loop: bool
+    assigns_items: bool
     body: CodeType = field(init=False)
 
 
@@ -144,6 +145,7 @@ def _site(loop: ast.For, live: set[str]) -> LoopSite:
         live=live,
         operations=sum(isinstance(part, ast.BinOp | ast.Call | ast.Subscript | ast.AugAssign) for part in parts),
         has_inner_loop=any(isinstance(part, ast.For) for part in parts),
+        assigns_items=any(isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store) for part in parts),
     )
 
 
