@@ -60,11 +60,11 @@ def round_by_adding(y: Value, x: Value, amount: Value) -> Value | None:
     return ops.elementwise("shr_within", x + compact(1 << shift >> 1) + sign, amount)
 
 
-def _unbiased(x: Value) -> tuple[Value, Array]:
-    """x as something, plus a constant."""
+def _unbiased(x: Value, most: int = 1) -> tuple[Value, Array]:
+    """x as something, plus a constant of at most so many elements. A larger one is cheaper to add than to widen."""
     operands = x.operands("add")
     bias = _wide(operands[1]) if operands and not is_shared(x) else None
-    return (x, np.zeros((), np.int64)) if bias is None else (operands[0], bias)
+    return (x, np.zeros((), np.int64)) if bias is None or bias.size > most else (operands[0], bias)
 
 
 def _high_word(x: Value, mantissa: Value, addend: Array) -> Value:
@@ -95,7 +95,7 @@ def round_once_before_relu(y: Value, x: Value, low: Value) -> Value | None:
     shift = np.where(is_lost, 1, shift)
     if shift.min() < 1 or (abs(int(zero)) + 1 << int(shift.max()) - 1) + magnitude(total) // 2 + 2 >= _ANY:
         return None
-    total, bias = _unbiased(total)
+    total, bias = _unbiased(total, m.size)
     high = _high_word(total, compact(m), bias * m + (1 << 30) + (2 * zero + 1 << 30 + shift))
     return ops.maximum(ops.elementwise("shr_within", high, compact(shift - 1)), low)
 
@@ -123,7 +123,7 @@ def take_high_word(y: Value, x: Value, mantissa: Value) -> Value | None:
     m = _wide(mantissa)
     if m is None or magnitude(x) >= _ROOMY:
         return None
-    x, bias = _unbiased(x)
+    x, bias = _unbiased(x, m.size)
     return _high_word(x + x, mantissa, 2 * bias * m + (1 << 31))
 
 

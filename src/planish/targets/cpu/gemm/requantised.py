@@ -27,7 +27,7 @@ from planish.ir.scalars import Scalar
 from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, TensorType, axis, flatten, typical, volume
 from planish.operators.primitives.sources import numbers
-from planish.symbolic import Size, Symbol, ceil_div, round_up
+from planish.symbolic import Size, Symbol, ceil_div, linear_in, round_up, substitute
 from planish.targets.cpu.gemm.microkernel import broadcast_terms
 from planish.targets.cpu.gemm.operands import spread_over
 from planish.targets.cpu.gemm.strategy import Algorithm, choose_dot, has_constant_right
@@ -94,7 +94,8 @@ class _Layer:
         self.channels, self.depth = numbers([volume(self.channel_axes), volume(core.depth)])
         self.lanes = k.cpu.lanes(I32)
         is_spread = self.is_depthwise and self.windows[-1].stride > 1
-        self.pixels = self.lanes // self.channels if self.lanes % self.channels == 0 and not is_spread else 1
+        shares = self.lanes % self.channels == 0 and not is_spread and self.extents[-1] != 1
+        self.pixels = self.lanes // self.channels if shares else 1
         """Those of a group, which share a vector."""
         self.tile = self._choose_tile()
         self.panel = min(self.tile.vectors * self.lanes, self.channels)
@@ -188,8 +189,20 @@ class _Layer:
         )
         value = _guard_first(scalars.cast(self.core.left, dtype).substitute(at))
         stage = Stage(self.staged, (*places, element), (_offset(places, self.staged_steps) + element,), value)
+        first = self._row_in_place(value, places, element)
+        if first is not None:
+            self.staged = k.view(k.b.address(k.pointer(scalars.as_load(value).tensor), first, dtype), dtype)
+            return
         with k.b.when(k.is_new_tile(1 if self.is_depthwise else ceil_div(self.channels, self.panel))):
             emit_stage(k, stage)
+
+    def _row_in_place(self, value: Scalar, places: Sequence[Axis], element: Axis) -> Size | None:
+        """Where the input begins, if it is one row that needs no copy."""
+        is_one_row = all(place.extent == 1 for place in places) and math.prod(self.box) == 1
+        if not is_one_row or not isinstance(value, scalars.Load) or value.lookups or self.depth % self.dot.terms:
+            return None
+        linear = linear_in(substitute(value.sizes[0], dict.fromkeys(places, 0)), element)
+        return linear[1] if linear and linear[0] == 1 else None
 
     def _sum_tiles(self) -> None:
         b = self.k.b
