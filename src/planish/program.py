@@ -44,6 +44,7 @@ class Program:
         self._state = CarriedState() if "state" in self._metadata else None
         if self._state:
             self._signature = without_state(self._signature, self._metadata["state"])
+        self._is_plain = not self._texts and not self._state
 
     @property
     def inputs(self) -> Mapping[str, Declared]:
@@ -86,6 +87,10 @@ class Program:
 
         The feeds are never changed, but for those named in `donate`, whose memory an output may take over.
         """
+        executable = self._variants.executable
+        is_plain = self._is_plain and seed is None and donate == () and not on_device
+        if is_plain and executable and (shortcut := executable.shortcut) and (found := shortcut(feeds)):
+            return found
         donated = self._donated(donate) if donate != () else None
         if self._state:
             if on_device:

@@ -19,6 +19,7 @@ from planish.compilation.saving import SavedCode
 from planish.ir.checks import BroadcastOfOneError, SizesDifferError
 from planish.ir.declared import Declared
 from planish.runtime.compiled import Compiled
+from planish.runtime.executable import Executable
 from planish.runtime.package import Package
 from planish.runtime.signature import Signature
 from planish.system.forks import Lock
@@ -40,6 +41,8 @@ class Variants:
         self.request = request
         self._lock = Lock()
         self._compiled: Compiled | None = None
+        self.executable: Executable | None = None
+        """That of the one compilation, if there is one."""
         self._needs: NeedsValuesError | None = None  # why there is no `_compiled`
         self._specialised: OrderedDict[Hashable, Variants] = OrderedDict()  # the last to be used comes last
         self._generalised: dict[frozenset[int], Variants] = {}  # by the operations whose guess was wrong
@@ -48,6 +51,7 @@ class Variants:
         try:
             compiled = request.build()
             self._compiled = compiled
+            self.executable = compiled.executable
             self.signature = compiled.executable.signature
             self.convention = compiled.convention
             self.metadata = compiled.metadata
@@ -147,6 +151,7 @@ class Variants:
             general = Variants(self.request.generalised(error, sizes))
             if general._compiled:
                 self._compiled = general._compiled
+                self.executable = general.executable
                 self.request = general.request
                 self._generalised = {}
                 return self

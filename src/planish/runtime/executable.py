@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,8 @@ class Measurement:
 
 class Executable:
     signature: Signature
+    shortcut: Callable[[Any], dict[str, Array] | None] | None = None
+    """Tried before `call`, where it is quicker. It gives None for feeds that it does not take."""
 
     def arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
         """The feeds in order, as `run` takes them. A target with its own memory also lets its own arrays through."""

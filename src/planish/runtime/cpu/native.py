@@ -12,6 +12,7 @@ from planish.runtime.cpu.caches import DonatedCache
 from planish.runtime.cpu.donation import Donation
 from planish.runtime.cpu.frame import DATA_POINTER, Frame
 from planish.runtime.cpu.linker import Driver, Library, link
+from planish.runtime.cpu.repeats import has_shortcut, shortcut
 from planish.runtime.cpu.resources import available_cores, total_memory
 from planish.runtime.executable import Executable, Measurement
 from planish.runtime.signature import Signature
@@ -27,6 +28,7 @@ class NativeExecutable(Executable):
         self.host = artifact.host
         self.threads = min(threads or available_cores(), MAX_THREADS)
         self._idle: list[Frame] = []
+        self._has_shortcut = has_shortcut(self.host)
         self._code: tuple[Driver, Library] | None = None
         self._linking = Lock()
         self._no_results: dict[str, Any] = dict.fromkeys(signature.outputs)  # copied, to keep the model's order
@@ -130,4 +132,7 @@ class NativeExecutable(Executable):
                 if output.provided:
                     frame.provide(position)
             frame.shapes = shapes
+            self.shortcut = None
+        elif self.shortcut is None and self._has_shortcut and self._code:
+            self.shortcut = shortcut(frame, self._idle, self.signature, self.host, self._code[0].run)
         return frame.run(self._no_results.copy(), seed)
