@@ -15,7 +15,8 @@ from planish.ir.declared import Declared
 if TYPE_CHECKING:
     from planish.ir.graph import Graph
 
-_DENSE_AND_ALIGNED = 0x101
+# Alignment is not asked for: x86-64 and AArch64 read any address, and a mapped safetensors file may have none.
+_DENSE = 0x1
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Signature:
         return [position for position, type in enumerate(self.inputs.values()) if type.shape == ()]
 
     def arrays(self, feeds: Mapping[str, Any]) -> list[Array]:
-        """The feeds in order: dense, aligned and of the right element type. Most need no copy."""
+        """The feeds in order: dense, and of the right element type. Most need no copy."""
         found = []
         try:
             for name, dtype in self._dtypes:
@@ -45,7 +46,7 @@ class Signature:
                 is_ready = (
                     type(array) is np.ndarray
                     and (array.dtype is dtype or array.dtype == dtype)
-                    and array.flags.num & _DENSE_AND_ALIGNED == _DENSE_AND_ALIGNED
+                    and array.flags.num & _DENSE
                 )
                 found.append(array if is_ready else self._converted(name, array))
             for position in self._scalars:
