@@ -1,5 +1,6 @@
 """torch.compile(model, backend="planish")."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, lru_cache
@@ -14,6 +15,7 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import TensorProperty, TensorPropertySource
 from torch._export.utils import _special_op_to_preserve_cia
 from torch._functorch._aot_autograd import runtime_wrappers
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch._guards import TracingContext
 from torch._subclasses import FakeTensorMode
@@ -25,12 +27,15 @@ import planish
 from planish.base.errors import InputError, UnsupportedError
 from planish.frontends.torch.aliases import Aliases, example_of
 from planish.frontends.torch.exported import tracing
+from planish.frontends.torch.growing import trace_again_if_caches_grow
 from planish.frontends.torch.importer import decompositions
+from planish.frontends.torch.packing import WEIGHT
 from planish.frontends.torch.partition import compile_graph
 from planish.frontends.torch.registry import CONVERTERS
 from planish.frontends.torch.running import Compiler
 from planish.frontends.torch.sharing import Arrangement, Groups, aliased
 from planish.frontends.torch.storage import check_strides_kept, strided_nodes
+from planish.frontends.torch.tensors import dimension
 from planish.targets import target_named, targets_that
 
 _OPTIONS = ("target", "threads", "fusion", "precision", "cpu")
@@ -55,6 +60,7 @@ class _Compiled:
             if self._uses_strides or any(strided_nodes(module.graph)):
                 _guard_offsets(module)
             if not self._aliased(examples):
+                _mark_weights(graph, examples)
                 return make_boxed_func(self._compile(graph))
             later = cache(lambda: self._compile(graph))  # no call may ever need it
             return make_boxed_func(lambda *arguments: later()(*arguments))
@@ -75,7 +81,9 @@ class _Compiled:
 
     def _compile(self, graph: fx.GraphModule) -> Callable[..., Any]:
         check_strides_kept(self._module.graph, graph.graph)
-        return compile_graph(graph, Compiler(planish.compile, self._options, _gpu_target(self._options)))
+        target = target_named(self._options.get("target", "cpu"))
+        compiler = Compiler(planish.compile, self._options, _gpu_target(self._options), target.stores_code)
+        return compile_graph(graph, compiler)
 
     def _compile_arranged(self, arrangement: Arrangement) -> Callable[..., Any]:
         function = torch.nn.Module()
@@ -89,6 +97,15 @@ class _Compiled:
                 lambda graph, _: make_boxed_func(self._compile(graph)),
                 decompositions=decompositions(ahead_of_autograd=False),
             )
+
+
+def _mark_weights(module: fx.GraphModule, examples: Sequence[Any]) -> None:
+    """Notes which inputs are parameters on the CPU. The references are weak, since the graph outlives the model."""
+    for node in module.graph.find_nodes(op="placeholder"):
+        source = node.meta.get("desc")
+        x = examples[source.idx] if isinstance(source, PlainAOTInput) else None
+        if type(x) is torch.nn.Parameter and x.is_cpu and [*x.shape] == [*map(dimension, node.meta["val"].shape)]:
+            node.meta[WEIGHT] = weakref.ref(x)
 
 
 def _guard_offsets(module: fx.GraphModule) -> None:
@@ -129,6 +146,7 @@ def backend(
     for name in options or ():
         if name not in _OPTIONS:
             raise InputError(f"'{name}' is not an option of this backend; there are {', '.join(_OPTIONS)}")
+    trace_again_if_caches_grow(module)
     aliases = Aliases(module)
     compiled = _Compiled(module, examples, options or {})
 

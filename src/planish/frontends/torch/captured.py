@@ -1,6 +1,8 @@
 """A graph of ATen ops that torch.compile has captured, as a model to compile."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +11,21 @@ from torch import fx
 
 from planish import operators as ops
 from planish.base.dtypes import BF16, F64, I64, Array
+from planish.base.errors import NeedsValuesError, UnsupportedError
 from planish.frontends.request import Frontend, Request
-from planish.frontends.torch.exported import blamed_on
 from planish.frontends.torch.importer import Importer, as_tensor
 from planish.frontends.torch.storage import memory_order, source_of_storage, stride_order, strided_nodes
 from planish.frontends.torch.tensors import declared, dimension
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
+
+
+class UnsupportedFormError(UnsupportedError):
+    """A converter does not take this form of its op."""
+
+    def __init__(self, message: str, node: fx.Node) -> None:
+        super().__init__(message)
+        self.node = node
 
 
 @dataclass(frozen=True)
@@ -62,15 +72,13 @@ def array_of(x: torch.Tensor) -> Array:
 
 
 class Captured(Frontend):
-    """TorchDynamo checks the graph's assumptions itself. `constants` holds the inputs that are compiled in."""
+    """TorchDynamo checks the graph's assumptions itself. `constants` names the inputs that are compiled in."""
 
     name = "the compiled function"
 
-    def __init__(self, module: fx.GraphModule, constants: Mapping[str, Array] | None = None) -> None:
+    def __init__(self, module: fx.GraphModule, constants: Collection[str] = ()) -> None:
         self.module = module
-        self.constants = constants or {}
-        self.importer = Importer()
-        """That of the last build."""
+        self._constants = threading.local()
         self.examples = {node.name: node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")}
         self.results = [getattr(x, "meta", {}).get("val", x) for x in module.graph.output_node().args[0]]  # type: ignore
         tensors = {name: x for name, x in self.examples.items() if isinstance(x, torch.Tensor)}
@@ -81,7 +89,7 @@ class Captured(Frontend):
         self.result_layouts = [
             Layout.of(x, memory_order(x)) if isinstance(x, torch.Tensor) else None for x in self.results
         ]
-        self.types = {name: self.layouts[name].type(x) for name, x in tensors.items() if name not in self.constants}
+        self.types = {name: self.layouts[name].type(x) for name, x in tensors.items() if name not in constants}
         self.sizes = {n: (name, d) for name, type in self.types.items() for d, n in enumerate(type.shape or ())}
         for name, x in self.examples.items():
             is_whole = isinstance(x, torch.SymInt | torch.SymBool)
@@ -94,15 +102,24 @@ class Captured(Frontend):
             name: Declared(declared(tensors[node.name]).dtype, (name,)) for name, node in self.stored.items()
         }
 
+    @contextmanager
+    def given(self, constants: Mapping[str, Array]) -> Iterator[None]:
+        """The values of the constants, for this thread's builds. They are not kept, since they may change."""
+        self._constants.arrays = constants
+        try:
+            yield
+        finally:
+            del self._constants.arrays
+
     def declared(self, request: Request) -> tuple[dict[str, Declared], dict[str, Declared | None]]:
         types = {name: request.types.get(name, type) for name, type in self.types.items()}
         return {name: type for name, type in types.items() if name not in request.weights}, {}
 
     def build(self, request: Request) -> Graph:
-        self.importer = importer = Importer()
-        with blamed_on(self.name), ops.building(request.new_graph(self.name)) as graph:
+        importer = Importer()
+        with ops.building(request.new_graph(self.name)) as graph:
             values = request.add_inputs(self.types)
-            for name, array in self.constants.items():
+            for name, array in getattr(self._constants, "arrays", {}).items():
                 values[name] = ops.constant(array)
                 values[name].name = values[name].name or name
 
@@ -119,7 +136,13 @@ class Captured(Frontend):
             stored = {node: values[name] for name, node in self.stored.items()}
             with ops.source_operation("arguments", "view"):
                 arguments = [argument(*item) for item in self.examples.items()]
-            results = importer.run(self.module, arguments, stored)
+            try:
+                results = importer.run(self.module, arguments, stored)
+            except NeedsValuesError:
+                raise
+            except UnsupportedError as error:
+                assert importer.at is not None
+                raise UnsupportedFormError(f"{self.name}: {error}", importer.at) from None
             with ops.source_operation("results", "view"):
                 for number, (result, layout) in enumerate(zip(results, self.result_layouts)):
                     if result is not None:

@@ -10,9 +10,9 @@ import torch
 from torch import fx
 from torch.utils import _pytree
 
-from planish.base.errors import UnsupportedError
-from planish.frontends.torch.captured import Captured
+from planish.frontends.torch.captured import Captured, UnsupportedFormError
 from planish.frontends.torch.importer import is_supported
+from planish.frontends.torch.packing import WEIGHT, PackedRunner, packable
 from planish.frontends.torch.running import Compiler, Runner
 from planish.frontends.torch.storage import is_view
 from planish.frontends.torch.tensors import TORCH_TYPES
@@ -59,12 +59,12 @@ def _lack(node: fx.Node, module: fx.GraphModule) -> str | None:
 
 def _compile(module: fx.GraphModule, lacking: set[fx.Node], compiler: Compiler, reasons: dict[str, None]) -> Run:
     if not lacking:
-        captured = Captured(module)
+        weights = packable(module) if compiler.packs_weights else {}
         try:
-            return Runner(captured, compiler)
-        except UnsupportedError as error:  # a converter does not take this form of its op
-            failed = captured.importer.at
-            if failed is None or failed.op != "call_function":
+            return PackedRunner(module, compiler, weights) if weights else Runner(Captured(module), compiler)
+        except UnsupportedFormError as error:
+            failed = error.node
+            if failed.op != "call_function":
                 raise
             reasons[f"{failed.target} ({str(error).rpartition(f'{failed.name!r}: ')[2]})"] = None
             lacking = {failed}
@@ -132,7 +132,7 @@ def _extracted(
     copies = {}
     for node in sorted(inputs):
         copies[node] = graph.placeholder(node.name)
-        copies[node].meta["val"] = node.meta.get("val")
+        copies[node].meta = {key: node.meta[key] for key in ("val", WEIGHT) if key in node.meta}
     for node in sorted(needed):
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output([copies[node] for node in outputs])

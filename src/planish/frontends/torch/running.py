@@ -23,6 +23,7 @@ class Compiler:
     """Its keywords."""
     gpu_target: str | None
     """Used if any tensor is on a GPU. With None, such tensors are copied to the host and back."""
+    packs_weights: bool
 
 
 class Runner:
