@@ -1,7 +1,8 @@
 """Errors raised on purpose. Any other exception that escapes is a fault in Planish."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 
 class PlanishError(Exception):
@@ -33,6 +34,8 @@ class NeedsValuesError(UnsupportedError):
         self.shapes = shapes
         self.only_small = only_small
         """Of those shapes, only the sizes 0 and 1 need to be fixed."""
+        self.narrowed: Callable[[dict[str, tuple[int, ...]]], dict[str, Any]] | None = None
+        """Gives the types to compile those shapes with, if the front end knows wider ones that serve them."""
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -171,6 +171,8 @@ class Variants:
             name: _narrowed(inputs[name], feeds[name].shape, needs.only_small)
             for name in sorted(needs.shapes - needs.values)
         }
+        if needs.narrowed:
+            types = needs.narrowed({name: feeds[name].shape for name in types})
         contents = [(array.shape, array.tobytes()) for array in values.values()]
         key = (*contents, *types.values())
         with self._lock:

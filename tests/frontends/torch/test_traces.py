@@ -58,6 +58,14 @@ def test_a_retrace_sees_the_module_as_it_was():
         program(normal(2, 4))
 
 
+def test_a_retrace_serves_all_the_sizes_that_take_its_path(monkeypatch):
+    builds, build = [], modules.Exported.run
+    monkeypatch.setattr(modules.Exported, "run", lambda *arguments: builds.append(1) or build(*arguments))
+    model = Calls(lambda x, y: x[:, ::2] + y if x.shape[1] > 100 else x - y)
+    agree(model, ["f32[B,T]", "f32[B,1]"], *([normal(3, length), normal(3, 1)] for length in (101, 7, 150, 100, 333)))
+    assert len(builds) == 2
+
+
 def test_retraces_share_the_weights_and_are_dropped(monkeypatch):
     traces, places = [], set()
 
@@ -71,7 +79,7 @@ def test_retraces_share_the_weights_and_are_dropped(monkeypatch):
     model = Holder(lambda self, x: x * self.weight * len(x))
     program = agree(model, ["f32[N,4]"], *([normal(rows, 4)] for rows in (2, 3, 4)))
     gc.collect()
-    assert [trace() is not None for trace in traces] == [True, False, False, False]
+    assert [trace() is not None for trace in traces] == [True, False, False, False, False]  # one tried to keep N
     assert len(places) == 1 and program.report
 
 

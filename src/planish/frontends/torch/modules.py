@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from planish.frontends.torch.exported import (
 )
 from planish.frontends.torch.frozen import FrozenModule
 from planish.frontends.torch.importer import Importer, draws
+from planish.frontends.torch.retracing import Axis, Retraces
 from planish.frontends.torch.small_sizes import Assumption, slices_in
 from planish.frontends.torch.state import TwoCalls, calls_agree, keeps_state, state_of, suspects
 from planish.frontends.torch.tensors import TORCH_TYPES, declared, is_complex
@@ -40,6 +42,8 @@ from planish.ir.graph import Graph
 
 # Symbolic sizes are traced at these: (the first, the step to each further one). A model may refuse some.
 _TRIED_SIZES = ((48, 16), (6, 1), (48, 0), (1024, 0))
+
+_Attempt = tuple[tuple[torch.Tensor, ...], list[Any]]
 
 
 @dataclass
@@ -158,7 +162,8 @@ class ModuleModel(Frontend):
         with tracing():
             self._frozen = FrozenModule(module)
         self._first: tuple[dict[str, Declared], _Trace] | None = None
-        """Only the trace for the types that the user gave is kept, since only that is built more than once."""
+        """The trace for the types that the user gave. One for exact shapes is not kept, since it is built only once."""
+        self._retraces: Retraces[_Trace] | None = None
         self._built = threading.local()
 
     @property
@@ -200,18 +205,20 @@ class ModuleModel(Frontend):
 
     def build(self, request: Request) -> Graph:
         trees, types = self._parameters(request)
-        symbolic = frozenset(name for name, type in types.items() if not all(map(_is_number, type.shape or ())))
+        symbolic = _symbolic(types)
         with blamed_on(self.name), ops.building(request.new_graph(self.name)) as graph:
             is_first = self._first is None or self._first[0] == types
-            trace = self._first[1] if self._first and is_first else self._trace(trees, types)
+            retrace = self._retraces.trace_for(types) if self._retraces else None
+            trace = self._first[1] if self._first and is_first else retrace or self._trace(trees, types)
             self._first = self._first or (types, trace)
+            self._retraces = self._retraces or Retraces(types, partial(self._retrace, trees))
             self.convention = Convention(tuple(trees.items()), trace.seen.result, "torch")
             inputs = list(replace(request, types={}).add_inputs(types).values())
             if symbolic:
                 with ops.source_operation("input sizes", "check") as origins:
-                    if not trace.is_general or origins & request.general_broadcasts:
-                        raise NeedsValuesError("PyTorch's trace holds only for some sizes", frozenset(), symbolic)
-                    trace.exported.require_traced_sizes(inputs, can_retrace=True)
+                    if not retrace and (not trace.is_general or origins & request.general_broadcasts):
+                        raise self._needs_shapes(symbolic)
+                    trace.exported.require_traced_sizes(inputs, can_retrace=not retrace)
             if symbolic and is_first and trace.exported.least:  # in a later trace, each size of 0 or 1 is fixed
                 with ops.source_operation("sizes 0 and 1", "check") as origins:
                     if origins & request.general_broadcasts:
@@ -237,9 +244,27 @@ class ModuleModel(Frontend):
         )
         return graph
 
-    def _trace(self, trees: Mapping[str, Tree], types: Mapping[str, Declared]) -> _Trace:
+    def _needs_shapes(self, symbolic: frozenset[str]) -> NeedsValuesError:
+        """Asks for another trace, which is chosen by the shapes of a call."""
+        assert self._first and self._retraces
+        needs = NeedsValuesError("PyTorch's trace holds only for some sizes", frozenset(), symbolic)
+        if symbolic == _symbolic(self._first[0]):  # or else some inputs have been fixed already, and are not asked for
+            needs.narrowed = self._retraces.narrowed
+        return needs
+
+    def _retrace(self, trees: Mapping[str, Tree], exact: Mapping[str, Declared], free: set[Axis]) -> _Trace | None:
+        examples = next(_attempts(list(exact.values())))[0]
+        dynamic = [{d: Dim.AUTO for each, d in free if each == name} or None for name in exact]
+        try:
+            return self._trace(trees, exact, [(examples, dynamic)])
+        except ModelError:  # a trace for these very shapes may succeed, or else says why not
+            return None
+
+    def _trace(
+        self, trees: Mapping[str, Tree], types: Mapping[str, Declared], attempts: Iterable[_Attempt] | None = None
+    ) -> _Trace:
         failures = []
-        for examples, dynamic in _attempts(list(types.values())):
+        for examples, dynamic in attempts or _attempts(list(types.values())):
             try:
                 with tracing(), self._frozen.thawed() as model:
                     flat = _Flat(model, trees, list(types))
@@ -286,7 +311,7 @@ def _repeats_itself(flat: _Flat, examples: tuple[torch.Tensor, ...]) -> bool:
     return calls_agree(decomposed(program))
 
 
-def _attempts(types: Sequence[Declared]) -> Iterator[tuple[tuple[torch.Tensor, ...], list[Any]]]:
+def _attempts(types: Sequence[Declared]) -> Iterator[_Attempt]:
     """Example tensors, and which of their axes may change. The last attempt lets none."""
     shapes = [[f"?{i}.{d}" if n is None else n for d, n in enumerate(t.shape or ())] for i, t in enumerate(types)]
     names = list(dict.fromkeys(n for shape in shapes for n in shape if not _is_number(n)))
@@ -306,6 +331,10 @@ def _attempts(types: Sequence[Declared]) -> Iterator[tuple[tuple[torch.Tensor, .
         for tried in _TRIED_SIZES:
             yield examples(*tried), dynamic
     yield examples(*_TRIED_SIZES[0]), []
+
+
+def _symbolic(types: Mapping[str, Declared]) -> frozenset[str]:
+    return frozenset(name for name, type in types.items() if not all(map(_is_number, type.shape or ())))
 
 
 def _is_number(size: Any) -> bool:
