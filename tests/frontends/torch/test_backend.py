@@ -182,7 +182,7 @@ def test_ops_that_planish_lacks_run_in_pytorch_with_one_warning(programs):
         turned = torch.complex(sums, doubled).atan().real  # an op that Planish has, in a form that it has not
         return (turned + torch.special.zeta(y.abs() + 2, 1)[1:]).tanh(), y.as_strided((2, 2), (1, 2), 1) * total
 
-    compiled = torch.compile(function, backend=backend, dynamic=True)
+    compiled = torch.compile(function, backend=backend)  # the second shape compiles it again
     totals = torch.zeros(1), torch.zeros(1)
     with warnings.catch_warnings(record=True, action="always") as caught:
         for x in (normal(3, 5), normal(4, 7)):

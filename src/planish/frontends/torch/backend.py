@@ -17,7 +17,7 @@ from torch._export.utils import _special_op_to_preserve_cia
 from torch._functorch._aot_autograd import runtime_wrappers
 from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
-from torch._guards import TracingContext
+from torch._guards import CompileContext, TracingContext
 from torch._subclasses import FakeTensorMode
 from torch.export.exported_program import _override_composite_implicit_decomp
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -40,6 +40,7 @@ from planish.targets import target_named, targets_that
 
 _OPTIONS = ("target", "threads", "fusion", "precision", "cpu")
 _MOST_ARRANGEMENTS = 64
+_ANNOUNCED: dict[int | None, set[str]] = {}
 
 
 class _Compiled:
@@ -47,7 +48,9 @@ class _Compiled:
 
     def __init__(self, module: fx.GraphModule, examples: Sequence[Any], options: Mapping[str, Any]) -> None:
         self._module = module
-        self._options = options
+        packs_weights = target_named(options.get("target", "cpu")).stores_code
+        options = {"threads": torch.get_num_threads(), **options}
+        self._compiler = Compiler(planish.compile, options, _gpu_target(options), packs_weights, _announced())
         self._written: list[int] = []
         self._uses_strides = False
         self._arranged = lru_cache(_MOST_ARRANGEMENTS)(self._compile_arranged)
@@ -81,9 +84,7 @@ class _Compiled:
 
     def _compile(self, graph: fx.GraphModule) -> Callable[..., Any]:
         check_strides_kept(self._module.graph, graph.graph)
-        target = target_named(self._options.get("target", "cpu"))
-        compiler = Compiler(planish.compile, self._options, _gpu_target(self._options), target.stores_code)
-        return compile_graph(graph, compiler)
+        return compile_graph(graph, self._compiler)
 
     def _compile_arranged(self, arrangement: Arrangement) -> Callable[..., Any]:
         function = torch.nn.Module()
@@ -97,6 +98,16 @@ class _Compiled:
                 lambda graph, _: make_boxed_func(self._compile(graph)),
                 decompositions=decompositions(ahead_of_autograd=False),
             )
+
+
+def _announced() -> set[str]:
+    """Shared by all the compilations of the function that TorchDynamo is compiling."""
+    current = CompileContext.current_compile_id()
+    if current is None:
+        return set()
+    if not current.frame_compile_id:  # the numbers start again after torch.compiler.reset()
+        _ANNOUNCED.pop(current.frame_id, None)
+    return _ANNOUNCED.setdefault(current.frame_id, set())
 
 
 def _mark_weights(module: fx.GraphModule, examples: Sequence[Any]) -> None:

@@ -1,7 +1,7 @@
 """Tells TorchDynamo at once which inputs are caches that grow.
 
-It takes a size to be fixed until it has seen two values. So the first step of a decoder would be compiled for one length
-of its cache, and never run again.
+It takes a size to be fixed until it has seen two values. So the first step of a decoder would be compiled for one
+length of its cache, and never run again.
 """
 
 import torch

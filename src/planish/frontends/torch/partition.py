@@ -29,8 +29,10 @@ def compile_graph(module: fx.GraphModule, compiler: Compiler) -> Run:
     lacking = {node: reason for node in _calls(module) if (reason := _lack(node, module))}
     reasons = dict.fromkeys(lacking.values())
     run = _compile(module, set(lacking), compiler, reasons)
-    if reasons:
-        warnings.warn(f"Planish leaves these ops to PyTorch, and compiles the rest: {', '.join(reasons)}", stacklevel=2)
+    reasons.pop("aten._linalg_check_errors.default", None)  # it computes nothing, and raises PyTorch's own error
+    if news := [reason for reason in reasons if reason not in compiler.announced]:
+        compiler.announced.update(news)
+        warnings.warn(f"Planish leaves these ops to PyTorch, and compiles the rest: {', '.join(news)}", stacklevel=2)
     return run
 
 

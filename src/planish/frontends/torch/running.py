@@ -24,6 +24,8 @@ class Compiler:
     gpu_target: str | None
     """Used if any tensor is on a GPU. With None, such tensors are copied to the host and back."""
     packs_weights: bool
+    announced: set[str]
+    """The ops that a warning has named already, for this function of the user's."""
 
 
 class Runner:
