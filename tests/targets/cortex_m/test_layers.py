@@ -33,12 +33,17 @@ LAYERS = [
     ((1, 200, 7, 11), (37, 200, 1, 1), {}),
     ((1, 40, 4, 70), (10, 40, 3, 2), {"pads": [1, 1, 0, 0], "strides": [1, 3]}),
     ((1, 16, 30, 90), (16, 1, 5, 5), {"pads": [2, 2, 2, 2], "strides": [2, 2], "dilations": [1, 2], "group": 16}),
+    ((1, 203, 3, 5), (5, 203, 3, 3), {}),
+    ((1, 45, 1, 1), (7, 45, 1, 1), {}),
 ]
 
 
 @pytest.mark.parametrize(
     ("dtype", "count"),
-    [("uint8", 2), *(pytest.param(dtype, 7, marks=pytest.mark.slow) for dtype in ("int8", "uint8", "float32"))],
+    [
+        ("uint8", 2),
+        *(pytest.param(dtype, len(LAYERS), marks=pytest.mark.slow) for dtype in ("int8", "uint8", "float32")),
+    ],
 )
 def test_convolutions_of_awkward_sizes(core, dtype, count):
     model, feeds = convolutions(dtype, LAYERS[:count])
@@ -70,6 +75,17 @@ def test_a_chain_is_exact_and_never_holds_its_widest_tensor(core, size, stride):
     assert_agrees(program, micro(data), [x])
     assert program.report.to_dict()["footprint"]["arena_bytes"] < size * size * 48
     assert "run in stripes" in str(program.report)
+
+
+@pytest.mark.slow
+def test_long_sums_of_16_bit_inputs_pass_32_bits(core):
+    m = Model()
+    x = m.input((3, 1500), "int16", 1e-4, 0)
+    w = m.constant(np.array([[127], [-127], [90]], np.int8).repeat(1500, 1), np.float32([0.01]), 0, 0)
+    y = m.op("FULLY_CONNECTED", [x, w, None], m.tensor((3, 3), "int16", 0.25, 0), "FullyConnected")
+    data = m.bytes(y)
+    feed = np.array([[32767], [-32768], [12345]], np.int16).repeat(1500, 1)
+    assert_agrees(planish.compile(data, **core), micro(data), [feed])
 
 
 @pytest.mark.slow

@@ -73,11 +73,11 @@ def _processor(triple: str, name: str, features: Sequence[str], vector_bytes: in
 
 _CORES = {
     "cortex-m55": (
-        _processor("thumbv8.1m.main-none-eabihf", "cortex-m55", ["dsp", "mve"], vector_bytes=16, registers=8),
+        _processor("thumbv8.1m.main-none-eabihf", "cortex-m55", ["dsp", "fpu", "mve"], vector_bytes=16, registers=8),
         Board("mps3-an547", counter=0x49302018, megahertz=20, ram=0x60000000, ram_bytes=128 << 20),
     ),
     "cortex-m4": (
-        _processor("thumbv7em-none-eabihf", "cortex-m4", ["dsp", "scalar-floats"], vector_bytes=4, registers=32),
+        _processor("thumbv7em-none-eabihf", "cortex-m4", ["dsp", "fpu"], vector_bytes=4, registers=32),
         Board("mps2-an386", counter=0x40028018, megahertz=25, ram=0x21000000, ram_bytes=16 << 20),
     ),
 }

@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from planish.base.dtypes import F32, I32, Array
+from planish.base.dtypes import F32, I32, I64, Array, DType
 from planish.codegen.evaluate import Evaluator
 from planish.ir import scalars
 from planish.ir.kernel import Reg
@@ -25,10 +25,17 @@ _MOST_UNROLLED_TAPS = 16
 _OUTPUTS_AT_ONCE = 4
 
 
+def _partial_type(layer: Layer) -> DType:
+    """What the products are summed in: an i32, where that holds what an i64 would."""
+    core = layer.core
+    bits = core.left.dtype.bits + core.right.dtype.bits + extent_of(core.taps).bit_length()
+    return I32 if core.dtype is I64 and bits <= 32 else core.dtype
+
+
 def is_depthwise(layer: Layer) -> bool:
     core = layer.core
     is_per_channel = len(core.batch) == 1 and not core.depth and not core.columns
-    return is_per_channel and core.dtype in (I32, F32) and layer.slides[-1].taps <= _MOST_UNROLLED_TAPS
+    return is_per_channel and _partial_type(layer) in (I32, F32) and layer.slides[-1].taps <= _MOST_UNROLLED_TAPS
 
 
 class Depthwise:
@@ -36,9 +43,10 @@ class Depthwise:
         self.k = k
         self.layer = layer
         self.core = core = layer.core
+        self.dtype = _partial_type(layer)
         self.channels = extent_of(core.batch)
         self.chunk = min(self.channels, _CHUNK_BYTES // core.left.dtype.bytes)
-        self.pitch = self.chunk + -self.chunk % k.cpu.lanes(core.dtype)
+        self.pitch = self.chunk + -self.chunk % k.cpu.lanes(self.dtype)
         *others, down, across = layer.slides
         room = STAGED_BYTES // (self.pitch * core.left.dtype.bytes * prod(slide.footprint(1) for slide in others))
         widest = _most_rows(across.footprint(1), across.window.stride, room // down.footprint(1))
@@ -59,7 +67,7 @@ class Depthwise:
             self.number, self.first = open_blocks(stack, k.b, self.channels, self.chunk, unit=4)
             self._stage()
             self.channel = axis("c", self.chunk)
-            lanes = k.cpu.lanes(self.core.dtype)
+            lanes = k.cpu.lanes(self.dtype)
             vector_loop(k, self.channel, lanes, lanes, {}, self._band)
 
     def _pack(self) -> Packed:
@@ -106,7 +114,7 @@ class Depthwise:
 
     def _sums(self, y: Size, x: Size, count: int, channel: Size, lanes: int) -> list[Reg]:
         b = self.k.b
-        dtype = self.core.dtype
+        dtype = self.dtype
         slides = self.layer.slides
         totals = [b.variable(0, dtype, lanes) for _ in range(count)]
         with ExitStack() as stack:
@@ -123,7 +131,7 @@ class Depthwise:
                     offset = flatten(places, self.shape) * self.pitch + channel
                     value = evaluate(scalars.cast(scalars.load(self.staged, [offset]), dtype))
                     total.set(b.fma(value, w, total.get()) if dtype.is_float else value * w + total.get())
-        return [total.get() for total in totals]
+        return [b.cast(total.get(), self.core.dtype) for total in totals]
 
 
 def _most_rows(first: int, stride: int, positions: int) -> int:

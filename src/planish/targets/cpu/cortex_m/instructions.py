@@ -18,7 +18,7 @@ _LANES = 4
 
 @dataclass(frozen=True)
 class InnerProduct:
-    """One step of a sum that lies in a scalar register: it gains `terms` products of neighbouring elements."""
+    """One step of a sum: it gains `terms` products of neighbouring elements. The first row that fits is used."""
 
     name: str
     needs: str
@@ -33,6 +33,15 @@ class InnerProduct:
     """How many operands on the right can stay in registers from one tile to the next."""
     most_unrolled: int = 8
     """Steps."""
+    lanes: int = 1
+    """So many columns share a register of sums. Then each step has one term."""
+    is_frugal: bool = False
+    """Whether it serves only where a later row's wider operands would take much memory, or be read just once."""
+
+    @property
+    def partial(self) -> DType:
+        """What the instruction sums in. An i32 holds 511 products of 16 by 8 bits, more than are ever unrolled."""
+        return I32 if self.total is I64 else self.total
 
     def takes(self, left: DType, right: DType, total: DType) -> bool:
         """Unsigned bytes are widened, or else shifted by 128, while they are staged."""
@@ -46,25 +55,50 @@ class InnerProduct:
         return b.load(pointer, offset, self.left, changing=True)
 
     def load_right(self, b: Builder, pointer: Reg, offset: int, columns: int) -> list[Reg]:
-        return [b.load(pointer, offset + column, self.right, changing=True) for column in range(columns)]
+        starts = range(offset, offset + columns, self.lanes)
+        return [b.load(pointer, start, self.right, self.lanes, changing=True) for start in starts]
 
     def emit(self, b: Builder, total: Reg, left: Reg, right: Reg) -> Reg:
         return b.fma(left, right, total)
 
 
-class _HeliumBytes(InnerProduct):
+class _HeliumIntegers(InnerProduct):
     def load_left(self, b: Builder, pointer: Reg, offset: int, *, is_aligned: bool) -> Reg:
         """A load of words reaches four times as far from its base register as one of bytes."""
-        address = b.address(pointer, offset, I8)
-        dtype = I32 if is_aligned else I8
-        return b.bitcast(b.load(address, 0, dtype, self.terms // dtype.bytes, changing=True), I8)
+        address = b.address(pointer, offset, self.left)
+        dtype = I32 if is_aligned else self.left
+        return b.bitcast(b.load(address, 0, dtype, 4 * _LANES // dtype.bytes, changing=True), self.left)
+
+    def load_right(self, b: Builder, pointer: Reg, offset: int, columns: int) -> list[Reg]:
+        starts = range(offset, offset + columns * self.terms, self.terms)
+        if self.left is self.right:
+            return [self.load_left(b, pointer, start, is_aligned=True) for start in starts]
+        return [b.cast(b.load(pointer, start, self.right, self.terms, changing=True), self.left) for start in starts]
+
+    def emit(self, b: Builder, total: Reg, left: Reg, right: Reg) -> Reg:
+        no = b.constant(0, I32)  # not unsigned, subtracting or exchanging
+        return b.call(f"llvm.arm.mve.vmldava.v{self.terms}{self.left}", no, no, no, total, left, right, returns=I32)
+
+
+def _even_and_odd_bytes(b: Builder, word: Reg) -> list[Reg]:
+    """Each as two halves of a word."""
+    return [b.call("llvm.arm.sxtb16", bits, returns=I32) for bits in (word, word >> 8 | word << 24)]
+
+
+class _DualBytes(InnerProduct):
+    """Both operands are bytes, which are widened in registers."""
+
+    def load_left(self, b: Builder, pointer: Reg, offset: int, *, is_aligned: bool) -> Reg:
+        dtype = U32 if is_aligned else I8
+        return b.bitcast(b.load(b.address(pointer, offset, I8), 0, dtype, 4 // dtype.bytes, changing=True), U32)
 
     def load_right(self, b: Builder, pointer: Reg, offset: int, columns: int) -> list[Reg]:
         return [self.load_left(b, pointer, offset + n * self.terms, is_aligned=True) for n in range(columns)]
 
     def emit(self, b: Builder, total: Reg, left: Reg, right: Reg) -> Reg:
-        no = b.constant(0, I32)  # not unsigned, subtracting or exchanging
-        return b.call("llvm.arm.mve.vmldava.v16i8", no, no, no, total, left, right, returns=I32)
+        for pair in zip(_even_and_odd_bytes(b, left), _even_and_odd_bytes(b, right)):
+            total = b.call("llvm.arm.smlad", *pair, total, returns=I32)
+        return total
 
 
 class _DualHalves(InnerProduct):
@@ -84,18 +118,24 @@ class _DualHalves(InnerProduct):
         found = []
         for pair in range(columns // 2):
             word = b.load(b.address(pointer, offset + 4 * pair, I8), 0, U32, changing=True)
-            found += [b.call("llvm.arm.sxtb16", bits, returns=I32) for bits in (word, word >> 8 | word << 24)]
+            found += _even_and_odd_bytes(b, word)
         return found
 
     def emit(self, b: Builder, total: Reg, left: Reg, right: Reg) -> Reg:
         return b.call("llvm.arm.smlad", left, right, total, returns=I32)
 
 
-# Helium can keep sums only in the even registers.
+_SIX_SUMS = (3, 2), (2, 2), (1, 4)  # Helium can keep sums only in the even registers, and DSP has few to spare
+
 INNER_PRODUCTS = (
-    _HeliumBytes("vmladava", "mve", I8, I8, I32, 16, ((3, 2), (2, 2), (1, 4)), held=6, most_unrolled=9),
-    _DualHalves("smlad", "dsp", I16, I8, I32, 2, ((3, 2), (2, 2), (1, 4)), most_unrolled=16),
-    InnerProduct("vfma", "scalar-floats", F32, F32, F32, 1, ((4, 4), (2, 4), (1, 8))),
+    _HeliumIntegers("vmladava", "mve", I8, I8, I32, 16, _SIX_SUMS, held=6, most_unrolled=9),
+    _HeliumIntegers("vmladava", "mve", I16, I8, I32, 8, _SIX_SUMS, held=6),
+    _HeliumIntegers("vmladava", "mve", I16, I8, I64, 8, _SIX_SUMS, held=6, most_unrolled=16),
+    _DualBytes("smlad", "dsp", I8, I8, I32, 4, ((2, 2), (1, 4)), is_frugal=True),
+    _DualHalves("smlad", "dsp", I16, I8, I32, 2, _SIX_SUMS, most_unrolled=16),
+    _DualHalves("smlad", "dsp", I16, I8, I64, 2, ((2, 2), (1, 4)), most_unrolled=32),
+    InnerProduct("vfma", "mve", F32, F32, F32, 1, ((3, 8), (4, 4), (1, 16)), lanes=_LANES),
+    InnerProduct("vfma", "fpu", F32, F32, F32, 1, ((4, 4), (2, 4), (1, 8))),
 )
 
 

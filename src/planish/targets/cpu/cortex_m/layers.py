@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from planish.ir.loops import Contraction, Group, Stage
-from planish.targets.cpu.cortex_m.bands import Layer
+from planish.targets.cpu.cortex_m.bands import STAGED_BYTES, Layer, extent_of
 from planish.targets.cpu.cortex_m.depthwise import Depthwise, is_depthwise
 from planish.targets.cpu.cortex_m.instructions import INNER_PRODUCTS
 from planish.targets.cpu.cortex_m.products import Product
@@ -21,7 +21,10 @@ def emitter_of(stage: Stage, cpu: Processor) -> Callable[[KernelBuilder], None] 
     if is_depthwise(layer):
         return lambda k: Depthwise(k, layer).emit()
     core = layer.core
+    must_be_frugal = extent_of(core.rows) == 1 or 2 * extent_of(core.inner_axes) > STAGED_BYTES
     for dot in INNER_PRODUCTS:
+        if dot.is_frugal and not must_be_frugal:
+            continue
         if dot.needs in cpu.features and dot.takes(core.left.dtype, core.right.dtype, core.dtype):
             return lambda k: Product(k, layer, dot).emit()
     return None

@@ -25,14 +25,19 @@ class Tile:
         return min(tiles, key=lambda tile: tile.cost(rows) * -(-columns // tile.columns))
 
     @property
+    def registers(self) -> int:
+        """Of sums, for one row."""
+        return self.columns // self.dot.lanes
+
+    @property
     def holds_weights(self) -> bool:
         return self.steps * self.columns <= self.dot.held
 
     def cost(self, rows: int) -> int:
         """About how many instructions one panel of columns takes."""
         tiles = -(-rows // self.rows)
-        weight_loads = self.columns * (1 if self.holds_weights else tiles)
-        return self.steps * (rows * (self.columns + 1) + weight_loads) + 4 * tiles
+        weight_loads = self.registers * (1 if self.holds_weights else tiles)
+        return self.steps * (rows * (self.registers + 1) + weight_loads) + 4 * tiles
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,8 @@ class Microkernel:
                 totals = self._sum(b, b.address(left, first * self.pitch, dot.left), rows, weights, held)
                 out = b.address(sums, first * width + panel * tile.columns, dot.total)
                 for number, total in enumerate(totals):
-                    b.store(out, number // tile.columns * width + number % tile.columns, total)
+                    row, register = divmod(number, tile.registers)
+                    b.store(out, row * width + register * dot.lanes, total)
 
             in_blocks(b, self.rows, tile.rows, multiply)
         return b.function
@@ -78,17 +84,21 @@ class Microkernel:
         tile = self.tile
         dot = tile.dot
         step_elements = tile.columns * dot.terms
-        totals = [b.variable(0, dot.total) for _ in range(rows * tile.columns)]
+        totals = [b.variable(0, dot.total, dot.lanes) for _ in range(rows * tile.registers)]
+        is_widened = dot.partial is not dot.total
 
         def add_steps(first: Size, count: int) -> None:
             rows_at = b.address(left, first * dot.terms, dot.left)
             weights_at = b.address(right, first * step_elements, dot.right)
+            sums = [b.constant(0, dot.partial) if is_widened else total.get() for total in totals]
             for step in range(count):
                 weights = held[step] if held else dot.load_right(b, weights_at, step * step_elements, tile.columns)
                 for row in range(rows):
                     x = dot.load_left(b, rows_at, row * self.pitch + step * dot.terms, is_aligned=self.is_aligned)
-                    for total, w in zip(totals[row * tile.columns :], weights):
-                        total.set(dot.emit(b, total.get(), x, w))
+                    for number, w in enumerate(weights, row * tile.registers):
+                        sums[number] = dot.emit(b, sums[number], x, w)
+            for total, found in zip(totals, sums):
+                total.set(total.get() + b.cast(found, dot.total) if is_widened else found)
 
         most = dot.most_unrolled
         unrolled = next((n for n in range(most, most // 2, -1) if tile.steps % n == 0), most)

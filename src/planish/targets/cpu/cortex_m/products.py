@@ -12,7 +12,7 @@ from math import lcm, prod
 
 import numpy as np
 
-from planish.base.dtypes import I8, I32, U8, Array
+from planish.base.dtypes import I8, I32, I64, U8, Array
 from planish.codegen.evaluate import Evaluator
 from planish.ir import scalars
 from planish.ir.kernel import Reg
@@ -237,5 +237,5 @@ class Product:
             with b.loop(self.height, hoist_loads=True) as line:
                 in_blocks(b, self.width, unrolled, rows, hoist_loads=True)
 
-        lanes = k.cpu.lanes(self.dot.total)
+        lanes = 1 if self.dot.total is I64 else k.cpu.lanes(self.dot.total)  # Helium has no 64-bit arithmetic
         vector_loop(k, column, lanes, lanes, {}, columns)
