@@ -46,6 +46,18 @@ def test_state_that_is_still_needed_is_copied():
     assert "copied, then updated" in choices(jitted.compile(x))
 
 
+def test_a_write_at_a_traced_position_is_checked():
+    def function(x, i):
+        x[1:, i] = 7
+
+    jitted = planish.jit(function)
+    x = np.zeros((2, 3))
+    jitted(x, -3)
+    with pytest.raises(planish.PlanishError, match="index 3 is out of range"):
+        jitted(x, 3)
+    np.testing.assert_array_equal(x, [[0, 0, 0], [7, 0, 0]])
+
+
 def random_program(generator):
     """Nested loops over two matrices a and b, a vector v and a number s. Each statement keeps them bounded."""
 

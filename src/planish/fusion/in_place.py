@@ -14,11 +14,11 @@ from planish.ir import loops, scalars
 from planish.ir.graph import Graph, Kind, Node, Value
 from planish.ir.loops import Block, Group, Stage
 from planish.ir.tensors import Tensor
-from planish.ir.types import Axis, Index, axes_in, loop_index
+from planish.ir.types import Index, axes_in, loop_index
 from planish.operators.primitives.control import Loop
 from planish.operators.primitives.indexing import Scatter
 from planish.operators.primitives.updates import Patch, Update
-from planish.symbolic import Size, proves_nonnegative, substitute
+from planish.symbolic import Size, Symbol, proves_nonnegative, substitute
 
 
 def choose_overwriters(graph: Graph, state: Collection[Value]) -> dict[Node, list[Value]]:
@@ -107,7 +107,7 @@ def _stays_apart(read: Index, core: loops.Patch) -> bool:
     if read == written:
         return True
     # The two indices are taken at unrelated elements of the patch.
-    others: dict[Axis, Size] = dict(zip(core.axes, loop_index("w", [axis.extent for axis in core.axes])))
+    others: dict[Symbol, Size] = dict(zip(core.axes, loop_index("w", [axis.extent for axis in core.axes])))
     gaps = (a - substitute(b, others) for a, b in zip(read, written))
     return any(proves_nonnegative(gap - 1) or proves_nonnegative(-gap - 1) for gap in gaps)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from planish.ir import host
 from planish.ir.tensors import Tensor
-from planish.report.costs import bytes_read
+from planish.report.costs import bytes_read, bytes_written
 from planish.symbolic import Size, sum_of
 
 
@@ -70,7 +70,7 @@ class Dataflow:
         for buffer in self._behind(reads):
             buffer.last = launch.id
         self.producers[launch.id] = sorted({buffer.first for buffer in self._behind(reads)})
-        self.bytes[launch.id] = sum(reads.values()) + sum(tensor.type.bytes for tensor in group.writes())
+        self.bytes[launch.id] = sum(reads.values()) + sum(bytes_written(group).values())
         for stage in group.stages:
             if stage.target not in group.local:
                 owner = max(stage.origins or launch.origins, default=None)

@@ -1,6 +1,7 @@
 """Calls and pipelines. Functions and script blocks are inlined, and items pass down a pipeline one at a time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from planish.frontends.powershell import constants
@@ -124,7 +125,7 @@ class Caller(Runner):
             frame = self._new_frame(call)
             return lambda item: self._process(call, frame, item, sink)
         if call.name in SILENT:
-            return lambda item: discard(None, item)
+            return partial(discard, None)
         blocks = [each.value for each in call.arguments if (each.flag or "").lower() not in ("process", "filterscript")]
         if len(blocks) != 1 or not isinstance(blocks[0], Syntax):
             raise self.script.error(call.node.at, "this takes one script block", "as in ForEach-Object { $x * $_ }")

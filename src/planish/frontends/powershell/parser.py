@@ -204,7 +204,7 @@ class _Parser(ExpressionParser):
         self.expect("(")
         parts = [self._until(")")]
         self.expect("{")
-        default = []
+        default: list[Syntax] = []
         while len(parts) + len(default) == 1 or not self.next(r"\}", lines=True):
             self.skip(lines=True)
             if self.take(";"):

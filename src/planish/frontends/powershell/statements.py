@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from planish.frontends.powershell import constants
@@ -107,7 +108,7 @@ class Runner(Assigner):
         for item in value if isinstance(value, list) else [value]:
             self.count_steps(node)
             with self.current_item(item):
-                if not self._goes_on(lambda item=item: self._run_clauses(item, clauses, sink)):  # type: ignore[misc]
+                if not self._goes_on(partial(self._run_clauses, item, clauses, sink)):
                     break
 
     def _run_clauses(self, item: Any, clauses: list[Syntax], sink: Sink) -> None:

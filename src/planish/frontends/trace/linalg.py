@@ -54,6 +54,8 @@ def cholesky(a: Any, *, upper: bool = False) -> Tracer:
     return lower.mT if upper else lower
 
 
-for _function in (solve, inv, det, cholesky):
-    traced(_function, f"linalg.{_function.__name__}")
+traced(solve, "linalg.solve")
+traced(inv, "linalg.inv")
+traced(det, "linalg.det")
+traced(cholesky, "linalg.cholesky")
 LIBRARY["linalg.cross"] = cross

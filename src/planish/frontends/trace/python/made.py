@@ -65,20 +65,15 @@ AS_NUMPY_MAKES: dict[Callable[..., Any], Callable[..., Any]] = {
     np.ones: _with_numpys_type(creation.ones),
     np.empty: _with_numpys_type(creation.empty),
     np.ndarray: _with_numpys_type(creation.empty),
-    **{
-        make: _traced_or_numpys(make, traced_make)
-        for make, traced_make in [
-            (np.full, _full),
-            (np.eye, _eye),
-            (np.identity, lambda n, dtype=float: creation.eye(n, dtype=dtype)),
-            (np.array, creation.array),
-            (np.copy, creation.copy),
-            (np.zeros_like, creation.zeros_like),
-            (np.ones_like, creation.ones_like),
-            (np.empty_like, creation.empty_like),
-            (np.full_like, creation.full_like),
-        ]
-    },
+    np.full: _traced_or_numpys(np.full, _full),
+    np.eye: _traced_or_numpys(np.eye, _eye),
+    np.identity: _traced_or_numpys(np.identity, lambda n, dtype=float: creation.eye(n, dtype=dtype)),
+    np.array: _traced_or_numpys(np.array, creation.array),
+    np.copy: _traced_or_numpys(np.copy, creation.copy),
+    np.zeros_like: _traced_or_numpys(np.zeros_like, creation.zeros_like),
+    np.ones_like: _traced_or_numpys(np.ones_like, creation.ones_like),
+    np.empty_like: _traced_or_numpys(np.empty_like, creation.empty_like),
+    np.full_like: _traced_or_numpys(np.full_like, creation.full_like),
     # What these give is mostly read, and its arithmetic is better left to NumPy.
     np.arange: _only_if_traced(creation.arange),
     np.linspace: _only_if_traced(creation.linspace),
