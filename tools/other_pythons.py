@@ -23,7 +23,14 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 VERSION = "{}.{}".format(*sys.version_info)  # the same as ours, so that we can compile its byte code
 INSTALL = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--only-binary=:all:"]
 TEST_TOOLS = ["pytest", "pytest-xdist", "onnxruntime"]
+MODULES = ["onnxruntime", "scipy", "xdsl"]
 ARM_LIBRARIES = "/usr/aarch64-linux-gnu"
+LARGE_MODELS = (
+    "tests/product/test_real_models.py::test_minilm_on_aarch64",
+    "tests/product/test_real_models.py::test_piper",
+    "tests/product/test_speech_models.py::test_piper",
+    "tests/product/test_speech_models.py::test_kokoro",
+)
 
 
 def run(*command: object, env: dict[str, str] | None = None) -> None:
@@ -48,8 +55,8 @@ def write_script(path: Path, text: str) -> None:
 
 class Python:
     tests: tuple[str, ...]
-    lacks: tuple[str, ...]
-    """The programs and modules without which a test skips, even in CI."""
+    has: tuple[str, ...]
+    """The programs and modules that CI insists on, besides `MODULES`. A test that needs another may skip."""
     slow: tuple[str, ...] = ()
     """How the names start of the tests that only --all runs."""
 
@@ -73,7 +80,7 @@ class Python:
         run(self.home / "bin/planish", *arguments, env=self.env)
 
     def test(self, arguments: list[str]) -> None:
-        self.env["PLANISH_TEST_LACKS"] = " ".join(self.lacks)
+        self.env["PLANISH_TEST_HAS"] = " ".join([*MODULES, *self.has])
         self.python("-m", "pytest", "-o", f"cache_dir={self.home.relative_to(ROOT)}/pytest", *arguments)
 
     def create_foreign(self, conda_platform: str, packages: str, platform: str, *options: str) -> None:
@@ -86,7 +93,8 @@ class Python:
 
 class Windows(Python):
     tests = ("tests/product", "tests/cli", "tests/compilation", "tests/runtime", "tests/system")
-    lacks = ("build", "ray", "wgpu", "torch")
+    has = ("piper",)
+    slow = (*LARGE_MODELS, "tests/product/test_sparse.py::test_the_example")
 
     def __init__(self, home: Path) -> None:
         super().__init__(home)
@@ -95,6 +103,9 @@ class Windows(Python):
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",  # Wine 8's C runtime lacks functions that NumPy calls
             "WINEPATH": f"Z:{home}/Library/bin;Z:{home}/Scripts",
+            "HF_HUB_ETAG_TIMEOUT": str(
+                min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 2**31 // 1000)
+            ),  # Windows' most
             "HF_HOME": "Z:" + os.environ.get("HF_HOME", f"{Path.home()}/.cache/huggingface"),
         }
 
@@ -127,12 +138,12 @@ class Arm(Python):
         "tests/system/test_systems.py",
         "tests/system/test_objects.py::test_code_for_macos_loads_and_runs_on_threads",
     )
-    lacks = ("build", "ray", "wgpu", "torch", "piper")
+    has = ("cc", "nm", "aarch64-linux-gnu-gcc", "qemu-aarch64")
     slow = (
+        *LARGE_MODELS,
         "tests/product/test_manual.py::test_its_code_runs",
-        "tests/product/test_real_models.py::test_minilm_on_aarch64",
+        "tests/product/test_sparse.py::test_the_example",
         "tests/product/test_real_models.py::test_minilm_runs_by_its_name",
-        "tests/product/test_real_models.py::test_piper",
         "tests/product/test_processes.py::test_a_child_compiles",
     )
 
@@ -158,7 +169,8 @@ class Arm(Python):
 
 class Lowest(Python):
     tests = ("tests/product", "tests/cli", "tests/compilation")
-    lacks = ("build", "ray", "torch", "piper")
+    has = ("cc", "wgpu", "cuda")
+    slow = (*LARGE_MODELS, "tests/product/test_manual.py::test_its_code_runs[c.md]", "tests/product/test_c_output.py")
 
     def requirements(self) -> list[str]:
         """PyTorch is left out, since the ordinary tests run on its lowest version."""

@@ -18,8 +18,8 @@ jobs:
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     env:
-      # A test that needs one of these skips. Any other that lacks something fails.
-      PLANISH_TEST_LACKS: aarch64-linux-gnu-gcc qemu-aarch64 ld64.lld-19 build ray torch wgpu
+      # A test that needs another program or module may skip.
+      PLANISH_TEST_HAS: onnxruntime piper scipy xdsl
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

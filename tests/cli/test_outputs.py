@@ -1,12 +1,12 @@
 """No command replaces what it reads, nor without --force a file of the user's own."""
 
 import os
-import stat
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+from support import needs
 from support.text_onnx import layer, layer_feeds
 
 FILES = ["run -o", "explain --html", "profile --html", "profile --trace", "build -o"]
@@ -25,7 +25,8 @@ def _project(tmp_path, monkeypatch):
     np.savez("in.npz", **layer_feeds())
     np.save("x.npy", layer_feeds()["x"])
     Path("f.py").write_text("def twice(x):\n    return x + x\n")
-    Path("link").symlink_to("m.onnx")
+    if os.name == "posix":
+        Path("link").symlink_to("m.onnx")
     os.link("m.onnx", "hard")
     Path("out").mkdir()
 
@@ -42,7 +43,9 @@ def assert_refused(cli, arguments, *words):
 
 
 @pytest.mark.parametrize("writer", FILES)
-@pytest.mark.parametrize("file", ["m.onnx", "m.data", "link", "hard"])
+@pytest.mark.parametrize(
+    "file", ["m.onnx", "m.data", pytest.param("link", marks=needs.posix("symbolic links for all")), "hard"]
+)
 def test_the_model_is_never_replaced(cli, writer, file):
     assert_refused(cli, [*writer.split(), file, "m.onnx", "--force"], file, "the model itself")
 
@@ -66,10 +69,11 @@ def test_a_file_of_the_user_needs_force_and_one_of_ours_does_not(cli, writer):
     arguments, file = [*writer.split(), "notes", "m.onnx"], Path("notes")
     file.write_text("mine")
     file.chmod(0o600)
+    mode = file.stat().st_mode
     assert_refused(cli, arguments, "notes", "--force")
     assert cli(*arguments, "--force").status == 0 and file.read_bytes() != b"mine"
     assert cli(*arguments).status == 0
-    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+    assert file.stat().st_mode == mode
 
 
 def test_arrays_that_numpy_saved_are_the_user_s(cli):
@@ -86,7 +90,7 @@ def test_a_folder_keeps_what_the_user_wrote_or_edited(cli, line, name):
     Path("out/other").write_text("mine")
     for _ in ("before the first build", "after it"):
         file.write_text("mine")
-        assert_refused(cli, arguments, name, "--force")
+        assert_refused(cli, arguments, str(file), "--force")
         assert cli(*arguments, "--force").status == 0 and file.read_text() != "mine"
     assert Path("out/other").read_text() == "mine"
 

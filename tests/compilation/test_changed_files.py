@@ -7,6 +7,7 @@ import tempfile
 import numpy as np
 import onnx
 import pytest
+from support import needs
 from support.text_onnx import assert_is_layer, layer, layer_feeds, parsed, saved
 
 import planish
@@ -81,6 +82,7 @@ def test_a_program_that_is_compiled_on_first_use_outlives_its_model(tmp_path, ch
 
 
 @pytest.mark.usefixtures("_large")
+@needs.posix("mappings of the model itself, which may then change")
 def test_without_room_for_a_copy_a_changed_model_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     model, data = with_external_data(parsed(FIRST_USE, w=W), tmp_path)
@@ -102,6 +104,7 @@ def test_a_wrong_guess_compiles_the_model_as_it_was(tmp_path, change, is_cached)
 
 
 @pytest.mark.usefixtures("_large")
+@needs.posix("mappings of the model itself, which may then change")
 def test_a_wrong_guess_refuses_a_large_model_that_was_written_into(tmp_path):
     model, data = with_external_data(parsed(GUESSING, w=W), tmp_path)
     program, before = planish.compile(model), data.stat()
@@ -144,6 +147,7 @@ def test_save_never_replaces_the_model(tmp_path):
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])
+@needs.posix("modes")
 def test_save_keeps_the_mode_of_a_file_and_writes_through_a_link(tmp_path, mode):
     file, link = saved(layer(), tmp_path / "old"), tmp_path / "link.planish"
     file.chmod(mode)

@@ -148,7 +148,7 @@ def test_any_changed_byte_is_noticed(file):
 
 
 def test_code_for_another_machine_is_refused(file):
-    planish.compile(layer(), cpu="cortex-a53" if platform.machine() == "x86_64" else "haswell").save(file)
+    planish.compile(layer(), cpu="cortex-a53" if platform.machine() in ("x86_64", "AMD64") else "haswell").save(file)
     with pytest.raises(planish.PlanishError, match=r"layer\.planish: this program was compiled for (aarch64|x86_64)"):
         planish.load(file)
 
@@ -190,7 +190,7 @@ def test_every_format_has_its_samples():
     assert {path.name for path in SAMPLES.glob("*/")} == {str(version) for version in range(1, VERSION + 1)}
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples hold x86-64 code")
+@pytest.mark.skipif((platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="the samples hold such code")
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_released_code_still_runs(version):
     folder = SAMPLES / str(version)

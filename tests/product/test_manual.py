@@ -22,7 +22,7 @@ WALKTHROUGH = ROOT / "docs/walkthrough.md"
 def webgpu_adapter():
     status = target_named("webgpu").status()
     if not status.startswith("ready"):
-        needs.missing(status)
+        needs.missing(status, "wgpu")
 
 
 NEEDS = {

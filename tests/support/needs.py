@@ -1,6 +1,6 @@
 """What a test needs from the machine. Without it the test skips, but in CI it fails.
 
-The exceptions are the programs and modules in PLANISH_TEST_LACKS, which a system cannot have.
+A system that cannot have everything lists the programs and modules that it must have in PLANISH_TEST_HAS.
 """
 
 import importlib
@@ -11,7 +11,8 @@ import pytest
 
 
 def missing(reason, name=None):
-    if os.environ.get("CI") and name not in os.environ.get("PLANISH_TEST_LACKS", "").split():
+    promised = os.environ.get("PLANISH_TEST_HAS")
+    if os.environ.get("CI") and (name is None or promised is None or name in promised.split()):
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason, allow_module_level=True)
 
