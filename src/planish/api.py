@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def compile(
     quantize: str | None = None,
     cpu: str | None = None,
     architecture: str | os.PathLike[str] | None = None,
+    croutons: Mapping[str, int] | None = None,
+    local_memory: int | None = None,
     cache: bool = True,
 ) -> Program:
     """Compiles a model into a `Program`. docs/api.md describes each argument."""
@@ -37,6 +40,7 @@ def compile(
     threads = int(threads) if isinstance(threads, np.integer) else threads
     architecture = os.fspath(architecture) if architecture else None
     options = Options(target, threads, fusion, precision, cpu, architecture, quantize=quantize)
+    options = replace(options, croutons=croutons, local_memory=local_memory)  # type: ignore[arg-type]
     check_options(options)
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".planish"):
         raise InputError(f"{os.fspath(model)} is compiled already: open it with planish.load")

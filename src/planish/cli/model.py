@@ -47,6 +47,8 @@ class Model:
     quantize: Annotated[str | None, _flag("--quantize", "FORMAT", "Store the weights in f16, int8 or int4.")] = None
     cpu: Annotated[str | None, _flag("--cpu", "NAME", "The processor to compile for, such as x86-64-v3.")] = None
     architecture: Annotated[Path | None, _flag("--architecture", "FILE", "A CGRA, described in YAML.")] = None
+    crouton: Annotated[list[str] | None, _flag("--crouton", "NAME=AXIS", "For hexagon: a tensor in croutons.")] = None
+    local_memory: Annotated[int | None, _flag("--local-memory", "BYTES", "For hexagon: the VTCM to use.")] = None
     cache: Annotated[bool, typer.Option("--cache/--no-cache", help="Use the compile cache.")] = True
 
     @property
@@ -60,6 +62,16 @@ class Model:
             if not equals:
                 raise InputError(f"--type takes NAME=TYPE, as in x=f32[1,128,T], not '{name}'")
         return {name: type for name, _, type in pairs} or None
+
+    @property
+    def croutons(self) -> dict[str, int] | None:
+        found = {}
+        for text in self.crouton or ():
+            name, _, axis = text.rpartition("=")
+            if not name or not axis.removeprefix("-").isdecimal():
+                raise InputError(f"--crouton takes a name and the axis of its channels, as in x=1, not '{text}'")
+            found[name] = int(axis)
+        return found or None
 
     def typed_by(self, files: list[str] | None) -> "Model":
         """Each input of a script or a Python function that has no type takes that of its feed."""
@@ -116,6 +128,8 @@ class Model:
                 quantize=self.quantize,
                 cpu=self.cpu,
                 architecture=self.architecture,
+                croutons=self.croutons,
+                local_memory=self.local_memory,
                 cache=self.cache,
             )
 
@@ -144,9 +158,10 @@ class Model:
         from planish.targets.base import Options
 
         architecture = str(self.architecture) if self.architecture else None
-        return Options(
+        options = Options(
             self.target, self.threads, self.fusion, self.precision, self.cpu, architecture, quantize=self.quantize
         )
+        return replace(options, croutons=self.croutons, local_memory=self.local_memory)  # type: ignore[arg-type]
 
 
 def takes_model(command: Callable[..., None]) -> Callable[..., None]:

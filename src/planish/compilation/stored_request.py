@@ -38,8 +38,9 @@ def describe_request(contents: Contents, data: bytes | Array, request: Request, 
         },
         "options": {name: getattr(options, name) for name in _STORED_OPTIONS},
     }
-    if options.quantize:
-        package.description["options"]["quantize"] = options.quantize
+    for name in ("quantize", "croutons", "local_memory"):
+        if value := getattr(options, name):
+            package.description["options"][name] = value
     return package
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +29,7 @@ Observer = Callable[[str, Callable[[], str]], None]
 PRECISIONS = ("strict", "default", "fast")
 QUANTIZE_FORMATS = ("f16", "int8", "int4")
 PIPELINE_STAGES = ("import", "graph", "loops", "host")
-SPECIFIC_OPTIONS = ("cpu", "triple", "architecture")
+SPECIFIC_OPTIONS = ("cpu", "triple", "architecture", "croutons", "local_memory")
 """The fields of `Options` that are an error for a target that does not list them."""
 
 
@@ -45,13 +46,28 @@ class Options:
     triple: str | None = None
     """Set only by `planish build`, to compile for another machine."""
     quantize: str | None = None
+    croutons: tuple[tuple[str, int], ...] | None = None
+    """Inputs and outputs by name, each with the axis of its channels."""
+    local_memory: int | None = None
 
     def __post_init__(self) -> None:
+        if self.croutons is not None:
+            object.__setattr__(self, "croutons", _checked_croutons(self.croutons))
+        if self.local_memory is not None and not (type(self.local_memory) is int and 0 < self.local_memory < 1 << 30):
+            raise InputError(f"local_memory is a number of bytes, such as 262144, not {self.local_memory!r}")
         _check_choice("fusion", self.fusion, FUSION_MODES)
         _check_choice("precision", self.precision, PRECISIONS)
         if self.quantize is not None:
             _check_choice("quantize", self.quantize, QUANTIZE_FORMATS)
         check_threads(self.threads)
+
+
+def _checked_croutons(given: Sequence[tuple[str, int]]) -> tuple[tuple[str, int], ...]:
+    """Takes a mapping too, or the lists that a saved program has."""
+    try:
+        return tuple((str(name), operator.index(axis)) for name, axis in dict(given).items())
+    except (TypeError, ValueError):
+        raise InputError(f"croutons maps names to the axes of channels, as in {{'x': 1}}, not {given!r}") from None
 
 
 def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from planish.base.errors import UnsupportedError
 from planish.base.origins import Provenance
 from planish.base.progress import announce
 from planish.ir.host import HostProgram
@@ -66,8 +67,18 @@ def _memory(device: Device, program: HostProgram, scheduled: Mapping[int, Schedu
         for launch in program.launches
     }
     arena = plan_arena(program, {} if device.has_local_memory else scratch, device.alignment, provenance)
-    local_bytes = max(scratch.values(), default=0) + device.slack if device.has_local_memory else None
-    return Memory(arena, Weights(device.alignment), local_bytes)
+    for buffer in {*arena.fixed.values(), *arena.swapped.values(), *arena.scratch.values()}:
+        buffer.offset += device.slack_before
+    arena.size += device.slack_before
+    weights = Weights(device.alignment, size=device.slack_before)
+    if not device.has_local_memory:
+        return Memory(arena, weights, None)
+    margins = device.slack_before + device.slack
+    for launch in program.launches:
+        if device.most_local_bytes is not None and (needed := scratch[launch.id] + margins) > device.most_local_bytes:
+            place = provenance.describe(launch.origins)
+            raise UnsupportedError(f"{place}: its tiles need {needed:,} bytes, which is more than local_memory")
+    return Memory(arena, weights, max(scratch.values(), default=0) + margins, device.slack_before)
 
 
 def _kernels_and_routines(

@@ -34,8 +34,12 @@ class Device:
     """Of the arena, and of each tensor, weight and piece of scratch memory."""
     slack = 0
     """How many bytes past the end of a tensor a kernel may read."""
+    slack_before = 0
+    """The same before its start. It is a multiple of `alignment`."""
     has_local_memory = False
     """Whether all scratch memory is one block, which the caller may put in faster memory."""
+    most_local_bytes: int | None = None
+    """The size of that memory, if the user gave it."""
     functions: Mapping[str, Callable[..., Reg | None]] = {}
     """See `Builder.own_functions`."""
     helpers: Mapping[str, Callable[[], Function]] = {}

@@ -35,11 +35,13 @@ def launch_name(id: int) -> str:
 class Memory:
     """Where everything lies."""
 
-    def __init__(self, arena: Arena, weights: Weights, local_bytes: int | None) -> None:
+    def __init__(self, arena: Arena, weights: Weights, local_bytes: int | None, scratch_offset: int = 0) -> None:
         self.arena = arena
         self.weights = weights
         self.local_bytes = local_bytes
         """None if scratch memory lies among the tensors."""
+        self.scratch_offset = scratch_offset
+        """In local memory."""
         self.cells: dict[Hashable, int] = {}
 
     def cell(self, key: Hashable) -> int:
@@ -94,7 +96,7 @@ def launch_function(id: int, scheduled: Scheduled, memory: Memory) -> Function:
             return code.weight(memory.weights.place_packed(wanted, scheduled.tensors))
         return code.address(scheduled.tensors[wanted]) if isinstance(wanted, Tensor) else code.size(wanted)
 
-    scratch = code.local
+    scratch = b.address(code.local, memory.scratch_offset, U8)
     if memory.local_bytes is None:
         scratch = b.address(code.arena, memory.arena.scratch[id].offset, U8)
     if kernel.checks:

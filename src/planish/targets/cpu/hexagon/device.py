@@ -12,6 +12,7 @@ from planish.codegen.llvm import render
 from planish.ir import host
 from planish.ir.kernel import Function
 from planish.ir.loops import Contraction, Group
+from planish.targets.base import Options
 from planish.targets.cpu.device import helpers
 from planish.targets.cpu.device.device import Device
 from planish.targets.cpu.device.image import Image
@@ -33,7 +34,7 @@ HEXAGON = Family(
     "hexagon", ("", ()), reorders_well=False, suits_vectors=suits_hvx, gains_by_winograd=False, issues_packets=True
 )
 
-LOCAL_BYTES = 1 << 20
+_LOCAL_BYTES = 1 << 20  # that tiles are sized to, unless the caller says how much there is
 _VERSIONS = ("hexagonv68", "hexagonv73", "hexagonv79")
 _HELPERS = {
     "memcpy": helpers.memcpy,
@@ -51,7 +52,7 @@ _HELPERS = {
 }
 
 
-def processor_named(name: str | None, local_bytes: int = LOCAL_BYTES) -> Processor:
+def processor_named(name: str | None, local_bytes: int) -> Processor:
     """HVX has no L1, and local memory stands where a host has its L2."""
     name = name or "hexagonv73"
     if name not in _VERSIONS:
@@ -75,14 +76,15 @@ def processor_named(name: str | None, local_bytes: int = LOCAL_BYTES) -> Process
 class HexagonDevice(Device):
     unit = "packets"
     alignment = BYTES
-    slack = 4 * BYTES  # the widest vector of a loop, of which one lane may be wanted
+    slack = slack_before = 4 * BYTES  # the widest vector of a loop, of which one lane may be wanted
     has_local_memory = True
     functions = OWN_FUNCTIONS
     helpers = _HELPERS
 
-    def __init__(self, cpu: Processor, precision: str) -> None:
-        self.cpu = cpu
-        self.precision = precision
+    def __init__(self, options: Options) -> None:
+        self.cpu = cpu = processor_named(options.cpu, options.local_memory or _LOCAL_BYTES)
+        self.most_local_bytes = options.local_memory
+        self.precision = options.precision
         self.tensor_alignment = BYTES
         self.compile_command = f"hexagon-clang -m{cpu.name.removeprefix('hexagon')} -O2 -c main.c"
         self._lowered: dict[tuple[Function, ...], Lowered] = {}
@@ -108,20 +110,21 @@ class HexagonDevice(Device):
             return schedule_narrow(k, stage)
         return schedule_contraction(k, [stage], HvxMicrokernel)
 
-    def lowered(self, functions: Sequence[Function]) -> Lowered:
+    def lower(self, functions: Sequence[Function]) -> Lowered:
         key = tuple(functions)
         if key not in self._lowered:
             self._lowered[key] = lower(functions, self.tensor_alignment, is_strict=self.precision == "strict")
         return self._lowered[key]
 
     def llvm_text(self, functions: Sequence[Function]) -> str:
-        return render(self.lowered(functions).functions, 8 * BYTES, HvxModule())
+        return render(self.lower(functions).functions, 8 * BYTES, HvxModule())
 
     @cached_property
     def machine(self) -> llvm.TargetMachine:
         """Code for the DSP is loaded as a shared library, so it must not depend on its address."""
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        llvm.set_option("planish", "-hexagon-packetize-volatiles=false")
         target = llvm.Target.from_triple(self.cpu.triple)
         return target.create_target_machine(
             self.cpu.name, self.cpu.llvm_features, opt=2, reloc="pic", codemodel="small"
@@ -130,5 +133,5 @@ class HexagonDevice(Device):
     def emulate(self, image: Image, memory: bytes, *, counting: bool) -> bytes:
         """One run gives both the values and the counts."""
         if self._linked is None:
-            self._linked = emulator.link(image, self.lowered(image.functions).quick, len(memory))
+            self._linked = emulator.link(image, self.lower(image.functions).quick, len(memory))
         return emulator.run(self._linked, memory)

@@ -65,7 +65,10 @@ def suits_hvx(stage: Stage) -> bool:
         rounded.add(scalars.result(stage.core.dtype))
     if any(part.dtype.bytes > 4 and isinstance(part, scalars.Load | scalars.Apply) for part in _data(stage)):
         return False
+    axes = {a for a in (*stage.axes, *(stage.core.inner_axes if stage.core else ())) if a.extent != 1}
     for part in scalars.walk(*stage.expressions()):
+        if isinstance(part, scalars.Checked) and axes <= part.symbols:  # each element has an index of its own
+            return False
         if not isinstance(part, scalars.Apply) or not any(x.dtype.is_float for x in part.args):
             continue
         name = part.function

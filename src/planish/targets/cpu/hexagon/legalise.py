@@ -108,6 +108,9 @@ class _Legaliser:
         self.values: dict[Reg, Vector] = {}
         self.pointers: dict[Reg, _Pointers] = {}
         self.cells: dict[Reg, _Cell] = {}
+        self.roots: dict[Reg, Reg] = {}
+        """The pointer that each address was derived from."""
+        self.stored_by_vectors: set[tuple[Reg, DType]] = set()
         self.products: dict[Reg, tuple[Vector, Vector]] = {}
         """Of words and halfwords, which one instruction adds to a sum."""
         self.quick = b if isinstance(b, QFloatBuilder) else None
@@ -175,6 +178,8 @@ class _Legaliser:
                 self.special.set(self.special.get() | special)
         elif i.op == "return" and self.special:
             b.finish(0)  # a check has failed
+        elif i.op == "store":
+            self.scalar_store(i, *operands)
         elif result is None:
             b.effect(i.op, *operands, **i.attributes())  # type: ignore[arg-type]
         elif i.op == "variable":
@@ -188,6 +193,15 @@ class _Legaliser:
             self.scalars[result] = emit_scalar(b, i, result.dtype, *operands)
         if result is not None:
             self.alignments.learn(i)
+            if i.op == "address":
+                self.roots[result] = self.roots.get(i.operands[0], i.operands[0])
+
+    def _memory(self, pointer: Reg, value: Reg) -> tuple[Reg, DType]:
+        return self.roots.get(pointer, pointer), value.dtype
+
+    def scalar_store(self, i: Instruction, pointer: Reg, value: Reg) -> None:
+        """LLVM may put it in one packet with an earlier store of a vector, which would then overwrite it."""
+        self.b.effect("store", pointer, value, fence=self._memory(*i.operands) in self.stored_by_vectors)
 
     # Variables and memory
 
@@ -238,6 +252,13 @@ class _Legaliser:
         offset = (lambda lane: index) if isinstance(index, Reg) else self.vectors.reader(index)
         return lambda lane: self.b.address(base(lane), offset(lane), pointers.element)
 
+    def _progression(self, pointers: _Pointers) -> tuple[Reg | None, int]:
+        """The first pointer and the elements from each to the next, if that is constant."""
+        index = pointers.index
+        if isinstance(pointers.base, Reg) and isinstance(index, Vector) and index.first is not None:
+            return self.b.address(pointers.base, index.first, pointers.element), index.step
+        return None, 0
+
     def _load(self, i: Instruction, pointer: Reg, *masks: Reg) -> Vector:
         assert i.result is not None
         dtype = i.result.dtype
@@ -246,10 +267,9 @@ class _Legaliser:
             alignment = i.number or self.alignments.of(pointer)
             return self.vectors.load(self.scalar(pointer), alignment, dtype, i.result.lanes, mask)
         pointers = self.pointers[pointer]
-        if isinstance(pointers.base, Reg) and isinstance(pointers.index, Vector) and pointers.index.first is not None:
-            first = self.b.address(pointers.base, pointers.index.first, dtype)
-            if strided := self.vectors.load_strided(first, pointers.index.step, dtype, pointer.lanes, mask):
-                return strided
+        first, stride = self._progression(pointers)
+        if first is not None and (strided := self.vectors.load_strided(first, stride, dtype, pointer.lanes, mask)):
+            return strided
         place = self._lane_pointer(pointers)
         found = self.vectors.by_lanes(
             dtype, pointer.lanes, lambda n: self.b.load(place(n), 0, dtype, changing=True), mask
@@ -259,7 +279,13 @@ class _Legaliser:
     def _store(self, i: Instruction, pointer: Reg, value: Reg, *masks: Reg) -> None:
         mask = self.vector(masks[0]) if masks else None
         if pointer.lanes == 1:
+            if not is_wide(value.dtype):
+                self.stored_by_vectors.add(self._memory(pointer, value))
             self.vectors.store(self.scalar(pointer), i.number or self.alignments.of(pointer), self.leaving(value), mask)
+            return
+        first, stride = self._progression(self.pointers[pointer])
+        if first is not None and is_narrow(value.dtype) and stride * value.dtype.bytes == 4:
+            self.vectors.store_in_words(first, self.vector(value), mask)
             return
         place = self._lane_pointer(self.pointers[pointer])
         read = self.vectors.reader(self.leaving(value))

@@ -173,8 +173,8 @@ class Vectors:
         found = Vector(dtype, lanes)
         array = b.array(dtype if is_wide(dtype) else I32, found.registers * LANES)
         if mask is not None or lanes % LANES:
-            for number in range(found.registers * (1 + is_wide(dtype))):
-                hvx.store(b, array, number * BYTES, b.constant(0, I32, LANES))
+            with b.repeat(found.registers * LANES // (1 if is_wide(dtype) else 2)) as place:
+                b.store(array, place, b.constant(0))  # not by vectors: see `_Legaliser.scalar_store`
         self.each_lane(lanes, lambda lane: b.store(array, lane, self._as_word(lane_value(lane))), mask)
         if is_wide(dtype):
             return replace(found, array=array)
@@ -295,6 +295,13 @@ class Vectors:
             elif flags.constant != 0:
                 place = hvx.displaced(b, pointer, offset)
                 hvx.store_bytes(b, place, register, flags, alignment, min(size - offset, BYTES))
+
+    def store_in_words(self, pointer: Reg, value: Vector, mask: Vector | None) -> None:
+        """Narrow elements, each at the start of its own word of memory."""
+        own_bytes = 2**value.dtype.bits - 1
+        for number, (word, flags) in enumerate(zip(self.words(value), self._enabled(mask, I32, value.lanes))):
+            place = hvx.displaced(self.b, pointer, number * BYTES)
+            hvx.store_bytes(self.b, place, word, flags & own_bytes, 1, BYTES)
 
 
 def _prefix(mask: Vector) -> int | None:

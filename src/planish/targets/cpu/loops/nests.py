@@ -29,6 +29,7 @@ from planish.targets.cpu.loops.vectors import (
 )
 
 _TRANSPOSE_COST = 0.4  # for one element, where a whole vector instruction costs 1
+_CLOSE_COST = 0.25  # for an element of those that HVX picks out of one or two vectors
 _MAX_PIECES = 16
 
 
@@ -99,14 +100,16 @@ def _split_at_guards(b: Builder, stage: Stage, pieces: int) -> list[Stage]:
     return [stage]
 
 
-def _cheapest_inner_axes(stage: Stage, lanes: int, instructions: int) -> tuple[Axis, ...]:
+def _cheapest_inner_axes(k: KernelBuilder, stage: Stage, lanes: int, instructions: int) -> tuple[Axis, ...]:
     """No axis for scalar code; one for vectors along it; or two, to transpose what is contiguous along the second."""
     offsets = [*stage.index, *(load.sizes[0] for load in scalars.loads_in(stage.body))]
     movable = [*stage.index, *(load.sizes[0] for load in unconditional_loads(stage.body))]
     costs: dict[tuple[Axis, ...], float] = {(): instructions}
     for along in stage.axes:
         gathered = scattered(offsets, along, lanes)
-        costs[along,] = cost_along(along, lanes, instructions, GATHER_COST * len(gathered))
+        close = [o for o in gathered if k.cpu.family.issues_packets and lane_stride(o, along, lanes) in (2, 3, 4)]
+        accesses = GATHER_COST * (len(gathered) - len(close)) + _CLOSE_COST * len(close)
+        costs[along,] = cost_along(along, lanes, instructions, accesses)
         for across in stage.axes:
             if across is along:
                 continue
@@ -128,7 +131,7 @@ def _unroll_factor(instructions: int) -> int:
 def _emit_pointwise(k: KernelBuilder, stage: Stage) -> None:
     lanes = vector_lanes(k, stage)
     instructions = cost_of(stage.body) + 1
-    inner = _cheapest_inner_axes(stage, lanes, instructions)
+    inner = _cheapest_inner_axes(k, stage, lanes, instructions)
     with ExitStack() as stack:
         at = open_loops(stack, k.b, outer_axes(stage, *inner), hoist_loads=True)
         if len(inner) == 2:
