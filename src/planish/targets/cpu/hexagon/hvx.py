@@ -117,7 +117,7 @@ def register_function(name: str, operands: int, body: Callable[..., Reg]) -> Fun
 
 
 class HvxModule(Module):
-    """A load or a store of a register has its alignment as its `number`. A store with a `fence` is alone in its packet."""
+    """A load or a store has its alignment as its `number`. A store with a `fence` is alone in its packet."""
 
     def define(self, function: Function) -> None:
         header = len(self.lines)
@@ -164,7 +164,7 @@ class HvxModule(Module):
         if masks:
             place = f"ptr align {BYTES} {name_of(pointer)}"
             return self.call("void", f"llvm.masked.store.v{BYTES}i8.p0", typed(value), place, typed(masks[0]))
-        return f"store {'volatile ' * i.fence}{typed(value)}, ptr {name_of(pointer)}, align {i.number or value.dtype.bytes}"
+        return f"store {'volatile ' * i.fence}{typed(value)}, {typed(pointer)}, align {i.number or value.dtype.bytes}"
 
     def _array(self, i: Instruction) -> str:
         return f"alloca [{i.length + -i.length % BYTES} x i8], align {BYTES if i.length > 8 else 8}"
