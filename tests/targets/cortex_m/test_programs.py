@@ -71,7 +71,8 @@ def test_an_unbounded_size_and_an_unknown_processor_are_refused():
 def test_only_running_needs_qemu(tmp_path, monkeypatch, cli):
     monkeypatch.setenv("PATH", str(tmp_path))
     onnx.save(parsed("g (float[N] x) => (float[N] y) { y = Relu(x) }"), path := tmp_path / "relu.onnx")
-    cli("build", path, "--target", "cortex-m", "--format", "c", "--type", "x=f32[2]", "-o", tmp_path / "out")
+    cli("build", path, "--target", "cortex-m", "--type", "x=f32[2]", "-o", saved := tmp_path / "relu.planish")
+    cli("build", saved, "--format", "c", "-o", tmp_path / "out")
     assert elf.undefined_symbols((tmp_path / "out/model.o").read_bytes()) == []
     with pytest.raises(planish.PlanishError, match="apt install qemu-system-arm"):
         planish.compile(path, target="cortex-m").run({"x": [1.0]})
@@ -121,6 +122,9 @@ def test_the_object_links_into_firmware_with_gcc(core, tmp_path, cli):
 
     for abi in ("hard", "softfp"):
         run(*gcc, f"-mfloat-abi={abi}", "-std=c99", "-pedantic", "--specs=nosys.specs", "main.c", "net.o")
+    for other in ("-mcpu=cortex-m4+nofp", "-mcpu=cortex-m4")[: 1 + (core["cpu"] == "cortex-m55")]:
+        command = [*gcc[:-1], other, "-mfloat-abi=softfp", "-c", "main.c"]
+        assert f"is for {core['cpu']}" in subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
     (folder / "firmware.c").write_text(FIRMWARE)
     x.tofile(folder / "x")
     layout = "-Wl,--section-start=.vectors=0,--entry=reset"

@@ -34,6 +34,8 @@ class Core(Device):
         self.slack = cpu.vector_bytes
         self.functions = HELIUM_FUNCTIONS if "mve" in cpu.features else DSP_FUNCTIONS
         self.units_per_tick = board.instructions_per_tick
+        needed = "__ARM_FEATURE_MVE == 3" if "mve" in cpu.features else "defined(__ARM_FEATURE_DSP)"
+        self.c_condition = f"!defined(__arm__) || (defined(__ARM_FP) && {needed})"
         flags = f"-O2 -mcpu={cpu.name} -mfloat-abi=hard --specs=nosys.specs"
         self.compile_command = f"arm-none-eabi-gcc {flags} main.c model.o -o main.elf"
 

@@ -46,6 +46,7 @@ def _values(image: Image, signature: Signature, name: str) -> dict[str, str]:
         "NAME": name.upper(),
         "processor": image.device.cpu.name,
         "compile_command": image.device.compile_command.replace("model.o", f"{name}.o"),
+        "condition": image.device.c_condition,
         "arena_bytes": image.arena_bytes,
         "alignment": image.device.alignment,
         "local_offset": image.local_offset,

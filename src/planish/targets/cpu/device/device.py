@@ -46,6 +46,8 @@ class Device:
     """Builds each function of the runtime library that LLVM may call."""
     compile_command = "cc -O2 -c main.c"
     """For the sample."""
+    c_condition = "1"
+    """What a C preprocessor finds true, if its compiler is set for a processor that can run the code."""
 
     def schedule(self, k: KernelBuilder, group: Group) -> Kernel | None:
         """Its own kernel for a group. With None, for which it must leave `k` as it is, a shared schedule serves."""

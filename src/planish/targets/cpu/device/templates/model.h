@@ -5,6 +5,10 @@
 
 #include <stdint.h>
 
+#if !(@condition@)
+#error "@name@.o is for @processor@: set the compiler for that processor and its FPU, or build the model for yours"
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
