@@ -40,7 +40,7 @@ def also(error: PlanishError, *theirs: type[Exception]) -> Exception:
 
 
 def _joint_error(bases: tuple[type[Exception], ...], message: str) -> Exception:
-    return _joint_class(bases)(message)
+    return _joint_class(bases)(message)  # type: ignore[arg-type]
 
 
 @cache

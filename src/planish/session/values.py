@@ -52,7 +52,8 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if min(shape, default=0) < 0 or (size and not address):
         raise InputError(f"there is no tensor of the shape {list(shape)} at the address {address}")
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address) if size else None)
+    memory: Any = (ctypes.c_char * size).from_address(address) if size else None
+    return np.ndarray(shape, dtype, memory)
 
 
 class OrtValue:
