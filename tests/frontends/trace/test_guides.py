@@ -1,6 +1,7 @@
 """The code in the guides to Python, sparse solves and PowerShell runs."""
 
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,10 @@ def blocks(guide, language):
 
 
 @pytest.mark.parametrize(("guide", "defined"), [("python.md", "halvings"), ("sparse.md", "residual")])
-def test_python(guide, defined):
+def test_python(guide, defined, tmp_path):
     needs.module("scipy")
-    names = {}
-    exec("\n".join(blocks(guide, "python")), names)
-    assert defined in names
+    (tmp_path / "guide.py").write_text("\n".join(blocks(guide, "python")))
+    assert defined in runpy.run_path(tmp_path / "guide.py")
 
 
 def test_powershell(tmp_path, monkeypatch):

@@ -144,6 +144,7 @@ def test_python_numbers_in_control_flow_take_the_type_that_they_meet():
         (lambda x: x if x.shape[0] > 1 else -x, "planish.cond"),
         (lambda x: [x for _ in range(x.shape[0])], "the size N is symbolic"),
         (lambda x: float(x[0, 0]), "static_argnames"),
+        (lambda x: X.__setitem__(0, x[0]), "ops.zeros or ops.array"),
         (lambda x: np.asanyarray(x), "a NumPy array"),
         (lambda x: np.linalg.svd(x), "svd cannot be traced"),
         (lambda x: x + np.ones(4), r"add: cannot broadcast"),

@@ -17,6 +17,7 @@ from planish.symbolic import Size, interval, is_equal, is_less
 
 LIBRARY: dict[str, Callable[..., Any]] = {}
 """Every traced function by name, through which operators, methods and NumPy's own functions reach them."""
+_TO_FILL = "; make an array that is to hold it with ops.zeros or ops.array"
 _METHODS = "all any argmax argmin argsort astype clip cumprod cumsum diagonal dot fill max mean min nonzero prod "
 _METHODS += "ravel repeat round squeeze std sum swapaxes take trace var"
 
@@ -235,11 +236,13 @@ class Tracer:
     def _known(self) -> Any:
         known = self.value.constant
         if known is None:
-            self._unknown("a Python number")
+            self._unknown("a Python number", _TO_FILL)
         return known
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._unknown("a NumPy array", "; write ops.asarray(table)[i] for table[i], and sparse.spmv(A, x) for A @ x")
+        self._unknown(
+            "a NumPy array", f"{_TO_FILL}; write ops.asarray(table)[i] for table[i], and sparse.spmv(A, x) for A @ x"
+        )
 
     def _unknown(self, wanted: str, hint: str = "") -> NoReturn:
         raise TraceError(

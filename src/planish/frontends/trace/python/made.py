@@ -38,7 +38,7 @@ def _traced_or_numpys(make: Callable[..., Any], traced_make: Callable[..., Trace
             or any(np.may_share_memory(made, x) for x in args)
         ):
             return made
-        return creation.array(made, order="F" if np.isfortran(made) else "K")
+        return creation.array(made, order="F" if made.flags.fnc else "K")
 
     return call
 

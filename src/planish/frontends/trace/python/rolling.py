@@ -15,7 +15,7 @@ from planish.base.errors import ModelError
 from planish.frontends.convention import describe
 from planish.frontends.trace.control import State, trip_count, until_typed
 from planish.frontends.trace.memory import LayoutError, Memory, View, carried_into
-from planish.frontends.trace.promotion import lift, size
+from planish.frontends.trace.promotion import size
 from planish.frontends.trace.python.effects import tracers_in
 from planish.frontends.trace.python.source import LoopSite
 from planish.frontends.trace.recording import NotKeptError, TraceError, active, is_tracing, operation
@@ -194,7 +194,7 @@ class _Attempt:
             raise NotKeptError("it changes an array, and then gives its name to another")
         taken = {memory.counter for memory in (*self.readable, *(x.view.memory for x in given.values()))}
         for path, x in made.items():
-            if type(x) is not Tracer or (x.weak and not _is_traced_float(started.get(path))):
+            if type(x) is not Tracer or (x.weak and not _is_traced_number(started.get(path))):
                 raise NotKeptError(f"'{path[1:]}' is not an array, and would lose Python's arithmetic")
             if _is_array(x):
                 memory = x.view.memory
@@ -217,9 +217,10 @@ class _Attempt:
         return tree.put_together(leaves)
 
 
+def _is_traced_number(x: Any) -> bool:
+    """As a Python number is once it is an argument, or has met one. Its arithmetic is then the program's."""
+    return type(x) is Tracer and x.weak
+
+
 def _is_array(x: Any) -> bool:
     return isinstance(x, Tracer) and not x.is_scalar
-
-
-def _is_traced_float(x: Any) -> bool:
-    return type(x) is Tracer and x.weak and lift(x).value.dtype.is_float
