@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from support.text_onnx import parsed
@@ -60,3 +62,20 @@ def test_weights_are_rebuilt_from_their_difference(size):
     offsets, rest = difference(block, base)
     np.testing.assert_array_equal(rebuilt(offsets, rest, base), block)
     assert len(rest) < 4096
+
+
+def test_general_code_is_not_made_where_each_layer_would_have_sizes_of_its_own(monkeypatch):
+    monkeypatch.setattr("planish.compilation.request._SMALL_MODEL", 0)
+    layer = """a{n} = Add(x{n}, shift)  f{n} = Reshape(a{n}, shape)  p{n} = Softmax<axis=1>(f{n})
+        x{m} = Add(x{n}, p{n}) """
+    text = f"""g (float[B,T,4] x0, float[B,1,4] shift, float[B] other) => (float[?,?,4] x16, float[B] negated) {{
+        batch = Shape<end=1>(x0)  shape = Concat<axis=0>(batch, rest)  negated = Neg(other)
+        {"".join(layer.format(n=n, m=n + 1) for n in range(16))} }}"""
+    live = planish.compile(parsed(text, rest=np.int64([-1, 4])))
+    copy = pickle.loads(pickle.dumps(live))
+    x = np.stack([X, -X])
+    y, negated = copy(x, x[:, :1], np.ones(5, np.float32))
+    np.testing.assert_allclose(y, live(x, x[:, :1], np.ones(2, np.float32))[0], atol=1e-5)
+    assert negated.tolist() == [-1] * 5
+    with pytest.raises(planish.PlanishError, match="holds no code for a size of 1"):
+        copy(x, x[:1, :1], np.ones(2, np.float32))

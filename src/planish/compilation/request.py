@@ -1,5 +1,6 @@
 """All that a compilation depends on, and the way from there to code: through the cache, or else the pipeline."""
 
+import contextlib
 import json
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from planish.compilation.loose_sizes import loose_size_facts, untied_types
 from planish.compilation.renaming import renamed
 from planish.compilation.shared_weights import difference
 from planish.compilation.stored_request import describe_request, store_request
-from planish.compilation.stretching import differ_in_call, differ_in_samples
+from planish.compilation.stretching import SampledTest, TooManySizesError, differ_in_call
 from planish.frontends.contents import Contents, metadata_of
 from planish.frontends.convention import Convention
 from planish.frontends.request import Frontend, Request
@@ -197,7 +198,13 @@ class CompileRequest:
         types = untied_types(inputs, compiled.metadata.get("loose_sizes", ()), families)
         if types == inputs and not any(fault.broadcasting for fault in host.faults.values()):
             return None
-        request, graph = self.specialised({}, types if types != inputs else {})._surveyed(differ_in_samples)
+        untied = self.specialised({}, types if types != inputs else {})
+        try:
+            request, graph = untied._surveyed(SampledTest())
+        except TooManySizesError:  # then sizes of one name may differ, but are not broadcast
+            with contextlib.suppress(TooManySizesError):
+                untied = untied._asking(general_broadcasts=self._surveyed(SampledTest())[1].general_broadcasts)
+            request, graph = untied._surveyed(lambda extents: False)
         if any(decision.choice == RANK_GUESSED for decision in graph.provenance.decisions):
             raise UnsupportedError("a rank depends on the sizes, so no one code serves every call")
         still_guesses = any(check.is_broadcast for region in graph.with_regions() for check in region.requirements)

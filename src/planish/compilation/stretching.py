@@ -6,9 +6,14 @@ must not get it.
 
 from collections.abc import Mapping, Sequence
 
-from planish.symbolic import Size, evaluate, substitute, symbols_of
+from planish.symbolic import Size, Symbol, evaluate, substitute, symbols_of
 
 _SAMPLES = (1, 2, 24)
+_MOST_SIZES = 24
+
+
+class TooManySizesError(Exception):
+    """Each layer makes new sizes from the last one's. Layers would share no kernels, and compile many times slower."""
 
 
 def differ_in_call(sizes: Mapping[str, int], extents: Sequence[Size]) -> bool:
@@ -18,7 +23,22 @@ def differ_in_call(sizes: Mapping[str, int], extents: Sequence[Size]) -> bool:
     return len(values) > 1 and 1 in values and all(isinstance(value, int) for value in values)
 
 
-def differ_in_samples(extents: Sequence[Size]) -> bool:
+class SampledTest:
+    """For any call, as far as samples tell. One serves one import, which it ends if that meets too many sizes."""
+
+    def __init__(self) -> None:
+        self._differing: set[Size] = set()
+
+    def __call__(self, extents: Sequence[Size]) -> bool:
+        if not _differ_in_samples(extents):
+            return False
+        self._differing.update(extent for extent in extents if not isinstance(extent, int | Symbol))
+        if len(self._differing) > _MOST_SIZES:
+            raise TooManySizesError
+        return True
+
+
+def _differ_in_samples(extents: Sequence[Size]) -> bool:
     """For some small values of their symbols, of which one at a time is unlike the others."""
     symbols = symbols_of(*extents)
     for odd in symbols:
