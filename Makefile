@@ -14,9 +14,10 @@ test: $(VENV)/.installed-dev
 test-all: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
 
-# The slow tests of every op: ONNX's node tests compiled for the CPU, and the op suites on WebGPU.
+# The slow tests of every op: ONNX's node tests compiled for the CPU, the op suites on WebGPU, and the fuzzers on Cortex-M.
 test-ops: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/onnx/test_ml.py tests/frontends/onnx/test_standard.py tests/targets/gpu/test_whole_suites.py
+	$(BIN)/pytest -n auto --dist worksteal -m slow tests/targets/cortex_m
 
 # The tests of the CPU's kernels, cross-compiled and run under QEMU.
 test-aarch64: $(VENV)/.installed-dev

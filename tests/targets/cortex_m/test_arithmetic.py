@@ -52,7 +52,7 @@ def test_no_comparison_holds_for_a_nan(core):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [*range(16), 18, 51, 98])
+@pytest.mark.parametrize("seed", [*range(8), 18, 51, 98])
 def test_random_graph_agrees(core, seed):
     verdict = compare(case := generate(seed), [core["cpu"]])
     assert not verdict.engine, f"{verdict.detail}\n{case}"

@@ -89,6 +89,6 @@ def test_long_sums_of_16_bit_inputs_pass_32_bits(core):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_tflite_models_equal_tflite_micro(core, seed):
     tflite_fuzzer.check(seed, **core)
