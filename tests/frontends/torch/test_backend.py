@@ -95,6 +95,10 @@ def test_quantize_is_refused_since_weights_are_inputs():
         compiled(torch.ones(2, 64))
 
 
+def kinds_in(*programs):
+    return {each["kind"] for program in programs for each in program.report.to_dict()["operations"]}
+
+
 def model_programs(programs):
     return [program for program in programs if "output_0" in program.outputs]
 
@@ -133,12 +137,13 @@ def test_layers_that_share_code_keep_their_own_weights():
 def test_a_cache_is_compiled_for_every_length_at_once(programs):
     def step(cache, row):
         cache = torch.cat([cache, row], dim=-2)
+        torch._dynamo.graph_break()
         return cache, (row @ cache.mT).softmax(-1) @ cache
 
     compiled = torch.compile(step, backend=backend)
     for length in (3, 4, 9):
         assert_same(compiled(normal(2, length, 8), normal(2, 1, 8)), step(normal(2, length, 8), normal(2, 1, 8)))
-    assert len(programs) == 1
+    assert sum("cat" in kinds_in(program) for program in programs) == 1
 
 
 @pytest.mark.parametrize(
@@ -190,5 +195,13 @@ def test_ops_that_planish_lacks_run_in_pytorch_with_one_warning(programs):
     assert_same(*totals)
     (message,) = (str(each.message) for each in caught if "Planish" in str(each.message))
     assert all(name in message for name in ("count_up", "zeta", "atan"))
-    kinds = {each["kind"] for program in programs for each in program.report.to_dict()["operations"]}
-    assert {"sin", "complex", "tanh"} <= kinds
+    assert {"sin", "complex", "tanh"} <= kinds_in(*programs)
+
+
+@pytest.mark.filterwarnings("ignore:Planish leaves")
+def test_as_strided_sees_the_gaps_of_a_tensor_that_passes_between_the_parts():
+    def function(x):
+        y = torch.slice_scatter((x * 2)[2:, ::2], x[:1, :2], 0, 0, 1)
+        return torch.special.zeta(x.abs() + 2, 1), y.as_strided((3,), (1,), 9) + 1
+
+    assert_same(torch.compile(function, backend=backend)(normal(4, 4)), function(normal(4, 4)))

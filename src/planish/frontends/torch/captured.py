@@ -80,6 +80,8 @@ class Captured(Frontend):
         self.module = module
         self._constants = threading.local()
         self.examples = {node.name: node.meta.get("val") for node in module.graph.find_nodes(op="placeholder")}
+        numbers = {name: dimension(x) for name, x in self.examples.items() if isinstance(x, torch.SymInt)}
+        self.examples |= {name: x for name, x in numbers.items() if isinstance(x, int)}  # the trace has fixed these
         self.results = [getattr(x, "meta", {}).get("val", x) for x in module.graph.output_node().args[0]]  # type: ignore
         tensors = {name: x for name, x in self.examples.items() if isinstance(x, torch.Tensor)}
         self.layouts = {

@@ -45,5 +45,6 @@ def trace_again_if_caches_grow(module: fx.GraphModule) -> None:
             entry.size = (*entry.size[:axis], pgo.auto_dynamic, *entry.size[axis + 1 :])
             has_news = True
     if has_news:
+        tracer.speculation_log.clear()  # the next trace may break elsewhere
         # This is the only request to start over that TorchDynamo lets a backend make.
         raise TensorifyScalarRestartAnalysis(restart_reason="the lengths of caches will change")

@@ -14,7 +14,7 @@ from planish.frontends.torch.captured import Captured, UnsupportedFormError
 from planish.frontends.torch.importer import is_supported
 from planish.frontends.torch.packing import WEIGHT, PackedRunner, packable
 from planish.frontends.torch.running import Compiler, Runner
-from planish.frontends.torch.storage import is_view
+from planish.frontends.torch.storage import fills_storage, is_view, strided_nodes
 from planish.frontends.torch.tensors import TORCH_TYPES
 
 Run = Callable[..., Sequence[Any]]
@@ -72,13 +72,19 @@ def _compile(module: fx.GraphModule, lacking: set[fx.Node], compiler: Compiler, 
             lacking = {failed}
     outer = fx.Graph()
     values = {node: outer.node_copy(node) for node in module.graph.find_nodes(op="placeholder")}
+    uses_strides = any(strided_nodes(module.graph))
     members = _members(module, lacking)
     owned = {node for group in members.values() for node in group}
     for is_lacking, group in groupby(members, lacking.__contains__):
         nodes = [each for node in group for each in members[node]]
         outputs = _read_outside(nodes, owned)
         part, inputs = _extracted(module, nodes, outputs, values)
-        run = part.forward if is_lacking or not outputs else _compile(part, set(), compiler, reasons)
+        # A program gives only the elements of a tensor, and as_strided may want what lies between them.
+        loses_gaps = not is_lacking and uses_strides and any(map(_has_gaps, outputs))
+        if loses_gaps:
+            reasons["writes to a tensor with gaps that as_strided reads"] = None
+        is_left = is_lacking or loses_gaps or not outputs
+        run = part.forward if is_left else _compile(part, set(), compiler, reasons)
         results = outer.call_function(_as_function(run), tuple(values[node] for node in inputs))
         for place, node in enumerate(outputs):
             values[node] = outer.call_function(operator.getitem, (results, place))
@@ -90,6 +96,11 @@ def _compile(module: fx.GraphModule, lacking: set[fx.Node], compiler: Compiler, 
 
     outer.output(fx.node.map_arg(module.graph.output_node().args[0], result))
     return fx.GraphModule(module, outer).forward
+
+
+def _has_gaps(node: fx.Node) -> bool:
+    example = node.meta.get("val")
+    return isinstance(example, torch.Tensor) and not fills_storage(example)
 
 
 def _as_function(run: Run) -> Run:
