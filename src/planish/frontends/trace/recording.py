@@ -30,6 +30,10 @@ class TraceError(ModelError):
         return ModelError, self.args
 
 
+class TraceAttributeError(TraceError, AttributeError):
+    """An attribute of NumPy's arrays that traced ones lack, or that cannot be set."""
+
+
 class NotKeptError(Exception):
     """Why a Python loop cannot be kept as a loop. The message goes on from "since"."""
 

@@ -1,7 +1,6 @@
 """`np.fft`, and the complex arrays that it gives. Each is traced as two real arrays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,7 +11,7 @@ from planish.base.errors import ModelError
 from planish.frontends.trace import arithmetic, creation, shapes
 from planish.frontends.trace.calls import traced, traced_with_memory
 from planish.frontends.trace.promotion import lift, promote, size
-from planish.frontends.trace.recording import TraceError
+from planish.frontends.trace.recording import TraceAttributeError, TraceError
 from planish.frontends.trace.tracer import LIBRARY, Tracer, length
 from planish.frontends.trace.views import as_array, read_only
 from planish.ir.graph import Value
@@ -41,10 +40,18 @@ def _in_place(name: str) -> Callable[..., Any]:
     return apply
 
 
-@dataclass(frozen=True, eq=False)
 class Complex:
     real: Tracer
     imag: Tracer
+
+    def __init__(self, real: Tracer, imag: Tracer) -> None:
+        vars(self).update(real=real, imag=imag)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise TraceAttributeError(_LIMITS)
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise TraceAttributeError(f"the {name} of a complex array cannot be assigned to: make a new array")
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from planish import operators as ops
 from planish.frontends.trace.memory import View
-from planish.frontends.trace.recording import NotKeptError, TraceError, active, is_keeping_a_loop
+from planish.frontends.trace.recording import NotKeptError, TraceAttributeError, TraceError, active, is_keeping_a_loop
 from planish.ir.graph import Value
 from planish.symbolic import Size, interval, is_equal, is_less
 
@@ -82,6 +82,10 @@ class Tracer:
     def shape(self) -> tuple[Any, ...]:
         return tuple(map(length, self.view.type.shape))
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        raise TraceAttributeError("the shape of a traced array cannot be assigned to: write x = x.reshape(shape)")
+
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.view.type.dtype.numpy
@@ -146,7 +150,7 @@ class Tracer:
         if name in ("item", "tolist"):
             self._unknown(f".{name}()")
         if name not in _METHODS.split():
-            raise AttributeError(f"a traced array has no attribute '{name}'")
+            raise TraceAttributeError(f"a traced array has no attribute '{name}': planish.ops has what can be traced")
         return partial(LIBRARY[name], self)
 
     def __repr__(self) -> str:
