@@ -24,6 +24,7 @@ EXPRESSIONS = """
     m[m > 0].mean(), (2 * m[m > 0] * x[0, 0, 0]).sum(), n[n < 4].max(), (v[v > 0] - v[v > 0][::-1]).min()
     np.kron(m, v), np.fliplr(m), np.allclose(v, v), np.lib.stride_tricks.sliding_window_view(m, (2, 3))
     np.average(m, 1, v**2), np.average(m, weights=m**2), np.cov(m), np.cov(v, m[0]), np.corrcoef(m, rowvar=False)
+    np.cov(np.sin(np.arange(259.0)[:, None] * v))
     np.nansum(n, 1), np.nanmean(n, 1), np.nanstd(n, 1), np.nanvar(n, 0, ddof=1), np.nanmax(n, 1), np.nanmin(n)
     np.median(n, 1), np.median(x, (0, 2), keepdims=True), np.median(v), np.percentile(m, [0, 30, 100], 1)
     np.bincount(j), np.bincount(j, j * 0.5, 12), *np.histogram(w, 9), *np.histogram(j * 0.1, 7, (0, 0.7), True)

@@ -1,5 +1,6 @@
 """NumPy's averages, quantiles, covariances and histograms, written with the functions that traced code calls."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,9 @@ from planish.frontends.trace.calls import traced
 from planish.frontends.trace.promotion import array, axes, promote, size
 from planish.frontends.trace.tracer import Tracer, length
 from planish.operators.library import statistics
+
+_STRIPS = 4
+_SHORTEST_STRIP = 64  # rows
 
 
 def floats(x: Any) -> Tracer:
@@ -127,6 +131,17 @@ def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> T
     return quantile(a, np.divide(q, 100), axis, keepdims=keepdims)
 
 
+def _times_its_transpose(x: Tracer) -> Tracer:
+    """x @ x.T is symmetric. So of a large one, only strips that cover the upper triangle are computed."""
+    count = x.shape[0]
+    if not isinstance(count, int) or count < _STRIPS * _SHORTEST_STRIP:
+        return x @ x.T
+    cuts = [count * number // _STRIPS for number in range(_STRIPS + 1)]
+    strips = [shapes.pad(x[top:end] @ x[top:].T, ((0, 0), (top, 0))) for top, end in pairwise(cuts)]
+    upper = shapes.vstack(strips)
+    return where(creation.tri(count, dtype=bool), upper.T, upper)
+
+
 @traced
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Tracer:
     given = [floats(x) for x in (m, y) if x is not None]
@@ -135,7 +150,7 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: in
     variables = shapes.vstack([x if rowvar else x.T for x in given])
     centred = variables - variables.mean(1, keepdims=True)
     freedom = np.maximum(variables.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    found = centred @ centred.T / freedom
+    found = _times_its_transpose(centred) / freedom
     return found[0, 0] if found.view.type.shape == (1, 1) else found
 
 
