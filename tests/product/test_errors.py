@@ -113,7 +113,7 @@ def test_bad_models(model, message):
 def test_a_missing_dependency_names_its_extra(python):
     code = "import sys, planish\nsys.modules['xdsl'] = None\n"
     code += "try: planish.compile(planish.Source('', 'mlir'))\nexcept planish.PlanishError as error: print(error)"
-    assert "planish[cgra]" in python("-c", code)
+    assert "planish[mlir]" in python("-c", code)
 
 
 def test_every_public_name_exists():

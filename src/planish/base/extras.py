@@ -16,7 +16,7 @@ _EXTRA_OF = {
     "tflite": "tflite",
     "torch": "torch",
     "wgpu": "webgpu",
-    "xdsl": "cgra",
+    "xdsl": "mlir",
     "yaml": "cgra",
 }
 

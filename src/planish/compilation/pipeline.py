@@ -40,7 +40,8 @@ def compile_model(
             raise InputError(f"quantize does not apply to {frontend.name}, which {options.target} compiles as loops")
         return _with_report(built, options)
 
-    graph = verified(frontend.build(replace(request, keeps_loops=target.updates_in_place)))
+    request = replace(request, keeps_loops=target.updates_in_place, runs_routines=target.runs_routines)
+    graph = verified(frontend.build(request))
     observe("import", lambda: format_graph(graph))
     signature = Signature.of(graph)
     provenance = graph.provenance

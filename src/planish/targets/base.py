@@ -126,6 +126,8 @@ class Target:
     """Whether it can append to a donated cache in place."""
     updates_in_place = False
     """Whether it can overwrite a part of a tensor. Long loops in traced Python are then not unrolled."""
+    runs_routines = True
+    """Whether it can run scalar loops in order. If not, small float tasks of MLIR do not round as written."""
 
     stores_code = False
     """Whether it builds a `NativeExecutable`, whose code is saved and cached. Other programs are saved as source."""

@@ -103,7 +103,7 @@ def test_files_saved_on_windows(tmp_path, encoding):
         ('  "a string that goes on for so long that no lexer may backtrack through it', r":2:3: .*never closed"),
         ("  %c = arith.constant 1 : i7", r":2:3: arith.constant: the type i7 is not supported"),
         ("  func.call @f(%A) : ($A) -> ()", r":2:3: .*recursive"),
-        ("  affine.for %i = 0 to 2 {\n    %n = math.ctpop %i : index\n  }", r":3:5: math.ctpop: this operation is not"),
+        ("  affine.for %i = 0 to 2 {\n    %n = math.ctpop %i : index\n  }", r":3:5: the operation math.ctpop is not"),
     ],
 )
 def test_errors_give_line_and_column(body, message):

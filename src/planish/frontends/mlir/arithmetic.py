@@ -127,6 +127,7 @@ FUNCTIONS: dict[str, Function] = {
     **{f"arith.{name}f": partial(compute, name) for name in ("add", "sub", "mul", "div", "rem", "neg")},
     **{f"arith.{name}imumf": partial(_extreme, name) for name in ("max", "min")},
     **{f"arith.{name}numf": partial(_extreme_number, name) for name in ("max", "min")},
+    **{f"arith.{name}f": partial(_extreme, name) for name in ("max", "min")},  # their names up to LLVM 17
     "arith.select": partial(compute, "select"),
     **{f"math.{name}": partial(compute, name) for name in _SAME_NAME.split()},
     "math.absf": partial(compute, "abs"),
@@ -141,12 +142,20 @@ FUNCTIONS: dict[str, Function] = {
     "math.cbrt": lambda x: cast(cube_root(cast(x, x.dtype.compute), compute), x.dtype),
 }
 
+
+def _change_signedness(x: Scalar, dtype: DType) -> Scalar:
+    if not (x.dtype.is_integer and dtype.is_integer and x.dtype.bits == dtype.bits):
+        raise UnsupportedError(f"it may change the signedness of an integer, but not {x.dtype} to {dtype}")
+    return cast(x, dtype)
+
+
 CASTS: dict[str, Callable[[Scalar, DType], Scalar]] = {
     **dict.fromkeys(("arith.extsi", "arith.index_cast", "arith.sitofp"), lambda x, to: truncate(signed(x), to)),
     **dict.fromkeys(("arith.extui", "arith.index_castui", "arith.uitofp"), lambda x, to: truncate(unsigned(x), to)),
     **dict.fromkeys(("arith.extf", "arith.truncf", "arith.fptosi", "arith.trunci"), truncate),
     "arith.fptoui": lambda x, to: truncate(cast(x, integer_type(to.bits, signed=False)), to),
     "arith.bitcast": bitcast,
+    "builtin.unrealized_conversion_cast": _change_signedness,
 }
 
 

@@ -1,5 +1,7 @@
 """Reads xDSL's attributes and types."""
 
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from xdsl.dialects import builtin
@@ -8,6 +10,9 @@ from xdsl.ir import Operation
 from planish.base.dtypes import BOOL, DTYPES, I64, DType
 from planish.base.errors import UnsupportedError
 from planish.ir.types import MAX_RANK
+
+DYNAMIC = -(1 << 63)
+"""In a list of sizes or offsets: this one is an operand."""
 
 
 def attribute(op: Operation, name: str) -> Any:
@@ -22,6 +27,16 @@ def integers(found: Any) -> list[int]:
     if isinstance(found, builtin.ArrayAttr):
         return [number for item in found.data for number in integers(item)]
     return [int(number) for number in found.get_values()]
+
+
+def segments(op: Operation, operands: Sequence[Any]) -> list[list[Any]]:
+    """The operands of an op that has several lists of them, list by list."""
+    ends = accumulate(integers(attribute(op, "operandSegmentSizes")), initial=0)
+    return [list(operands[start:end]) for start, end in pairwise(ends)]
+
+
+def is_tensor(type: Any) -> bool:
+    return isinstance(type, builtin.TensorType)
 
 
 def is_shaped(type: Any) -> bool:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
-from planish.base.dtypes import I64, DType
+from planish.base.dtypes import BOOL, I64, DType
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.mlir.affine_maps import affine, affine_map
 from planish.frontends.mlir.arithmetic import FUNCTIONS, signed, truncate
-from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped
-from planish.frontends.mlir.emitter import Emitter, handles
-from planish.ir.imperative.routines import Assign, If, While, integer
+from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped, is_tensor
+from planish.frontends.mlir.emitter import Emitter, Memref, handles
+from planish.ir.imperative.routines import Assign, If, Read, While, integer
 from planish.ir.scalars import Scalar, index_value, literal
 from planish.operators.primitives.expressions import FALSE, TRUE, cast, compute
 
@@ -20,17 +20,59 @@ _REDUCTIONS: tuple[str, ...] = ("addf", "addi", "assign", "maximumf", "maxs", "m
 _REDUCTIONS += ("mulf", "muli", "ori", "andi", "maxnumf", "minnumf")
 
 
-def _variables(e: Emitter, values: Sequence[Any]) -> tuple[Scalar, ...]:
+def variables_for(e: Emitter, values: Sequence[Any]) -> tuple[Scalar, ...]:
     if any(is_shaped(x.type) for x in values):
-        raise UnsupportedError("a loop or a branch can only carry scalars; bufferize tensors first")
+        raise UnsupportedError("it can only carry scalars; bufferize tensors first")
     return tuple(e.variable(e.module.name_of(x, "v"), dtype_of(x.type)) for x in values)
 
 
-def _assign(e: Emitter, variables: tuple[Scalar, ...], values: Sequence[Any]) -> None:
+def assign(e: Emitter, variables: tuple[Scalar, ...], values: Sequence[Any]) -> None:
     if [x.dtype for x in variables] != [getattr(x, "dtype", None) for x in values]:
         raise ModelError(f"the values yielded must be ({', '.join(str(x.dtype) for x in variables)})")
     if variables:
         e.statements.append(Assign(variables, tuple(values)))
+
+
+def trip_count(start: Scalar, stop: Scalar, step: Scalar) -> Scalar:
+    number = integer(step)
+    if number is not None and number < 1:
+        raise ModelError(f"the step must be positive, not {number}")
+    return compute("div", compute("add", compute("sub", stop, start), compute("sub", step, 1)), step)
+
+
+class _Carried:
+    """What a loop or a branch passes on. A scalar is kept in a variable, and a tensor in a buffer of its own."""
+
+    def __init__(self, e: Emitter, op: Any, values: Sequence[Any]) -> None:
+        self.e = e
+        self.op = op
+        self.values = values
+        self.scalars = variables_for(e, [x for x in values if not is_shaped(x.type)])
+        self.memory: dict[int, Memref] = {}
+
+    def current(self) -> list[Any]:
+        scalars = iter(self.scalars)
+        return [self.memory[n] if is_shaped(x.type) else next(scalars) for n, x in enumerate(self.values)]
+
+    def set(self, given: Sequence[Any]) -> None:
+        e = self.e
+        if [isinstance(x, Memref) for x in given] != [is_shaped(x.type) for x in self.values]:
+            raise ModelError(f"the values yielded must be ({', '.join(str(x.type) for x in self.values)})")
+        shaped = {n: x for n, x in enumerate(given) if isinstance(x, Memref) and x != self.memory.get(n)}
+        own = {x.buffer for x in self.memory.values()}
+        for n, x in shaped.items():
+            if not is_tensor(self.values[n].type):
+                if self.memory.setdefault(n, x) != x:
+                    raise UnsupportedError("which memref it yields must not change at run time")
+            elif x.buffer in own:  # the copies below may overwrite it
+                shaped[n] = e.copy(x, e.allocate("carried", x.buffer.dtype, x.shape))
+        for n, x in shaped.items():
+            if n not in self.memory:
+                self.memory[n] = e.allocate(e.module.name_of(self.values[n], "t"), x.buffer.dtype, x.shape)
+            if x != self.memory[n]:
+                e.copy(x, self.memory[n])
+                e.end_task(self.op)
+        assign(e, self.scalars, [x for x in given if not isinstance(x, Memref)])
 
 
 def _loops(e: Emitter, op: Any, ranges: Sequence[Range], body: Callable[..., None], *outer: Scalar) -> None:
@@ -39,10 +81,7 @@ def _loops(e: Emitter, op: Any, ranges: Sequence[Range], body: Callable[..., Non
         body(*outer)
         return
     start, stop, step = (cast(signed(x), I64) for x in ranges[len(outer)])
-    number = integer(step)
-    if number is not None and number < 1:
-        raise ModelError(f"the step must be positive, not {number}")
-    count = compute("div", compute("add", compute("sub", stop, start), compute("sub", step, 1)), step)
+    count = trip_count(start, stop, step)
     argument = op.regions[0].blocks[0].args[len(outer)]
     with e.loop(count, e.module.name_of(argument, "i")) as counter:
         value = truncate(compute("add", compute("mul", counter, step), start), dtype_of(argument.type))
@@ -50,14 +89,14 @@ def _loops(e: Emitter, op: Any, ranges: Sequence[Range], body: Callable[..., Non
 
 
 def _for(e: Emitter, op: Any, bounds: Range, initial: Sequence[Scalar]) -> list[Scalar]:
-    carried = _variables(e, op.regions[0].blocks[0].args[1:])
-    _assign(e, carried, initial)
+    carried = _Carried(e, op, op.regions[0].blocks[0].args[1:])
+    carried.set(initial)
 
     def body(index: Scalar) -> None:
-        _assign(e, carried, e.region(op.regions[0], [index, *carried]))
+        carried.set(e.region(op.regions[0], [index, *carried.current()]))
 
     _loops(e, op, [bounds], body)
-    return list(carried)
+    return carried.current()
 
 
 def _fold(name: str, values: Sequence[Scalar]) -> Scalar:
@@ -110,12 +149,12 @@ def affine_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
     functions = [FUNCTIONS.get(f"arith.{kind}") or FUNCTIONS.get(f"arith.{kind}i") for kind in kinds]
     if None in functions:
         raise UnsupportedError(f"the reduction {kinds[functions.index(None)]} is not supported")
-    totals = _variables(e, op.results)
-    _assign(e, totals, [_identity(kind, total.dtype) for kind, total in zip(kinds, totals)])
+    totals = variables_for(e, op.results)
+    assign(e, totals, [_identity(kind, total.dtype) for kind, total in zip(kinds, totals)])
 
     def body(*index: Scalar) -> None:
         terms = e.region(op.regions[0], index)
-        _assign(e, totals, [f(total, term) for f, total, term in zip(functions, totals, terms) if f])
+        assign(e, totals, [f(total, term) for f, total, term in zip(functions, totals, terms) if f])
 
     _loops(e, op, ranges, body)
     return list(totals)
@@ -124,14 +163,14 @@ def affine_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
 @handles("scf.parallel")
 def scf_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
     block = op.regions[0].blocks[0]
-    totals = _variables(e, op.results)
+    totals = variables_for(e, op.results)
     rank = len(block.args)
-    _assign(e, totals, operands[3 * rank :])
+    assign(e, totals, operands[3 * rank :])
 
     def body(*index: Scalar) -> None:
         terms = e.region(op.regions[0], index)
         regions = block.last_op.regions if terms else ()
-        _assign(e, totals, [e.region(region, pair)[0] for region, *pair in zip(regions, totals, terms)])
+        assign(e, totals, [e.region(region, pair)[0] for region, *pair in zip(regions, totals, terms)])
 
     _loops(e, op, [(operands[d], operands[rank + d], operands[2 * rank + d]) for d in range(rank)], body)
     return list(totals)
@@ -139,35 +178,40 @@ def scf_parallel(e: Emitter, op: Any, *operands: Scalar) -> list[Scalar]:
 
 @handles("scf.while")
 def scf_while(e: Emitter, op: Any, *initial: Scalar) -> list[Scalar]:
-    carried = _variables(e, op.regions[0].blocks[0].args)
-    _assign(e, carried, initial)
+    carried = variables_for(e, op.regions[0].blocks[0].args)
+    assign(e, carried, initial)
+    earlier = len(e.assertions)
     with e.block() as before:
         condition, *passed = e.region(op.regions[0], carried)
     with e.block() as body:
-        _assign(e, carried, e.region(op.regions[1], passed))
+        assign(e, carried, e.region(op.regions[1], passed))
+    for assertion in e.assertions[earlier:]:  # one that fails may be all that ends the loop
+        has_failed = e.variable("failed", BOOL)
+        before.append(Read(has_failed, assertion.flags, index_value(0)))
+        condition = compute("and", condition, compute("not", has_failed))
     e.statements.append(While(tuple(before), condition, tuple(body)))
     return passed
 
 
 def _branch(e: Emitter, op: Any, cases: Sequence[tuple[Scalar, Any]], default: Any) -> list[Scalar]:
     """Reads the region of the first case whose condition holds, or else the default one."""
-    results = _variables(e, op.results)
+    results = _Carried(e, op, op.results)
 
     def choose(first: int) -> None:
         condition, region = cases[first] if first < len(cases) else (TRUE, default)
         if condition is FALSE:
             choose(first + 1)
         elif condition is TRUE:
-            _assign(e, results, e.region(region, []))
+            results.set(e.region(region, []))
         else:
             with e.block() as body:
-                _assign(e, results, e.region(region, []))
+                results.set(e.region(region, []))
             with e.block() as otherwise:
                 choose(first + 1)
             e.statements.append(If(condition, tuple(body), tuple(otherwise)))
 
     choose(0)
-    return list(results)
+    return results.current()
 
 
 @handles("scf.if")

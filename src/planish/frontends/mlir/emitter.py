@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from planish.base.dtypes import Array, DType
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.mlir.module import Module
 from planish.ir.imperative.routines import Buffer, For, Read, Statement, Write, integer
-from planish.ir.imperative.tasks import Convolution, Strided, dense_strides
+from planish.ir.imperative.tasks import Assertion, Convolution, Strided, dense_strides
 from planish.ir.scalars import Scalar, index_value
-from planish.operators.primitives.expressions import Variables, offset_of
+from planish.operators.primitives.expressions import TRUE, Variables, compute, offset_of
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,13 @@ class Memref:
     strides: tuple[Scalar, ...]
 
     @classmethod
-    def of(cls, buffer: Buffer) -> Memref:
-        """The whole buffer, row-major."""
-        shape = tuple(map(index_value, buffer.shape))
-        strides = tuple(map(index_value, dense_strides(buffer.shape)))
+    def of(cls, buffer: Buffer, sizes: Sequence[int] | None = None) -> Memref:
+        """The whole buffer, row-major; in its own shape, or in one of these `sizes`."""
+        sizes = buffer.shape if sizes is None else tuple(sizes)
+        if prod(sizes) != buffer.size or min(sizes, default=0) < 0:
+            raise ModelError(f"cannot view {buffer} as {list(sizes)} elements")
+        shape = tuple(map(index_value, sizes))
+        strides = tuple(map(index_value, dense_strides(sizes)))
         return cls(buffer, index_value(0), shape, strides)
 
     def at(self, index: Sequence[Scalar]) -> Scalar:
@@ -57,6 +61,11 @@ class Emitter:
         self.names: set[str] = set()
         self.written: set[Buffer] = set()
         """Even by a loop that turns out to be empty, so that the outputs do not depend on sizes."""
+        self.resources: dict[str, Buffer] = {}
+        """Those that the caller supplies, since the file lacks them."""
+        self.assertions: list[Assertion] = []
+        self.asserted: Scalar = TRUE
+        """Whether the assertions so far in the enclosing loops have held, in this iteration."""
         self.is_named_product = False
         self.convolution: Convolution | None = None
 
@@ -76,12 +85,12 @@ class Emitter:
     @contextmanager
     def block(self) -> Iterator[list[Statement]]:
         """Collects the statements that are written inside the `with`, apart from the others."""
-        outer = self.statements
+        outer = self.statements, self.asserted
         self.statements = []
         try:
             yield self.statements
         finally:
-            self.statements = outer
+            self.statements, self.asserted = outer
 
     @contextmanager
     def loop(self, count: Scalar, name: str = "i") -> Iterator[Scalar]:
@@ -100,16 +109,20 @@ class Emitter:
         with self.loop(shape[len(outer)], f"d{len(outer)}") as counter:
             self.each(shape, body, [*outer, counter])
 
+    def _offset(self, memref: Memref, index: Sequence[Scalar]) -> Scalar:
+        """An assertion is reported when its task ends, so until then the accesses that it guards must not fail."""
+        return compute("select", self.asserted, memref.at(index), 0)
+
     def load(self, memref: Memref, index: Sequence[Scalar]) -> Scalar:
         variable = self.variable(memref.buffer.name, memref.buffer.dtype)
-        self.statements.append(Read(variable, memref.buffer, memref.at(index)))
+        self.statements.append(Read(variable, memref.buffer, self._offset(memref, index)))
         return variable
 
     def store(self, memref: Memref, index: Sequence[Scalar], value: Scalar) -> None:
         if value.dtype is not memref.buffer.dtype:
             raise ModelError(f"cannot store {value.dtype} in {memref.buffer}")
         self.written.add(memref.buffer)
-        self.statements.append(Write(memref.buffer, memref.at(index), value))
+        self.statements.append(Write(memref.buffer, self._offset(memref, index), value))
 
     def allocate(self, name: str, dtype: DType, shape: Sequence[Scalar], initial: Array | None = None) -> Memref:
         sizes: list[Any] = [integer(extent) for extent in shape]
@@ -134,10 +147,15 @@ class Emitter:
 
 Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}
+TASK_OPS: set[str] = set()
 
 
-def handles(*names: str) -> Callable[[Handler], Handler]:
-    """Registers function(emitter, op, *operands), which gives the op's result, a list of them, or None."""
+def handles(*names: str, is_task: bool = False) -> Callable[[Handler], Handler]:
+    """Registers function(emitter, op, *operands), which gives the op's result, a list of them, or None.
+
+    With `is_task`, such an op at the top level shares no task with the statements before it. Nor does any of linalg.
+    """
+    TASK_OPS.update(name for name in names if is_task or name.startswith("linalg."))
 
     def register(function: Handler) -> Handler:
         HANDLERS.update(dict.fromkeys(names, function))

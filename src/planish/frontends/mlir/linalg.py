@@ -1,5 +1,6 @@
 """The linalg dialect. Every op becomes the loops that define it; products and convolutions also keep their name."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.mlir.affine_maps import affine_map
 from planish.frontends.mlir.arithmetic import FUNCTIONS, combine, convert
-from planish.frontends.mlir.attributes import attribute, integers
+from planish.frontends.mlir.attributes import attribute, integers, segments
 from planish.frontends.mlir.emitter import Emitter, Memref, handles
-from planish.frontends.mlir.named import CONVOLUTIONS, ELEMENTWISE, NAMED, PRODUCTS, Named
+from planish.frontends.mlir.named import CHOSEN_FUNCTION, CONVOLUTIONS, ELEMENTWISE, NAMED, PRODUCTS, Named
 from planish.ir.imperative.routines import Read, buffers_of, integer, variables_used
 from planish.ir.imperative.tasks import Convolution, Strided
 from planish.ir.scalars import Scalar, index_value
@@ -100,7 +101,8 @@ def _results(op: Any, targets: list[Memref]) -> list[Memref]:
 @handles("linalg.generic")
 def generic(e: Emitter, op: Any, *operands: Operand) -> list[Memref]:
     maps = [m.data for m in attribute(op, "indexing_maps").data]
-    return _results(op, _structured(e, op, operands, len(op.outputs), maps, lambda *xs: e.region(op.regions[0], xs)))
+    _, outputs = segments(op, operands)
+    return _results(op, _structured(e, op, operands, len(outputs), maps, lambda *xs: e.region(op.regions[0], xs)))
 
 
 @handles("linalg.index")
@@ -130,9 +132,20 @@ def _payload(e: Emitter, op: Any, *elements: Scalar) -> list[Scalar]:
     return [FUNCTIONS[name.data](*elements)]
 
 
-@handles(*(f"linalg.{name}" for name in (*ELEMENTWISE, "fill", "copy", "square", "map")))
-def elementwise(e: Emitter, op: Any, *operands: Operand) -> list[Memref]:
+def _function_name(op: Any) -> str:
     name = op.name.removeprefix("linalg.")
+    if name not in CHOSEN_FUNCTION:
+        return name
+    stated = attribute(op, "kind") or attribute(op, "fun") or ("<exp>" if name == "elemwise_unary" else "<add>")
+    name = re.findall(r"\w+", str(stated))[-1].removesuffix("_signed")
+    if name not in (*ELEMENTWISE, "square"):
+        raise UnsupportedError(f"the function {name} is not supported")
+    return name
+
+
+@handles(*(f"linalg.{name}" for name in (*ELEMENTWISE, *CHOSEN_FUNCTION, "fill", "copy", "square", "map")))
+def elementwise(e: Emitter, op: Any, *operands: Operand) -> list[Memref]:
+    name = _function_name(op)
     rank = _rank(operands[-1])
     _require_signed(op)
 
@@ -141,13 +154,17 @@ def elementwise(e: Emitter, op: Any, *operands: Operand) -> list[Memref]:
         if name in ("fill", "copy"):
             return [convert(inputs[0], old.dtype)]
         if name == "map":
-            return _payload(e, op, *inputs)
+            takes_output = any(len(region.blocks[0].args) > len(inputs) for region in op.regions)  # since LLVM 22
+            return _payload(e, op, *(elements if takes_output else inputs))
         data = inputs[1:] if name == "select" else inputs
         if any(x.dtype is not old.dtype for x in data):
             raise ModelError("the operands must have one element type")
         return [combine("mul", *inputs, *inputs) if name == "square" else combine(ELEMENTWISE[name], *inputs)]
 
     maps = [_projection(rank, range(rank if isinstance(x, Memref) else 0)) for x in operands]
+    stated = attribute(op, "indexing_maps")
+    if stated is not None:
+        maps = [m.data for m in stated.data]
     return _results(op, _structured(e, op, operands, 1, maps, body))
 
 

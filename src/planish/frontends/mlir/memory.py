@@ -1,62 +1,33 @@
 """The memref dialect, the few tensor ops that mirror it, and affine loads and stores."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import Any
 
-from xdsl.dialects.builtin import DenseIntOrFPElementsAttr
-
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.mlir.affine_maps import affine_map
-from planish.frontends.mlir.arithmetic import constant_array
-from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped
+from planish.frontends.mlir.attributes import DYNAMIC, attribute, dtype_of, integers, is_tensor
 from planish.frontends.mlir.emitter import Emitter, Memref, handles
 from planish.ir.imperative.routines import integer
-from planish.ir.scalars import Scalar, index_value, literal
+from planish.ir.scalars import Scalar, index_value
 from planish.operators.primitives.expressions import compute
 
-_DYNAMIC = -(1 << 63)
 
-
-def _static_or_dynamic(numbers: Any, dynamic: list[Scalar]) -> list[Scalar]:
+def static_or_dynamic(numbers: Any, dynamic: list[Scalar]) -> list[Scalar]:
     """Takes a value from `dynamic` for each number that is left open."""
-    return [dynamic.pop(0) if n == _DYNAMIC else index_value(n) for n in numbers]
+    return [dynamic.pop(0) if n == DYNAMIC else index_value(n) for n in numbers]
 
 
 def _product(sizes: Any) -> Scalar:
     return reduce(lambda a, b: compute("mul", a, b), sizes, index_value(1))
 
 
-@handles("arith.constant")
-def constant(e: Emitter, op: Any) -> Any:
-    type = op.results[0].type
-    array = constant_array(attribute(op, "value"), dtype_of(type))
-    if not is_shaped(type):
-        return literal(array, dtype_of(type))
-    return e.allocate(
-        e.module.name_of(op.results[0], "constant"), dtype_of(type), _static_or_dynamic(array.shape, []), array
-    )
-
-
 @handles("memref.alloc", "memref.alloca", "tensor.empty")
 def allocate(e: Emitter, op: Any, *sizes: Scalar) -> Memref:
     type = op.results[0].type
-    shape = _static_or_dynamic([_DYNAMIC if n < 0 else n for n in type.get_shape()], list(sizes))
+    shape = static_or_dynamic([DYNAMIC if n < 0 else n for n in type.get_shape()], list(sizes))
     return e.allocate(e.module.name_of(op.results[0], "local"), dtype_of(type), shape)
-
-
-@handles("memref.get_global")
-def get_global(e: Emitter, op: Any) -> Memref:
-    name = attribute(op, "name").string_value()
-    found = e.module.symbols("memref.global").get(name)
-    if found is None:
-        raise ModelError(f"there is no memref.global @{name}")
-    if found not in e.values:
-        type = attribute(found, "type")
-        value = attribute(found, "initial_value")
-        initial = constant_array(value, dtype_of(type)) if isinstance(value, DenseIntOrFPElementsAttr) else None
-        e.values[found] = e.allocate(name, dtype_of(type), _static_or_dynamic(type.get_shape(), []), initial)
-    return e.values[found]
 
 
 @handles("memref.dealloc", "memref.assume_alignment", "memref.cast", "tensor.cast")
@@ -84,7 +55,7 @@ def affine_store(e: Emitter, op: Any, value: Scalar, memref: Memref, *operands: 
     e.store(memref, affine_map(attribute(op, "map").data, operands), value)
 
 
-@handles("memref.copy")
+@handles("memref.copy", is_task=True)
 def copy(e: Emitter, op: Any, source: Memref, target: Memref) -> None:
     e.copy(source, target)
 
@@ -98,12 +69,17 @@ def dim(e: Emitter, op: Any, memref: Memref, axis: Scalar) -> Scalar:
 
 
 @handles("memref.subview", "tensor.extract_slice")
-def subview(e: Emitter, op: Any, source: Memref, *operands: Scalar) -> Memref:
+def extract_slice(e: Emitter, op: Any, source: Memref, *operands: Scalar) -> Memref:
+    return subview(op, source, operands, op.results[0].type)
+
+
+def subview(op: Any, source: Memref, operands: Sequence[Scalar], type: Any) -> Memref:
+    """The part of `source` at the op's offsets, sizes and strides. `type` says which axes of size 1 it keeps."""
     dynamic = list(operands)
-    starts = _static_or_dynamic(integers(attribute(op, "static_offsets")), dynamic)
-    sizes = _static_or_dynamic(integers(attribute(op, "static_sizes")), dynamic)
-    steps = _static_or_dynamic(integers(attribute(op, "static_strides")), dynamic)
-    kept = list(op.results[0].type.get_shape())
+    starts = static_or_dynamic(integers(attribute(op, "static_offsets")), dynamic)
+    sizes = static_or_dynamic(integers(attribute(op, "static_sizes")), dynamic)
+    steps = static_or_dynamic(integers(attribute(op, "static_strides")), dynamic)
+    kept = list(type.get_shape())
     shape = []
     strides = []
     for d, stated in enumerate(integers(attribute(op, "static_sizes"))):
@@ -122,8 +98,12 @@ def collapse_shape(e: Emitter, op: Any, source: Memref) -> Memref:
     for group in map(integers, attribute(op, "reassociation").data):
         moving = [d for d in group if integer(source.shape[d]) != 1] or group[-1:]
         for outer, inner in pairwise(moving):
-            if source.strides[outer] is not compute("mul", source.strides[inner], source.shape[inner]):
+            if source.strides[outer] is compute("mul", source.strides[inner], source.shape[inner]):
+                continue
+            if not is_tensor(op.results[0].type):
                 raise UnsupportedError("only dimensions that are contiguous in row-major order can be collapsed")
+            dense = e.allocate(e.module.name_of(op.results[0], "t"), source.buffer.dtype, source.shape)
+            return collapse_shape(e, op, e.copy(source, dense))
         shape.append(_product(source.shape[d] for d in group))
         strides.append(source.strides[moving[-1]])
     return Memref(source.buffer, source.offset, tuple(shape), tuple(strides))
@@ -131,9 +111,18 @@ def collapse_shape(e: Emitter, op: Any, source: Memref) -> Memref:
 
 @handles("memref.expand_shape", "tensor.expand_shape")
 def expand_shape(e: Emitter, op: Any, source: Memref, *sizes: Scalar) -> Memref:
-    shape = _static_or_dynamic(integers(attribute(op, "static_output_shape")), list(sizes))
+    stated = attribute(op, "static_output_shape")
+    declared = op.results[0].type.get_shape()
+    shape = static_or_dynamic([max(n, 0) for n in declared] if stated is None else integers(stated), list(sizes))
     strides = [index_value(1)] * len(shape)
-    for stride, group in zip(source.strides, map(integers, attribute(op, "reassociation").data)):
+    groups = map(integers, attribute(op, "reassociation").data)
+    for size, stride, group in zip(source.shape, source.strides, groups, strict=True):
+        for d in group:
+            if stated is None and declared[d] < 0:  # it takes what the others of its group leave
+                shape[d] = compute("div", size, _product(shape[other] for other in group if other != d))
+        counts = {integer(size), integer(_product(shape[d] for d in group))}
+        if len(counts - {None}) > 1:
+            raise ModelError(f"cannot expand {size} elements to {' x '.join(str(shape[d]) for d in group)}")
         for d in group:
             strides[d] = _product([stride, *shape[d + 1 : group[-1] + 1]])
     return Memref(source.buffer, source.offset, tuple(shape), tuple(strides))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from xdsl.dialects.builtin import DenseResourceAttr
 from xdsl.ir import Operation, SSAValue
 
 from planish.base.errors import InputError, ModelError, UnsupportedError, suggestion
@@ -22,6 +23,8 @@ class Module:
     root: Any = None
     positions: dict[Operation, int] = field(default_factory=dict)
     names: dict[SSAValue, str] = field(default_factory=dict)
+    resources: dict[str, str] = field(default_factory=dict)
+    """The blobs that follow the module, in hexadecimal."""
     _symbols: dict[str, dict[str, Operation]] = field(default_factory=dict)
 
     def name_of(self, value: SSAValue, default: str) -> str:
@@ -32,13 +35,17 @@ class Module:
             op = op.parent_op()
         return None if op is None else self.positions[op]
 
+    def precedes(self, first: Operation, second: Operation) -> bool:
+        """Whether one op is known to be written before another."""
+        return first in self.positions and second in self.positions and self.positions[first] < self.positions[second]
+
     @cached_property
-    def _line_ends(self) -> list[int]:
+    def line_ends(self) -> list[int]:
         return [match.start() for match in re.finditer("\n", self.text)]
 
     def line(self, op: Operation) -> int | None:
         position = self.position(op)
-        return None if position is None else bisect_left(self._line_ends, position) + 1
+        return None if position is None else bisect_left(self.line_ends, position) + 1
 
     def locate(self, position: int | None, message: str) -> str:
         """The message with its file, line and column, and the line itself."""
@@ -64,6 +71,23 @@ class Module:
         if kind not in self._symbols:
             self._symbols[kind] = {attribute(op, "sym_name").data: op for op in self.root.walk() if op.name == kind}
         return self._symbols[kind]
+
+    def body_of(self, name: str) -> Any:
+        """The region of the function with this name."""
+        function = self.symbols("func.func").get(name)
+        if function is None or not function.regions[0].blocks:
+            raise UnsupportedError(f"@{name} has no body in this file")
+        return function.regions[0]
+
+    def missing_resources(self) -> dict[str, Declared]:
+        """The constants whose data the file names but does not hold."""
+        found = {}
+        for op in self.root.walk():
+            value = attribute(op, "value") or attribute(op, "initial_value")
+            if isinstance(value, DenseResourceAttr) and value.resource_handle.data not in self.resources:
+                found[value.resource_handle.data] = self.declared(op, value.type)
+        found.pop("__elided__", None)
+        return found
 
     def entry(self, wanted: str | None) -> Operation:
         """The function that is named, or else the only public one that no other calls."""

@@ -1,24 +1,40 @@
 """Reads a function into tasks: one for each top-level linalg op, loop nest or branch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
+from planish.base.dtypes import BOOL, I64
 from planish.base.errors import ModelError, PlanishError, UnsupportedError
 from planish.base.origins import Origins, Provenance
-from planish.frontends.mlir import arithmetic, control, linalg, memory  # noqa: F401 (they register handlers)
+from planish.frontends.mlir import arithmetic, constants, control, linalg, memory, taskflow, tensors  # noqa: F401
 from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped
-from planish.frontends.mlir.emitter import HANDLERS, Emitter, Memref
+from planish.frontends.mlir.emitter import HANDLERS, TASK_OPS, Emitter, Memref
 from planish.frontends.mlir.module import Module
 from planish.frontends.mlir.parsing import reason_for
+from planish.frontends.mlir.unsupported import TERMINATORS, unsupported
 from planish.ir.imperative.routines import Buffer, For, If, Read, While, Write, variables_set, variables_used
-from planish.ir.imperative.tasks import Task, TaskGraph
-from planish.ir.scalars import Literal, Scalar, index_value
+from planish.ir.imperative.tasks import Assertion, Task, TaskGraph
+from planish.ir.scalars import Literal, Scalar, index_value, literal
+from planish.operators.primitives.expressions import TRUE, cast, compute
 
-_TERMINATORS = ("yield", "return", "condition", "reduce")
 # xDSL verifies little of the ops whose syntax is added here, so wrong operands show up as these.
 _WRONG_OPERANDS = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 _DEEPEST = 60
 _MOST_OPERATIONS = 100_000  # a few functions that each call the next twice would never be read to the end
+
+
+def _is_on_tensors(op: Any) -> bool:
+    return op.name.startswith(("arith.", "math.")) and any(is_shaped(x.type) for x in op.operands)
+
+
+def _scalar_function(op: Any) -> Callable[..., Scalar] | None:
+    if op.name in ("arith.cmpi", "arith.cmpf"):
+        compare = arithmetic.compare_integers if op.name == "arith.cmpi" else arithmetic.compare_floats
+        return partial(compare, integers(attribute(op, "predicate"))[0])
+    if op.name in arithmetic.CASTS:
+        return lambda x: arithmetic.CASTS[op.name](x, dtype_of(op.results[0].type))
+    return arithmetic.FUNCTIONS.get(op.name)
 
 
 class Reader(Emitter):
@@ -31,17 +47,23 @@ class Reader(Emitter):
         """The operations that those came from."""
         self.latest: Origins = frozenset()
         self.scope: list[str] = []
+        self.printed: list[Buffer] = []
         self.cells: dict[Scalar, Buffer] = {}
         """Where a scalar is kept for the tasks that did not compute it."""
         self.located: PlanishError | None = None
         """The error that is on its way out, once the innermost operation has added its line."""
 
-    def read(self, function: Any, buffers: list[Buffer]) -> TaskGraph:
-        """`buffers` are the function's arguments. Its outputs are what it returns, and the arguments that it writes."""
-        self.names.update(buffer.name for buffer in buffers)
+    def read(self, function: Any, buffers: list[Buffer], sizes: Collection[int] = ()) -> TaskGraph:
+        """`buffers` are the function's arguments. Those numbered in `sizes` become constants, if they are fixed.
+
+        Its outputs are what it returns, the arguments that it writes, and what it prints.
+        """
+        self.names.update(buffer.name for buffer in (*buffers, *self.resources.values()))
         arguments: list[Any] = [Memref.of(buffer) for buffer in buffers]
         for n, (x, buffer) in enumerate(zip(function.regions[0].blocks[0].args, buffers)):
-            if not is_shaped(x.type):
+            if n in sizes and buffer.initial is not None:
+                arguments[n] = literal(buffer.initial, buffer.dtype)
+            elif not is_shaped(x.type):
                 arguments[n] = self.variable(buffer.name, buffer.dtype)
                 self.cells[arguments[n]] = buffer
         for n, result in enumerate(self.region(function.regions[0], arguments)):
@@ -49,6 +71,8 @@ class Reader(Emitter):
         self._end_loose_statements()
         self._pass_scalars()
         self.graph.outputs |= {buffer.name: buffer for buffer in buffers if buffer in self.written}
+        self.graph.outputs |= {f"printed_{n}": buffer for n, buffer in enumerate(self.printed)}
+        self.graph.assertions = self.assertions
         return self.graph
 
     def _returned(self, name: str, result: Memref | Scalar, function: Any) -> Buffer:
@@ -72,7 +96,7 @@ class Reader(Emitter):
                 raise ModelError(f"the region must take ({', '.join(map(str, given))})")
             self.values.update(zip(block.args, arguments))
             for op in block.ops:
-                if op.name.split(".")[-1] in _TERMINATORS and op.name != "linalg.reduce":
+                if op.name.split(".")[-1] in TERMINATORS and op.name != "linalg.reduce":
                     return self.operands(op)
                 self._operation(op)
         return []
@@ -81,7 +105,7 @@ class Reader(Emitter):
         line = self.module.line(op)
         name = f"%{self.module.name_of(op.results[0], op.name)}" if op.results else f"{op.name}@{line or 0}"
         origins = self.graph.provenance.add(name, op.name, tuple(self.scope), self.module.name, line)
-        is_task = self.statements is self.top and (op.name.startswith("linalg.") or op.name == "memref.copy")
+        is_task = self.statements is self.top and (op.name in TASK_OPS or _is_on_tensors(op))
         if is_task:
             self._end_loose_statements()
         self.scope.append(name)
@@ -101,7 +125,8 @@ class Reader(Emitter):
             raise self.located from error.__cause__
         self.scope.pop()
         self.values.update(zip(op.results, results))
-        if len(self.statements) == written and len(self.pending) == waiting + 1 and not is_task:
+        is_work = is_task and op.name.startswith(("linalg.", "memref."))  # even if its sizes leave nothing to do
+        if len(self.statements) == written and len(self.pending) == waiting + 1 and not is_work:
             # It needs no statement, so no task will account for it.
             if all(isinstance(x, Literal) for x in results):
                 self.graph.provenance.folded.update(self.pending.pop())
@@ -129,21 +154,45 @@ class Reader(Emitter):
                 return []
             return found if isinstance(found, list) else [found]
         if op.name == "func.call":
-            name = attribute(op, "callee").string_value()
-            callee = self.module.symbols("func.func").get(name)
-            if callee is None or not callee.regions[0].blocks:
-                raise UnsupportedError(f"@{name} has no body in this file")
-            return self.region(callee.regions[0], operands)
-        if op.name.startswith(("arith.", "math.")) and not all(isinstance(x, Scalar) for x in operands):
-            raise UnsupportedError("only scalars are supported; use linalg for whole tensors")
-        if op.name in ("arith.cmpi", "arith.cmpf"):
-            compare = arithmetic.compare_integers if op.name == "arith.cmpi" else arithmetic.compare_floats
-            return [compare(integers(attribute(op, "predicate"))[0], *operands)]
-        if op.name in arithmetic.CASTS:
-            return [arithmetic.CASTS[op.name](operands[0], dtype_of(op.results[0].type))]
-        if op.name in arithmetic.FUNCTIONS:
-            return [arithmetic.FUNCTIONS[op.name](*operands)]
-        raise UnsupportedError("this operation is not supported")
+            return self._call(op, operands)
+        if op.name == "cf.assert":
+            self._assert(op, *operands)
+            return []
+        function = _scalar_function(op)
+        if function is None:
+            self.located = unsupported(self.module, op.name, self.module.position(op))
+            raise self.located
+        if all(isinstance(x, Scalar) for x in operands):
+            return [function(*operands)]
+        return [tensors.elementwise(self, op, operands, function)]
+
+    def _call(self, op: Any, operands: list[Any]) -> list[Any]:
+        """The functions with which LLVM's runner prints a memref give an output."""
+        name = attribute(op, "callee").string_value()
+        callee = self.module.symbols("func.func").get(name)
+        if callee is None or callee.regions[0].blocks or not name.startswith("printMemref"):
+            return self.region(self.module.body_of(name), operands)
+        if self.statements is not self.top:
+            raise UnsupportedError(f"@{name} cannot be called inside a loop or a branch")
+        (shown,) = operands
+        self._end_loose_statements()
+        kept = self.allocate(f"printed_{len(self.printed)}", shown.buffer.dtype, shown.shape)
+        self.printed.append(self.copy(shown, kept).buffer)
+        self.end_task(op)
+        return []
+
+    def _assert(self, op: Any, condition: Scalar) -> None:
+        """Notes a failure in memory, which needs no branch. An assertion after one that failed notes nothing."""
+        if condition is TRUE:
+            return
+        flags = self.allocate("assertion", BOOL, [index_value(2)]).buffer
+        self.assertions.append(Assertion(flags, attribute(op, "msg").data, self.latest))
+        passes = compute("or", condition, compute("not", self.asserted))
+        self.statements.append(Write(flags, cast(passes, I64), TRUE))
+        if self.statements is self.top:
+            self._end_loose_statements()
+        else:
+            self.asserted = compute("and", self.asserted, condition)
 
     def _take(self, name: str) -> Task:
         task = Task(name, tuple(self.top), self.graph.provenance.union(self.pending or [self.latest]))

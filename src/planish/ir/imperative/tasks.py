@@ -51,6 +51,16 @@ class Strided:
             size *= extent
         return self.offset == 0 and size == self.buffer.size and self.is_inside
 
+    def as_box(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+        """Its start and its size along each axis of the buffer, if it is a window whose axes are in that order."""
+        steps = dense_strides(self.buffer.shape)
+        starts = tuple(self.offset // step % max(size, 1) for step, size in zip(steps, self.buffer.shape))
+        own = [(stride, extent) for extent, stride in zip(self.shape, self.strides) if extent != 1]
+        extents = [dict(own).get(step, 1) if size > 1 else 1 for step, size in zip(steps, self.buffer.shape)]
+        is_same = own == [(step, extent) for step, extent in zip(steps, extents) if extent != 1]
+        fits = all(start + extent <= size for start, extent, size in zip(starts, extents, self.buffer.shape))
+        return (starts, tuple(extents)) if is_same and fits and self.is_inside else None
+
     def select(self, axes: list[int]) -> Strided:
         shape, strides = (tuple(part[d] for d in axes) for part in (self.shape, self.strides))
         return Strided(self.buffer, self.offset, shape, strides)
@@ -94,6 +104,15 @@ class Task:
         return buffers_written(self.body)
 
 
+@dataclass(frozen=True)
+class Assertion:
+    """A task writes true to `flags[condition]`. If that sets `flags[0]`, the run ends with the message."""
+
+    flags: Buffer
+    message: str
+    origins: Origins
+
+
 @dataclass
 class TaskGraph:
     """`inputs` are the buffers that the caller fills, and `outputs` those that it gets back, each by name."""
@@ -102,10 +121,16 @@ class TaskGraph:
     inputs: dict[str, Buffer] = field(default_factory=dict)
     outputs: dict[str, Buffer] = field(default_factory=dict)
     tasks: list[Task] = field(default_factory=list)
+    assertions: list[Assertion] = field(default_factory=list)
 
     def buffers(self) -> list[Buffer]:
         used = [buffer for task in self.tasks for buffer in buffers_of(task.body)]
         return list(dict.fromkeys([*self.inputs.values(), *used, *self.outputs.values()]))
+
+    def assertions_of(self, task: Task) -> list[Assertion]:
+        """Those to check when this task has run."""
+        written = set(task.writes) if self.assertions else set()
+        return [assertion for assertion in self.assertions if assertion.flags in written]
 
     def __str__(self) -> str:
         lines = [f"buffer {buffer}" for buffer in self.buffers()]

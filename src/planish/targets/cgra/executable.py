@@ -28,6 +28,7 @@ def _declared(buffers: Mapping[str, Buffer]) -> dict[str, Declared]:
 
 class Simulated(Executable):
     def __init__(self, graph: TaskGraph, tasks: Sequence[MappedTask], seed: Buffer | None = None) -> None:
+        self.graph = graph
         self.tasks = tasks
         self.seed = seed
         self.provenance = graph.provenance
@@ -53,6 +54,9 @@ class Simulated(Executable):
             except OutOfRangeError as error:
                 nest = frozenset(sorted(task.task.origins)[:1])
                 raise InputError(f"{self.provenance.describe(nest)}: {error}") from None
+            for assertion in self.graph.assertions_of(task.task):
+                if memory[assertion.flags.name][0]:
+                    raise InputError(f"{self.provenance.describe(assertion.origins)}: {assertion.message}")
         return [np.array(memory[b.name], b.dtype.numpy).reshape(b.shape) for b in self.outputs], cycles
 
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:

@@ -18,6 +18,7 @@ _CAVEAT = "this target has not yet run on hardware"
 class Cuda(Target):
     stages = (*PIPELINE_STAGES, "kernels", "commands", "llvm", "ptx")
     takes_cuda_arrays = True
+    runs_routines = False
 
     def status(self) -> str:
         from planish.targets.cuda.driver import current_gpu

@@ -10,5 +10,6 @@ from planish.targets.cpu.kernel import Kernel, KernelBuilder
 def schedule_routine(k: KernelBuilder, stage: Stage) -> Kernel:
     flat = flatten_stage(stage)
     assert isinstance(flat.core, Routine)
-    emit_routine(k, flat, flat.core)
+    has_plain_vectors = k.cpu.family.suits_vectors is None
+    emit_routine(k, flat, flat.core, k.cpu.lanes(flat.core.dtype) if has_plain_vectors else 1)
     return k.finish("routine", stage.target.type.size)
