@@ -24,7 +24,16 @@ VERSION = "{}.{}".format(*sys.version_info)  # the same as ours, so that we can 
 INSTALL = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--only-binary=:all:"]
 TEST_TOOLS = ["pytest", "pytest-xdist", "onnxruntime"]
 MODULES = ["onnxruntime", "scipy", "xdsl"]
-ARM_LIBRARIES = "/usr/aarch64-linux-gnu"
+ARM_LIBRARIES = "/usr/aarch64-linux-gnu/lib"
+ARM_CORE = """processor\t: {}
+Features\t: fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm lrcpc dcpop asimddp
+CPU implementer\t: 0x41
+CPU architecture: 8
+CPU variant\t: 0x3
+CPU part\t: 0xd0c
+CPU revision\t: 1
+
+"""
 LARGE_MODELS = (
     "tests/product/test_real_models.py::test_minilm_on_aarch64",
     "tests/product/test_real_models.py::test_piper",
@@ -59,6 +68,8 @@ class Python:
     """The programs and modules that CI insists on, besides `MODULES`. A test that needs another may skip."""
     slow: tuple[str, ...] = ()
     """How the names start of the tests that only --all runs."""
+    impossible: tuple[str, ...] = ()
+    """And of those that the emulator cannot run."""
 
     def __init__(self, home: Path) -> None:
         self.home = home
@@ -144,6 +155,10 @@ class Arm(Python):
         "tests/product/test_manual.py::test_its_code_runs",
         "tests/product/test_sparse.py::test_the_example",
         "tests/product/test_real_models.py::test_minilm_runs_by_its_name",
+    )
+    impossible = (  # QEMU 7 aborts when a forked child starts a thread
+        "tests/product/test_c_output.py::test_a_forked_child",
+        "tests/product/test_calls.py::test_a_forked_child",
         "tests/product/test_processes.py::test_a_child_compiles",
     )
 
@@ -155,16 +170,23 @@ class Arm(Python):
         self.create_foreign(
             "linux-aarch64", f"lib/python{VERSION}/site-packages", "aarch64-manylinux_2_34", "--compile-bytecode"
         )
-        # Linux cannot start an Arm program by itself, so each gets a script that starts it under QEMU.
-        qemu = f"{shutil.which('qemu-aarch64')} -L {ARM_LIBRARIES} -cpu neoverse-n1"
+        self.emulate()
+
+    def emulate(self) -> None:
+        """Linux cannot start an Arm program by itself, so each gets a script that starts it under QEMU."""
+        root = self.home / "emulated"
+        (root / "proc").mkdir(parents=True)
+        (root / "lib").symlink_to(ARM_LIBRARIES)
+        # QEMU 7 would show the host's processors, on which onnxruntime crashes.
+        (root / "proc/cpuinfo").write_text("".join(map(ARM_CORE.format, range(os.cpu_count() or 1))), "utf-8")
+        qemu = f"{shutil.which('qemu-aarch64')} -L {root} -cpu neoverse-n1"
         write_script(self.home / "bin/python", f'exec {qemu} -0 "$0" {self.home}/bin/python{VERSION} "$@"')
-        (self.home / "emulated").mkdir()
         compiler = f"""aarch64-linux-gnu-gcc "$@" || exit
             while [ "$1" != -o ]; do shift; done
             mv "$2" "$2.arm"
             printf '#!/bin/sh\\nASAN_OPTIONS=detect_leaks=0 exec {qemu} "$0.arm" "$@"\\n' > "$2"
             chmod +x "$2" """
-        write_script(self.home / "emulated/cc", compiler)
+        write_script(root / "cc", compiler)
 
 
 class Lowest(Python):
@@ -208,7 +230,8 @@ def main() -> None:
     names_tests = any(argument.startswith("tests/") for argument in arguments)
     if not names_tests:
         other.planish("demo", "--threads", 2)
-        arguments += [*other.tests, *(f"--deselect={name}" for name in other.slow if not options.all)]
+        left_out = other.impossible + (() if options.all else other.slow)
+        arguments += [*other.tests, *(f"--deselect={name}" for name in left_out)]
     other.test(["-m", "not slow", *arguments])
 
 

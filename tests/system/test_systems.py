@@ -7,12 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from planish.runtime.cpu.linker import Library
 from planish.system import HOST, macos, system_of
 from planish.system.bsd import FREEBSD
 from planish.system.linux import LINUX
 from planish.system.macos import MACOS
 from planish.system.posix import NO_SYSTEM
 from planish.system.windows import WINDOWS
+from planish.targets.cpu.machine.llvm import object_from_text
+from planish.targets.cpu.machine.processor import this_processor
 
 
 @pytest.mark.parametrize(
@@ -46,6 +49,19 @@ def test_this_machine_is_described():
     assert 1 << 28 < HOST.memory_bytes() < 1 << 48
     assert all(HOST.cache_bytes(level) == 0 or 1 << 13 < HOST.cache_bytes(level) < 1 << 26 for level in (1, 2))
     assert HOST.can_run_generated_code()
+
+
+def test_code_with_a_large_stack_frame_runs():
+    """On Windows it calls the system, to touch each page in turn."""
+    text = """define i64 @deep(i64 %x) nounwind {
+        %cells = alloca [20000 x i64]
+        store volatile i64 %x, ptr %cells
+        %y = load volatile i64, ptr %cells
+        ret i64 %y
+    }"""
+    cpu = this_processor()
+    library = Library([object_from_text(f'target triple = "{cpu.triple}"\n{text}', cpu)], ["deep"])
+    assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library["deep"])(7) == 7
 
 
 M1 = {
