@@ -51,6 +51,16 @@ def test_no_comparison_holds_for_a_nan(core):
     assert_same(function, core, x=x, y=np.array(2, np.float32))
 
 
+def test_a_sum_over_past_inputs_and_a_new_one(core):
+    def function(past, new, w):
+        parts = [past, new], [new, past]
+        sums = [(np.concatenate(order, 1) * w).sum(1, dtype=np.int32) for order in parts]
+        return *sums, np.concatenate(parts[0], 1).reshape(-1)
+
+    past, new, w = (np.random.default_rng(n).integers(-99, 99, (3, n), np.int32) for n in (9, 1, 10))
+    assert_same(function, core, past=past, new=new, w=w)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(8), 18, 51, 98])
 def test_random_graph_agrees(core, seed):

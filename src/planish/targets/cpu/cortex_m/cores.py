@@ -14,8 +14,7 @@ from planish.targets.cpu.cortex_m.helium import HeliumModule
 from planish.targets.cpu.cortex_m.helpers import HELPERS
 from planish.targets.cpu.cortex_m.instructions import DSP_FUNCTIONS, HELIUM_FUNCTIONS
 from planish.targets.cpu.cortex_m.layers import schedule_layers
-from planish.targets.cpu.device.device import Device
-from planish.targets.cpu.device.image import Image
+from planish.targets.cpu.device.device import Device, Image
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.machine.instructions import Family
 from planish.targets.cpu.machine.processor import Processor

@@ -13,7 +13,7 @@ from planish.ir.scalars import Scalar
 from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, TensorType, axis
 from planish.operators.primitives.sources import numbers
-from planish.symbolic import Size, linear_in, substitute, symbols_of
+from planish.symbolic import Size, Symbol, linear_in, substitute, symbols_of
 from planish.targets.cpu.cortex_m.microkernel import in_blocks
 from planish.targets.cpu.kernel import KernelBuilder
 from planish.targets.cpu.loops.nests import emit_stage
@@ -89,7 +89,7 @@ def _emit_piece(k: KernelBuilder, piece: Stage) -> None:
         done = 0
         while done < count:
             lanes = min(most_lanes, 1 << (count - done).bit_length() - 1)
-            at = {lines: line, inner: first + done + (lane_axis(lanes) if lanes > 1 else 0)}
+            at: dict[Symbol, Size] = {lines: line, inner: first + done + (lane_axis(lanes) if lanes > 1 else 0)}
             evaluate = Evaluator(k, lanes)
             evaluate.store(stage.target, substitute(stage.index[0], at), evaluate(stage.body.substitute(at)))
             done += lanes
@@ -98,7 +98,8 @@ def _emit_piece(k: KernelBuilder, piece: Stage) -> None:
         for line in range(count):
             in_blocks(k.b, extent, most_lanes * _MOST_UNROLLED, partial(copy, first_line + line))
 
-    in_blocks(k.b, *numbers([lines.extent]), max(4 * most_lanes // extent, 1), copy_lines)
+    (line_count,) = numbers([lines.extent])
+    in_blocks(k.b, line_count, max(4 * most_lanes // extent, 1), copy_lines)
 
 
 def _accesses(stage: Stage) -> list[tuple[Tensor, Size]]:

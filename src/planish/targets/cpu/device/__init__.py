@@ -47,12 +47,14 @@ class DeviceTarget(Target):
         apply_rules(graph, options, self.device(options).cpu)
 
     def regroup(self, block: Block, provenance: Provenance, options: Options) -> None:
+        from planish.targets.cpu.device.peeling import peel_loops
         from planish.targets.cpu.device.storage import store_narrow
         from planish.targets.cpu.gemm.scaled import interleave_weights
 
         interleave_weights(block, self.device(options).cpu)
         if options.fusion == "full":
             store_narrow(block, provenance)
+            peel_loops(block)
 
     def build(
         self, program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer

@@ -78,6 +78,7 @@ class _Lives:
         self.arena.swapped = {slot: Buffer(0, end, 0) for swap in swaps for slot in swap.slots}
         self.by_slot |= self.arena.swapped
         for self.at, top in enumerate(program.steps):
+            self.shared_scratch = Buffer(0, self.at, self.at)  # the launches of a loop run one at a time
             for step in host.nested_steps(top):
                 self.visit(step, is_nested=step is not top)
         self.at = end
@@ -103,7 +104,8 @@ class _Lives:
                 self.use(step.flag)
             case host.Launch():
                 self.use(*step.group.reads(), *step.group.writes())
-                self.arena.scratch[step.id] = Buffer(self.scratch.get(step.id, 0), self.at, self.at)
+                self.shared_scratch.size = max(self.shared_scratch.size, self.scratch.get(step.id, 0))
+                self.arena.scratch[step.id] = self.shared_scratch
 
     def allocate(self, step: host.Allocate, *, is_nested: bool) -> None:
         """Inside a branch or a loop, tensors share memory as the host program's slots say."""

@@ -10,7 +10,7 @@ from planish.base.errors import InputError, UnsupportedError
 from planish.base.files import write_atomically
 from planish.ir.graph import SEED
 from planish.runtime.signature import Signature
-from planish.targets.cpu.device.image import Image, Port
+from planish.targets.cpu.device.device import Image, Port
 
 
 def write_c(image: Image, signature: Signature, folder: Path, name: str) -> None:

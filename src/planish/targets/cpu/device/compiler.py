@@ -16,11 +16,10 @@ from planish.runtime.signature import Signature
 from planish.symbolic import Size, Symbol, substitute, symbols_of
 from planish.targets.base import Built, Observer, Options
 from planish.targets.cpu.device.arena import most_bytes, plan_arena
-from planish.targets.cpu.device.device import Device
+from planish.targets.cpu.device.device import Device, Image, Port
 from planish.targets.cpu.device.driver import Caller, Code, Driver, Memory, launch_function
 from planish.targets.cpu.device.executable import Emulated
 from planish.targets.cpu.device.harness import harness
-from planish.targets.cpu.device.image import Image, Port
 from planish.targets.cpu.device.kernel import DeviceScheduler
 from planish.targets.cpu.host.weights import Weights
 from planish.targets.cpu.kernel import Derived

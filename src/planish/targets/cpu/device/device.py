@@ -1,25 +1,29 @@
-"""What differs from one bare processor to another."""
+"""What differs from one bare processor to another, and the image of a program that is compiled for one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import llvmlite.binding as llvm
 
+from planish.base.dtypes import DType
+from planish.base.errors import UnsupportedError
 from planish.base.llvm import LLVM_LOCK, run_passes
 from planish.codegen.llvm import Module, render
 from planish.ir.kernel import Function, Reg
 from planish.ir.loops import Group
 from planish.ir.verify import verified
+from planish.runtime.cpu.abi import ENTRY
+from planish.runtime.cpu.artifact import Fault
+from planish.system import elf
+from planish.targets.cpu.device.driver import WEIGHTS
+from planish.targets.cpu.device.harness import MAIN
 from planish.targets.cpu.device.narrowing import narrowed
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.machine.processor import Processor
-
-if TYPE_CHECKING:
-    from planish.targets.cpu.device.image import Image
 
 
 class Device:
@@ -104,3 +108,75 @@ class Device:
     def assembly(self, functions: Sequence[Function]) -> str:
         with LLVM_LOCK:
             return self.machine.emit_assembly(self._optimised(self.llvm_text(functions)))
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output in the arena. If the data decide its size, `offset` and `shape` name cells."""
+
+    dtype: DType
+    offset: int
+    shape: tuple[int, ...]
+    is_fixed: bool = True
+
+
+@dataclass
+class Image:
+    device: Device
+    functions: list[Function]
+    """The kernels, their routines, the launches and the driver."""
+    users: Mapping[str, str]
+    """For each kernel and routine, an operation that needs it."""
+    harness: list[Function]
+    weights: bytes
+    inputs: list[Port]
+    outputs: list[Port]
+    faults: list[Fault]
+    launches: int
+    arena_bytes: int
+    """The tensors, then the cells, then the local memory."""
+    cells_offset: int
+    local_offset: int
+    symbols: dict[str, int]
+    """The cell of each, by name."""
+
+    @cached_property
+    def objects(self) -> list[bytes]:
+        """The code, and those functions of the runtime library that it calls."""
+        device = self.device
+        objects = [device.object_code(self.functions)]
+        defined = {WEIGHTS}
+        for code in objects:  # the list grows as it is walked
+            if missing := [name for name in elf.undefined_symbols(code) if name not in defined]:
+                defined.update(missing)
+                objects.append(device.object_code([self._helper(name) for name in missing]))
+        return objects
+
+    def _helper(self, name: str) -> Function:
+        if name in self.device.helpers:
+            return replace(self.device.helpers[name](), name=name)
+        for function in self.functions:
+            if function.name in self.users and name in elf.undefined_symbols(self.device.object_code([function])):
+                place = self.users[function.name]
+                raise UnsupportedError(f"{place}: {self.device.cpu.name} has no instruction for it (it needs {name})")
+        raise AssertionError(f"there is no helper {name}")
+
+    @property
+    def code_bytes(self) -> int:
+        return sum(map(elf.loaded_bytes, self.objects))
+
+    def _joined(self, more: Sequence[bytes], exported: Mapping[str, str]) -> bytes:
+        weights = elf.data_object(self.objects[0], WEIGHTS, self.weights, self.device.alignment)
+        return elf.join([weights, *more, *self.objects], exported)
+
+    def object_file(self, entry: str) -> bytes:
+        """One object that needs nothing, and shows only the driver, under this name."""
+        return self._joined([], {ENTRY: entry})
+
+    @cached_property
+    def _harness_object(self) -> bytes:
+        return self.device.object_code(self.harness)
+
+    def with_harness(self) -> bytes:
+        """One object that defines `planish_main`, and needs only `planish_counter`."""
+        return self._joined([self._harness_object], {MAIN: MAIN})

@@ -11,8 +11,8 @@ from planish.ir.checks import refusal
 from planish.ir.graph import SEED
 from planish.runtime.executable import Executable, Measurement, seed_value
 from planish.runtime.signature import Signature
+from planish.targets.cpu.device.device import Image, Port
 from planish.targets.cpu.device.harness import Tally
-from planish.targets.cpu.device.image import Image, Port
 
 _UNSET = 0xA5  # firmware leaves anything in an arena, so no kernel may count on zeros
 
@@ -51,7 +51,7 @@ class Emulated(Executable):
         offset = port.offset
         shape = port.shape
         if not port.is_fixed:
-            offset, *shape = self._cells(memory)[[offset, *shape]].tolist()  # type: ignore[assignment]
+            offset, *shape = self._cells(memory)[[offset, *shape]].tolist()
         data = memory[offset : offset + prod(shape) * port.dtype.bytes]
         return data.view(port.dtype.numpy).reshape(shape).copy()
 

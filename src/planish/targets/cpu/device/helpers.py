@@ -85,7 +85,7 @@ def long_to_f32(dtype: DType) -> Function:
 
 def f32_to_long(dtype: DType) -> Function:
     b = _builder([F32], dtype)
-    b.finish(long_of_f32(b, *b.parameters, dtype))
+    b.finish(long_of_f32(b, b.parameters[0], dtype))
     return b.function
 
 

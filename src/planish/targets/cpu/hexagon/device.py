@@ -14,8 +14,7 @@ from planish.ir.kernel import Function
 from planish.ir.loops import Contraction, Group
 from planish.targets.base import Options
 from planish.targets.cpu.device import helpers
-from planish.targets.cpu.device.device import Device
-from planish.targets.cpu.device.image import Image
+from planish.targets.cpu.device.device import Device, Image
 from planish.targets.cpu.device.soft_floats import SOFT_F64
 from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow

@@ -20,8 +20,8 @@ from planish.base.errors import PlanishError, UnsupportedError
 from planish.codegen.llvm import render
 from planish.ir.kernel import Function, Reg
 from planish.system import elf
+from planish.targets.cpu.device.device import Image
 from planish.targets.cpu.device.driver import WEIGHTS
-from planish.targets.cpu.device.image import Image
 from planish.targets.cpu.hexagon.hvx import BYTES, RegisterBuilder
 from planish.targets.cpu.hexagon.lowering import checked_kernel, is_kernel
 from planish.targets.cpu.hexagon.model import ModelledModule, model_functions, without_floats

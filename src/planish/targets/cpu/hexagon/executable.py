@@ -8,8 +8,8 @@ from planish.ir.declared import Declared
 from planish.report.records import section
 from planish.runtime.executable import Measurement
 from planish.runtime.signature import Signature
+from planish.targets.cpu.device.device import Image
 from planish.targets.cpu.device.executable import Emulated
-from planish.targets.cpu.device.image import Image
 from planish.targets.cpu.hexagon.crouton import Crouton
 
 _MODELLED = (
