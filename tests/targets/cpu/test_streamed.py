@@ -14,3 +14,8 @@ from planish import operators as ops
 def test_few_rows_times_an_input_stream_its_rows(left, right, sizes, cpu):
     program = check(lambda x, w: ops.maximum(ops.matmul(x * 2, w), 0), left, right, sizes=sizes, cpu=cpu)
     assert any("streamed rows" in choice for choice in choices(program))
+
+
+def test_several_rows_stream_a_matrix_that_no_cache_holds():
+    program = check(ops.matmul, "f64[5,1030]", "f64[1030,2050]")
+    assert any("streamed rows" in choice for choice in choices(program))

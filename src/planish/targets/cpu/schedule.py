@@ -15,7 +15,8 @@ from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow
 from planish.targets.cpu.gemm.requantised import is_requantised, schedule_requantised
 from planish.targets.cpu.gemm.scaled import has_packed_weights, schedule_scaled
-from planish.targets.cpu.gemm.strategy import reason_not_to_tile
+from planish.targets.cpu.gemm.strategy import has_constant_right, reason_not_to_tile
+from planish.targets.cpu.gemm.streamed import is_streamed, schedule_streamed
 from planish.targets.cpu.kernel import Kernel, KernelBuilder
 from planish.targets.cpu.loops.forests import schedule_forest
 from planish.targets.cpu.loops.groups import schedule_group
@@ -68,4 +69,6 @@ def choose_schedule(k: KernelBuilder, group: Group) -> Kernel:
     if reason := reason_not_to_tile(stage.core):
         k.notes.append(("vector loops, not register tiles", reason))
         return schedule_narrow(k, stage)
+    if not has_constant_right(stage.core) and is_streamed(k, stage):
+        return schedule_streamed(k, stage)
     return schedule_contraction(k, group.stages)

@@ -1,4 +1,4 @@
-"""A vector or two times a large matrix that is not packed, as in a step of a decoder whose weights are inputs.
+"""A few vectors times a large matrix that is not packed, as in a step of a decoder whose weights are inputs.
 
 Memory sets the pace. So the matrix is read several rows at a time, each from end to end, which is what the processor's
 prefetchers follow. A few columns at a time would touch a new page for every few cache lines.
@@ -20,6 +20,8 @@ from planish.targets.cpu.loops.vectors import Mapping, lane_stride, vector_loop
 
 _ROWS_AT_ONCE = 8
 _WIDEST_CHUNK = 4096  # columns, whose sums stay in L1
+_MOST_VECTORS = 8  # on Zen 4, 8 x 30,000 x 2,000 then took half the time of register tiles
+_UNCACHED_BYTES = 16 << 20
 _FEWEST_COLUMNS = 256  # with fewer, all the sums of a task fit in registers
 
 
@@ -33,7 +35,13 @@ def is_streamed(k: KernelBuilder, stage: Stage) -> bool:
     lanes = k.cpu.lanes(core.accumulator)
     strides = {lane_stride(load.sizes[0], column, lanes) for load in scalars.loads_in(core.right)}
     is_large = typical(column.extent) >= _FEWEST_COLUMNS and typical(volume(core.depth)) >= 4 * _ROWS_AT_ONCE
-    return is_large and strides - {0} == {1} and volume(core.rows) in (1, 2)
+    return is_large and strides - {0} == {1} and volume(core.rows) in range(1, _most_vectors(core) + 1)
+
+
+def _most_vectors(core: Contraction) -> int:
+    """Packing a matrix that no cache holds takes longer than streaming it past a few more vectors."""
+    size = typical(volume(core.depth + core.columns)) * core.right.dtype.bytes
+    return _MOST_VECTORS if size >= _UNCACHED_BYTES else 2
 
 
 def schedule_streamed(k: KernelBuilder, stage: Stage) -> Kernel:
