@@ -8,6 +8,7 @@ from planish.base.errors import PlanishError
 _EXTRA_OF = {
     "cuda": "cuda",
     "flatbuffers": "tflite",
+    "h5py": "keras",
     "keras": "keras",
     "onnxruntime": "onnxruntime",
     "pysat": "cgra",

@@ -14,6 +14,8 @@ from planish.frontends import hub
 from planish.frontends.contents import LANGUAGES, Contents, binary_language
 from planish.frontends.request import Frontend
 
+_KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+
 
 @dataclass(frozen=True)
 class Source:
@@ -49,12 +51,17 @@ def open_model(model: Any, inputs: Any = None, *, copies_all: bool = False) -> C
         data = model.text.encode(errors="surrogatepass") if is_text else model.text
         return Contents(model.language, model.name, _array(data), is_text)
     if isinstance(model, str | os.PathLike):
-        return Contents.of_file(hub.local_path(model), os.fspath(model), Snapshots(copies_all=copies_all))
+        path = hub.local_path(model)
+        if path.suffix.lower() in _KERAS_SUFFIXES or os.path.isfile(path / "saved_model.pb"):
+            return import_optional("planish.frontends.keras").file_frontend(path, os.fspath(model), inputs)
+        return Contents.of_file(path, os.fspath(model), Snapshots(copies_all=copies_all))
     if isinstance(model, bytes | bytearray | memoryview):
         data = _array(model)
         return Contents(binary_language(data), "the model", data)
     if _is_instance(model, "onnx", "ModelProto"):
         return _open_proto(model)
+    if _is_instance(model, "keras", "Model"):  # which may be a PyTorch module too
+        return _frontend("keras", model, inputs)
     if _is_instance(model, "torch.nn", "Module") or _is_instance(model, "torch.export", "ExportedProgram"):
         return _frontend("torch", model, inputs)
     if _is_instance(model, "xdsl.ir", "Operation"):
@@ -63,7 +70,7 @@ def open_model(model: Any, inputs: Any = None, *, copies_all: bool = False) -> C
         return _frontend("trace", model, inputs)
     raise InputError(
         f"cannot compile a {type(model).__name__}: pass a path, an hf:// name, an ONNX model or its bytes, "
-        "a PyTorch module, a Python function or a planish.Source"
+        "a PyTorch module, a Keras model, a Python function or a planish.Source"
     )
 
 

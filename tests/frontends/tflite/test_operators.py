@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from support import tflite_fuzzer
+from support import needs, tflite_fuzzer
 from support.tflite_models import RELU6, SAME, VALID, Model, assert_agrees, draw, litert, micro, weighted
 
 import planish
@@ -277,10 +277,11 @@ def built(name):
     return m, m.bytes(*(outputs if isinstance(outputs, list) else [outputs])), rng, peer, steps
 
 
+@pytest.mark.parametrize("target", ["reference", pytest.param("cpu", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", CASES)
-def test_an_operator_agrees_with_tflite(name):
+def test_an_operator_agrees_with_tflite(name, target):
     m, data, rng, peer, steps = built(name)
-    program, run = planish.compile(data, cache=False), peer(data)
+    program, run = planish.compile(data, target=target, cache=False), peer(data)
     for _ in range(2):
         assert_agrees(program, run, [draw(rng, x.shape, x.dtype) for x in m.inputs], steps)
 
@@ -288,9 +289,16 @@ def test_an_operator_agrees_with_tflite(name):
 def test_every_operator_has_a_case():
     stateful = {"RNN", "LSTM", "SVDF", "UNIDIRECTIONAL_SEQUENCE_RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
     control = {"IF", "WHILE", "STABLEHLO_COMPOSITE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
-    assert CONVERTERS.keys() - {kind for name in CASES for kind in built(name)[0].kinds} == stateful | control
+    builtins = set(filter(str.isupper, CONVERTERS))
+    assert builtins - {kind for name in CASES for kind in built(name)[0].kinds} == stateful | control
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 40))])
 def test_random_quantised_models_are_bit_exact(seed):
     tflite_fuzzer.check(seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rounding_is_exact_on_webgpu(seed):
+    needs.module("wgpu")
+    tflite_fuzzer.check(seed, target="webgpu")

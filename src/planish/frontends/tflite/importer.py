@@ -113,7 +113,7 @@ class TfliteModel(Frontend):
         walker = Walker(self.model, Variables(carried))
         for name, value in zip(outputs, walker.run(subgraph, given, list(outputs.values()))):
             if not isinstance(value, Value):
-                raise UnsupportedError(f"the output '{name}' is a variable's handle, but a program gives only tensors")
+                raise UnsupportedError(f"the output '{name}' is not a tensor")
             graph.add_output(name, value, walker.origins.get(value, NO_ORIGINS))
         for name, value in walker.variables.values.items():
             graph.add_output(f"{name}.next", value)

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
+from planish import operators as ops
 from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.tflite.structure import Subgraph, Tensor
 from planish.frontends.tflite.variables import Variables
-from planish.ir.graph import Value
+from planish.ir.graph import Graph, Value
+from planish.ir.types import TensorType
+from planish.symbolic import Size
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,28 @@ class Handle:
     name: str
 
 
-Item = Value | Handle
+@dataclass(frozen=True, eq=False)
+class EmptyList:
+    """A list that has room for so many items, whose shape only the first one shows."""
+
+    length: Size
+    graph: Graph
+    """Where it was made."""
+
+    def filled(self, item: TensorType) -> Value:
+        return ops.full((self.length, *item.shape), 0, item.dtype)
+
+
+class FirstItemError(UnsupportedError):
+    """Tells a loop the type of a list's items, so that it can start again with that list filled."""
+
+    def __init__(self, items: EmptyList, item: TensorType) -> None:
+        super().__init__("a list is first filled inside a branch")
+        self.items = items
+        self.item = item
+
+
+Item = Value | Handle | EmptyList
 
 
 class Surroundings(Protocol):

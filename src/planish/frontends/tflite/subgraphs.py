@@ -9,7 +9,7 @@ from planish import operators as ops
 from planish.base.errors import ModelError, NeedsValuesError, UnsupportedError
 from planish.base.origins import Origins
 from planish.frontends.tflite import converters  # noqa: F401  (fills the registry)
-from planish.frontends.tflite.registry import CONVERTERS, TAKES_HANDLES, Handle, Item, Operation
+from planish.frontends.tflite.registry import CONVERTERS, TAKES_HANDLES, FirstItemError, Item, Operation
 from planish.frontends.tflite.structure import Model, Operator, Subgraph
 from planish.frontends.tflite.variables import Variables
 from planish.ir.graph import Value
@@ -95,11 +95,14 @@ class Walker:
         graph = self.subgraph(number)
         if len(arguments) != len(graph.inputs):
             raise ModelError(f"the subgraph '{graph.name}' takes {len(graph.inputs)} inputs, not {len(arguments)}")
-        return self.run(graph, dict(zip(graph.inputs, arguments)), graph.outputs)
+        self._depth += 1
+        try:
+            return self.run(graph, dict(zip(graph.inputs, arguments)), graph.outputs)
+        finally:
+            self._depth -= 1
 
     def run(self, graph: Subgraph, given: dict[int, Item], outputs: Sequence[int]) -> list[Item]:
         """The values of the tensors `outputs`, from those that are given."""
-        self._depth += 1
         self._calls_left -= len(graph.operators) + 1
         if self._depth > _DEEPEST or self._calls_left < 0:
             raise UnsupportedError("its subgraphs call each other too deeply or too often")
@@ -109,13 +112,12 @@ class Walker:
             with ops.source_operation(name or operator.kind.lower(), operator.kind, scope) as origins:
                 try:
                     results = self._convert(graph, operator, values)
-                except NeedsValuesError:
+                except (NeedsValuesError, FirstItemError):
                     raise
                 except ModelError as error:
                     raise type(error)(f"{operator.kind} '{name}': {error}") from None
             values.update(zip(operator.outputs, results))
             self.origins.update(dict.fromkeys(results, origins))
-        self._depth -= 1
         return [self._value(graph, number, values) for number in outputs]
 
     def _variable(self, graph: Subgraph, number: int) -> str:
@@ -140,8 +142,8 @@ class Walker:
     def _convert(self, graph: Subgraph, operator: Operator, values: dict[int, Item]) -> list[Item]:
         _check_inputs(operator)
         operands = [None if number < 0 else self._value(graph, number, values) for number in operator.inputs]
-        if operator.kind not in TAKES_HANDLES and any(isinstance(operand, Handle) for operand in operands):
-            raise ModelError("a variable's handle stands where a tensor must")
+        if operator.kind not in TAKES_HANDLES and not all(isinstance(x, Value | None) for x in operands):
+            raise ModelError("a variable's handle or an empty list stands where a tensor must")
         inputs = [None if number < 0 else graph.tensors[number] for number in operator.inputs]
         outputs = [graph.tensors[number] for number in operator.outputs]
         operation = Operation(operator.kind, operator.options, inputs, outputs, self)
@@ -150,7 +152,7 @@ class Walker:
         if len(results) != len(outputs):
             raise ModelError(f"it gives {len(results)} results, but the file lists {len(outputs)}")
         for result, tensor in zip(results, outputs):
-            if isinstance(result, Value) and result.dtype is not tensor.dtype:
+            if isinstance(result, Value) and tensor.type_name != "VARIANT" and result.dtype is not tensor.dtype:
                 raise operation.unsupported_types()
         for at, value in operation.updates.items():
             if operation.input(at).is_variable:

@@ -6,16 +6,17 @@ from typing import Any
 
 from planish import operators as ops
 from planish.base.dtypes import I32, I64
-from planish.base.errors import ModelError
-from planish.frontends.tflite.registry import Handle, Item, Operation, converter
+from planish.base.errors import ModelError, UnsupportedError
+from planish.frontends.tflite.registry import EmptyList, FirstItemError, Handle, Item, Operation, converter
 from planish.frontends.tflite.structure import Operator, Subgraph
 from planish.ir.graph import Value
-from planish.symbolic import Size, maximum, minimum
+from planish.operators.primitives.control import visible_symbols
+from planish.symbolic import Size, maximum, minimum, symbols_of
 
 
 def _tensors(items: Sequence[Any]) -> list[Value]:
     if not all(isinstance(item, Value) for item in items):
-        raise ModelError("a variable's handle stands where a tensor must")
+        raise ModelError("a variable's handle or an empty list stands where a tensor must")
     return list(items)
 
 
@@ -39,6 +40,24 @@ def if_(op: Operation, condition: Value, *arguments: Item) -> list[Value]:
 
 @converter("WHILE", handles=True)
 def while_(op: Operation, *arguments: Item) -> list[Item]:
+    given = list(arguments)
+    state = op.model.variables.carried()
+    provenance = ops.current().provenance
+    recorded = len(provenance.operations)
+    while True:
+        try:
+            return _loop(op, given)
+        except FirstItemError as first:
+            if not any(item is first.items for item in given):
+                raise
+            if not symbols_of(*first.item.shape) <= visible_symbols():
+                raise UnsupportedError("it fills a list with items whose shape may change") from None
+            given = [first.items.filled(first.item) if item is first.items else item for item in given]
+            op.model.variables.carry(state)
+            provenance.forget_from(recorded)
+
+
+def _loop(op: Operation, arguments: Sequence[Item]) -> list[Item]:
     """What the body leaves alone is not carried, so weights stay constants. A loop that only counts gets a limit."""
     test = op["cond_subgraph_index"]
     body = op.model.subgraph(op["body_subgraph_index"])
@@ -48,7 +67,7 @@ def while_(op: Operation, *arguments: Item) -> list[Item]:
     firsts = {at: start for at in changed if (start := _counts_from(body, at, arguments[at])) is not None}
     limit = _trip_count(op.model.subgraph(test), firsts, arguments, changed)
     counters = firsts if limit is not None else {}
-    carried = [at for at in changed if at not in counters]
+    carried = [at for at in changed if at not in counters and not isinstance(arguments[at], EmptyList)]
     variables = op.model.variables
 
     def all_of(trips: Size, state: Sequence[Value]) -> list[Item]:
