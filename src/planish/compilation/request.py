@@ -109,7 +109,7 @@ class CompileRequest:
 
     def files(self) -> list[Path]:
         """Those of the model, with its external data."""
-        return list(self.model.contents.files.taken) if self.model.contents else []
+        return list(self.model.contents.files.taken) if self.model.contents else list(self.model.frontend.files)
 
     def interface(self) -> tuple[Convention | None, dict[str, Any]]:
         """The calling convention and the metadata. They are known once a build has been tried."""
