@@ -40,11 +40,13 @@ class Hexagon(DeviceTarget):
         return super().compile_graph(graph, signature)
 
     def regroup(self, block: Block, provenance: Provenance, options: Options) -> None:
+        from planish.targets.cpu.hexagon.counts import keep_counts_exact
         from planish.targets.cpu.hexagon.crouton import lay_out
         from planish.targets.cpu.hexagon.folding import fold_outputs
 
         super().regroup(block, provenance, options)
         fold_outputs(block, provenance)
+        keep_counts_exact(block)
         names = list(self._signature.inputs), list(self._signature.outputs)
         self._croutons = lay_out(block, *names, dict(options.croutons), provenance) if options.croutons else {}
 

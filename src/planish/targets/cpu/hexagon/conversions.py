@@ -50,6 +50,22 @@ def integer_of_float(b: Builder, bits: Reg, exponent: int = 0) -> Reg:
     return b.select(bits < 0, -magnitude, magnitude)
 
 
+def whole_float(b: Builder, name: str, bits: Reg) -> Reg:
+    """A float that is rounded by floor, ceil, trunc or round."""
+    magnitude = bits & MAGNITUDE
+    places = clamped(b, 150 - (magnitude >> 23), 0, 23)
+    fraction = (b.constant(1, I32) << places) - 1
+    if name == "round":
+        added = (fraction >> 1) + ((magnitude >> places) & fraction & 1)
+        is_one = magnitude > ONE - 2**23
+    else:
+        is_away = {"floor": bits < 0, "ceil": bits > 0, "trunc": magnitude < 0}[name]
+        added = b.select(is_away, fraction, 0)
+        is_one = is_away & (magnitude > 0)
+    small = b.select(is_one, b.constant(ONE, I32), 0)
+    return b.select(magnitude < ONE, small, (magnitude + added) & ~fraction) | (bits & SIGN)
+
+
 def single_of_half(b: Builder, half: Reg) -> Reg:
     magnitude = half & 0x7FFF
     normal = (magnitude << 13) + ((127 - 15) << 23)

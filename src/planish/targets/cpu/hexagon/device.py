@@ -20,6 +20,7 @@ from planish.targets.cpu.gemm.contraction import schedule_contraction
 from planish.targets.cpu.gemm.narrow import schedule_narrow
 from planish.targets.cpu.gemm.strategy import reason_not_to_tile
 from planish.targets.cpu.hexagon import emulator
+from planish.targets.cpu.hexagon.counts import has_counting_filter
 from planish.targets.cpu.hexagon.functions import OWN_FUNCTIONS, suits_hvx
 from planish.targets.cpu.hexagon.hvx import BYTES, HvxModule
 from planish.targets.cpu.hexagon.lowering import Lowered, lower
@@ -87,6 +88,7 @@ class HexagonDevice(Device):
         self.tensor_alignment = BYTES
         self.compile_command = f"hexagon-clang -m{cpu.name.removeprefix('hexagon')} -O2 -c main.c"
         self._lowered: dict[tuple[Function, ...], Lowered] = {}
+        self._strict_kernels: set[str] = set()
         self._linked: bytes | None = None
 
     def find_alignment(self, program: host.HostProgram) -> None:
@@ -100,6 +102,11 @@ class HexagonDevice(Device):
         core = stage.core
         if not isinstance(core, Contraction):
             return None
+        if has_counting_filter(stage):
+            k.notes.append(
+                ("floats on the scalar unit", "these weights count, shift or mask, which qfloat would round")
+            )
+            self._strict_kernels.add(k.name)
         # Quantised weights are decoded as they are packed into panels.
         plain = Contraction(**{name: getattr(core, name) for name in Contraction.__dataclass_fields__})
         stage = replace(stage, core=plain)
@@ -112,7 +119,8 @@ class HexagonDevice(Device):
     def lower(self, functions: Sequence[Function]) -> Lowered:
         key = tuple(functions)
         if key not in self._lowered:
-            self._lowered[key] = lower(functions, self.tensor_alignment, is_strict=self.precision == "strict")
+            strict = {function.name for function in functions} if self.precision == "strict" else self._strict_kernels
+            self._lowered[key] = lower(functions, self.tensor_alignment, strict)
         return self._lowered[key]
 
     def llvm_text(self, functions: Sequence[Function]) -> str:

@@ -20,7 +20,7 @@ from planish.base.errors import PlanishError, UnsupportedError
 from planish.codegen.llvm import render
 from planish.ir.kernel import Function, Reg
 from planish.system import elf
-from planish.targets.cpu.device.device import Image
+from planish.targets.cpu.device.device import Device, Image
 from planish.targets.cpu.device.driver import WEIGHTS
 from planish.targets.cpu.hexagon.hvx import BYTES, RegisterBuilder
 from planish.targets.cpu.hexagon.lowering import checked_kernel, is_kernel
@@ -73,12 +73,12 @@ def _qemu() -> str | None:
     return _find("qemu-hexagon", "qemu-hexagon-static")
 
 
-def _linker() -> str | None:
+def find_linker() -> str | None:
     return _find(*(f"ld.lld-{version}" for version in range(30, 18, -1)), "ld.lld")
 
 
 def check_programs() -> None:
-    missing = ["qemu-hexagon (Debian's qemu-user)"] * (not _qemu()) + ["ld.lld (Debian's lld)"] * (not _linker())
+    missing = ["qemu-hexagon (Debian's qemu-user)"] * (not _qemu()) + ["ld.lld (Debian's lld)"] * (not find_linker())
     if missing:
         raise UnsupportedError(f"running code for Hexagon needs {' and '.join(missing)}; `planish build` does not")
 
@@ -117,15 +117,20 @@ def link(image: Image, quick: Sequence[Function], size: int) -> bytes:
         *helpers,
         elf.data_object(code, WEIGHTS, image.weights, device.alignment),
         device.object_code(image.harness),
-        device.object_from_text(_START.format(size=size, room=size + 2 * _MARGIN, margin=_MARGIN)),
     ]
     if quick:
         objects.append(device.object_from_text(_modelled_kernels(quick)))
         objects.append(device.object_from_text(render([_twice(f) for f in quick if is_kernel(f)], 8 * BYTES)))
+    return linked(device, objects, size)
+
+
+def linked(device: Device, objects: Sequence[bytes], size: int) -> bytes:
+    """An executable from objects that define `planish_main`."""
+    objects = [*objects, device.object_from_text(_START.format(size=size, room=size + 2 * _MARGIN, margin=_MARGIN))]
     with tempfile.TemporaryDirectory() as folder:
         for number, contents in enumerate(objects):
             Path(folder, f"{number}.o").write_bytes(contents)
-        _execute([str(_linker()), "--threads=1", *(f"{n}.o" for n in range(len(objects))), "-o", "program"], folder)
+        _execute([str(find_linker()), "--threads=1", *(f"{n}.o" for n in range(len(objects))), "-o", "program"], folder)
         return Path(folder, "program").read_bytes()
 
 

@@ -7,7 +7,7 @@ from planish.base.dtypes import F32, I32
 from planish.codegen.builder import Builder
 from planish.ir import scalars
 from planish.ir.kernel import Reg
-from planish.ir.loops import Reduction, Stage
+from planish.ir.loops import Stage
 from planish.ir.scalars import Scalar
 from planish.operators.primitives.pointwise import FUNCTIONS
 from planish.targets.cpu.hexagon import hvx
@@ -17,8 +17,9 @@ from planish.targets.cpu.hexagon.maths import VECTOR_FUNCTIONS
 FUNCTION_PREFIX = "planish.function."
 """Of a call that stands for a scalar function until its vectors are registers."""
 
-_SCALAR_ONLY = frozenset({"floor", "ceil", "trunc", "round", "rem", "pow"})
-_EXACT = frozenset({"neg", "abs", "min", "max", "select", "sign", "cast", "bitcast", "after"})
+_SCALAR_ONLY = frozenset({"rem", "pow"})
+_OFTEN_WHOLE = frozenset({"sqrt", "rsqrt", "log2", "log10"})
+_STEPS = frozenset({"floor", "ceil", "trunc", "round", "eq", "ne"})
 
 
 def _shift_rounding(b: Builder, x: Reg, amount: Reg) -> Reg:
@@ -50,22 +51,13 @@ def as_finite(b: Builder, x: Reg) -> Reg:
 OWN_FUNCTIONS = {name: partial(_whole, name) for name in (*VECTOR_FUNCTIONS, *INTEGER_FUNCTIONS)}
 
 
-def _is_step(part: scalars.Apply) -> bool:
-    """Whether the least error in a float operand could change its result by much."""
-    if part.function in ("cast", "bitcast"):
-        return not part.dtype.is_float
-    is_sign = any(isinstance(side, scalars.Literal) and side.value == 0 for side in part.args)
-    return part.function in ("eq", "ne") or (part.function in ("lt", "le") and not is_sign)
-
-
 def suits_hvx(stage: Stage) -> bool:
     """False if scalar code is quicker, or if it alone gives the right result."""
-    rounded: set[Scalar] = set()
-    if isinstance(stage.core, Reduction) and stage.core.dtype.is_float:
-        rounded.add(scalars.result(stage.core.dtype))
-    if any(part.dtype.bytes > 4 and isinstance(part, scalars.Load | scalars.Apply) for part in _data(stage)):
+    is_wide = [part.dtype.bytes > 4 for part in _data(stage) if isinstance(part, scalars.Load | scalars.Apply)]
+    if stage.target.type.dtype.bytes > 4 or any(is_wide):
         return False
     axes = {a for a in (*stage.axes, *(stage.core.inner_axes if stage.core else ())) if a.extent != 1}
+    nearly_whole: set[Scalar] = set()
     for part in scalars.walk(*stage.expressions()):
         if isinstance(part, scalars.Checked) and axes <= part.symbols:  # each element has an index of its own
             return False
@@ -75,12 +67,11 @@ def suits_hvx(stage: Stage) -> bool:
         is_transcendental = name in FUNCTIONS and FUNCTIONS[name].is_approximated
         if name in _SCALAR_ONLY or (is_transcendental and name not in VECTOR_FUNCTIONS):
             return False
-        is_inexact = not rounded.isdisjoint(part.args)
-        if is_inexact and _is_step(part):
-            return False
-        if part.dtype.is_float and (is_inexact or name not in _EXACT):
-            rounded.add(part)
-    return stage.target.type.dtype.bytes <= 4
+        if name in _OFTEN_WHOLE or not nearly_whole.isdisjoint(part.args):
+            if name in _STEPS or part.dtype.is_integer:
+                return False
+            nearly_whole.add(part)
+    return True
 
 
 def _data(stage: Stage) -> set[Scalar]:

@@ -33,6 +33,12 @@ def multiply_q31(b: Builder, x: Reg, y: Reg) -> Reg:
     return instruction(b, "vmpyowh.rnd.sacc", instruction(b, "vmpyewuh", x, y), x, y)
 
 
+def multiply_wide(b: Builder, x: Reg, y: Reg) -> list[Reg]:
+    """The low and the high words of x * y."""
+    partial = instruction(b, "vmpyewuh.64", x, y, lanes=2 * LANES)
+    return halves(b, instruction(b, "vmpyowh.64.acc", partial, x, y, lanes=2 * LANES))
+
+
 def leading_zeros(b: Builder, x: Reg) -> Reg:
     if x.lanes > 1:
         return instruction(b, "vcl0w", x)

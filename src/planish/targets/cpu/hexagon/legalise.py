@@ -12,6 +12,7 @@ from planish.codegen.builder import Variable
 from planish.codegen.functions import apply_function
 from planish.ir.kernel import POINTER, Block, Conditional, Function, Instruction, Loop, Reg
 from planish.targets.cpu.hexagon import conversions, hvx
+from planish.targets.cpu.hexagon.exact import EXACT_OPS, exactly, feeding_steps
 from planish.targets.cpu.hexagon.functions import FUNCTION_PREFIX, INTEGER_FUNCTIONS
 from planish.targets.cpu.hexagon.hvx import LANES
 from planish.targets.cpu.hexagon.maths import QFloatMaths
@@ -114,7 +115,9 @@ class _Legaliser:
         self.products: dict[Reg, tuple[Vector, Vector]] = {}
         """Of words and halfwords, which one instruction adds to a sum."""
         self.quick = b if isinstance(b, QFloatBuilder) else None
-        self.sums = _sums(instructions_of(function.body)) if self.quick else set()
+        instructions = instructions_of(function.body) if self.quick else []
+        self.exact = feeding_steps(instructions)
+        self.sums = _sums(instructions) - self.exact
         self.special = b.variable(0, I32) if self.quick else None
 
     def finish(self) -> None:
@@ -373,10 +376,12 @@ class _Legaliser:
         assert i.result is not None
         dtype = operands[0].dtype
         divides = i.op in ("div", "rem") and dtype.is_integer and not isinstance(operands[1].constant, int)
-        if is_wide(dtype) or divides or i.op in ("floor", "ceil", "trunc", "round"):
+        if is_wide(dtype) or divides:
             return self._by_lanes(i)
         values = [self.vector(x) for x in operands]
         found = Vector(i.result.dtype, i.result.lanes, wanted=next((x.wanted for x in values if x.wanted), ()))
+        if self.quick and i.op in EXACT_OPS and i.result in self.exact:
+            return self._of_floats(found, "exact", values, partial(exactly, self.quick, i.op))
         if dtype is F32:
             return self._of_floats(found, i.op, values, partial(self.b.op, i.op))
         if i.op in _BITWISE and all(x.packed for x in values):
@@ -426,7 +431,7 @@ class _Legaliser:
                 self._watch_operands(self.quick, name, operands)
                 self.quick.wanted = found.wanted[number] if found.wanted else None
             words.append(emit(*operands))
-            if self.quick and name in ("neg", "abs", "min", "max") and self.quick.finite >= set(operands):
+            if self.quick and name in ("neg", "abs", "min", "max", "round") and self.quick.finite >= set(operands):
                 self.quick.finite.add(words[-1])
         return replace(found, words=words)
 

@@ -4,7 +4,7 @@ A kernel that computes with floats is lowered twice. The quick form uses qfloat,
 NaN or an argument beyond the range of an approximation. Only then does the exact form run, to write each result again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 
 from planish.base.dtypes import I32
@@ -30,13 +30,13 @@ def is_kernel(function: Function) -> bool:
     return function.name.startswith(_KERNEL)
 
 
-def lower(functions: Sequence[Function], alignment: int, *, is_strict: bool) -> Lowered:
-    """The tensors that kernels are given have this alignment. With `is_strict`, floats have only the exact form."""
+def lower(functions: Sequence[Function], alignment: int = 1, strict: Set[str] = frozenset()) -> Lowered:
+    """The tensors that kernels are given have this alignment. The functions in `strict` get only the exact form."""
     functions = [narrowed(verified(function)) for function in functions]
     with_floats = {function.name for function in functions if computes_with_floats(function)}
     with_floats |= {function.name for function in functions if with_floats & set(function.callees)}
-    suffix = "" if is_strict else _EXACT
-    checked = {name: name + REPLACEABLE for name in with_floats if not is_strict}
+    exact = {name: name + _EXACT for name in with_floats}
+    checked = {name: name if name in strict else name + REPLACEABLE for name in with_floats}
     found = Lowered()
     for function in functions:
         name = function.name
@@ -45,9 +45,9 @@ def lower(functions: Sequence[Function], alignment: int, *, is_strict: bool) -> 
         if name not in with_floats:
             found.functions.append(legalise(FloatBuilder(name, parameters, function.returns), function, checked, known))
             continue
-        exact = {callee: callee + suffix for callee in with_floats}
-        found.functions.append(legalise(IeeeBuilder(name + suffix, parameters), function, exact, known))
-        if not is_strict:
+        own_name = name if name in strict and is_kernel(function) else exact[name]
+        found.functions.append(legalise(IeeeBuilder(own_name, parameters), function, exact, known))
+        if name not in strict:
             same = {callee: callee for callee in with_floats}
             found.quick.append(legalise(QFloatBuilder(name, parameters, I32), function, same, known))
             found.functions.append(found.quick[-1])
@@ -63,7 +63,7 @@ def _with_callees(routines: list[Function], present: Sequence[Function]) -> list
     """The routines that go lane by lane, and the scalar ones that they call."""
     names = {function.name for function in present}
     called = {name: build for routine in routines for name, build in routine.callees.items() if name not in names}
-    return routines + (lower([build() for build in called.values()], 1, is_strict=True).functions if called else [])
+    return routines + (lower([build() for build in called.values()]).functions if called else [])
 
 
 def checked_kernel(kernel: Function, decide: Callable[[RegisterBuilder, Reg], Reg]) -> Function:

@@ -83,9 +83,7 @@ def _add_singles(b: Builder, x: Reg, y: Reg) -> Reg:
 def _multiply_singles(b: Builder, x: Reg, y: Reg) -> Reg:
     left = _magnitude(b, x)
     right = _magnitude(b, y)
-    low = hvx.instruction(b, "vmpyewuh.64", left.significand << 7, right.significand << 6, lanes=2 * hvx.LANES)
-    pair = hvx.instruction(b, "vmpyowh.64.acc", low, left.significand << 7, right.significand << 6, lanes=low.lanes)
-    rest, high = hvx.halves(b, pair)
+    rest, high = hvx.multiply_wide(b, left.significand << 7, right.significand << 6)
     product = _rounded(b, b.select(rest.equals(0), high, high | 1), left.exponent + right.exponent - 127)
     return _negated_if(b, (x ^ y) < 0, product)
 

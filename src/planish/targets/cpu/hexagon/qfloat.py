@@ -10,12 +10,12 @@ from planish.base.dtypes import BOOL, F32, I32, DType
 from planish.codegen.builder import Builder, Variable
 from planish.ir.kernel import Attributes, Block, Function, Instruction, Loop, Reg
 from planish.targets.cpu.hexagon import hvx
-from planish.targets.cpu.hexagon.conversions import INFINITY, MAGNITUDE, SIGN
+from planish.targets.cpu.hexagon.conversions import INFINITY, MAGNITUDE, SIGN, whole_float
 from planish.targets.cpu.hexagon.hvx import LANES, RegisterBuilder
 
 _NEWTON_STEPS = 3
-_SMALLEST = 2 << 23  # as bits: the range in which a reciprocal is a normal number
-_GREATEST = 252 << 23
+_SMALLEST = 2 << 23  # as bits: the range in which Newton's corrections are normal numbers
+_GREATEST = 227 << 23
 
 
 def bits_of(value: float) -> int:
@@ -34,6 +34,8 @@ class FloatBuilder(RegisterBuilder):
             return self.bitcast(self.bitcast(operands[0], I32) ^ SIGN, F32)
         if op == "abs":
             return self.bitcast(self.magnitude(operands[0]), F32)
+        if op in ("floor", "ceil", "trunc", "round"):
+            return self.bitcast(whole_float(self, op, self.bitcast(operands[0], I32)), F32)
         if op == "ne" and operands[0] is operands[1]:
             return self.magnitude(operands[0]) > INFINITY
         return self.arithmetic(op, *operands)
