@@ -174,3 +174,26 @@ def simplify_fixed_point(graph: Graph) -> None:
     rewrite(graph, [Rule(round_once_before_relu, ("max",), reported=False)])
     rewrite(graph, [Rule(round_by_adding, ("shr_round",), reported=False)])
     rewrite(graph, [Rule(each, ("mul_q31",), reported=False) for each in (multiply_in_words, take_high_word)])
+
+
+def multiply_by_halves(y: Value, x: Value, m: Value) -> Value:
+    """mul_q31(x, m)  ->  four products of 16-bit halves, none of which passes 32 bits"""
+    x_high, m_high = (ops.elementwise("shr", each, 16) for each in (x, m))
+    x_low, m_low = (each & 0xFFFF for each in (x, m))
+    middle = x_high * m_low + (ops.elementwise("shr", x_low * m_low, 16) & 0xFFFF)
+    other = x_low * m_high + (middle & 0x7FFF) + (1 << 14)
+    return x_high * m_high * 2 + ops.elementwise("shr", middle, 15) + ops.elementwise("shr", other, 15)
+
+
+def round_by_comparing(y: Value, x: Value, amount: Value) -> Value:
+    """shr_round(x, s)  ->  (x >> s) + (what is shifted out > a half)"""
+    mask = ops.elementwise("shl", 1, amount) - 1
+    threshold = ops.elementwise("shr", mask, 1) - ops.elementwise("shr", x, 31)
+    return ops.elementwise("shr", x, amount) + ops.cast((x & mask) > threshold, I32)
+
+
+IN_PLAIN_INTEGERS = [
+    Rule(multiply_by_halves, ("mul_q31",), reported=False),
+    Rule(round_by_comparing, ("shr_round",), reported=False),
+]
+"""For a target that has only the usual operations on 32 bits."""

@@ -204,6 +204,15 @@ def test_svdf(is_quantised):
     agrees_over_calls(m, m.bytes(y), micro)
 
 
+def test_weights_of_four_bits():
+    m, rng = Model(), np.random.default_rng(0)
+    x = m.input((2, 6), "int8", 0.02, 5)
+    packed = m.constant(draw(rng, (9,), "uint8"))
+    w = m.tensor((3, 6), "int4", 0.1, buffer=m.table.tensors[packed.number].buffer)
+    y = m.op("FULLY_CONNECTED", [x, w, None], m.tensor((2, 3), "int8", 0.03), "FullyConnected")
+    agrees_over_calls(m, m.bytes(y), micro)
+
+
 def test_one_error_lists_every_missing_operator():
     m = Model()
     inner = Subgraph(m)

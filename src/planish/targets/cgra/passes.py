@@ -14,6 +14,7 @@ from planish.ir.imperative.text import format_body
 from planish.ir.verify import verified
 from planish.report.records import Command, LaunchRecord
 from planish.rewrite import rewrite
+from planish.rewrite.fixed_point import IN_PLAIN_INTEGERS
 from planish.runtime.signature import Signature
 from planish.targets.base import Built, Observer, Options
 from planish.targets.cgra import text
@@ -35,7 +36,7 @@ def apply_rules(graph: Graph) -> None:
                 f"{graph.provenance.describe(node.origins)}: a CGRA cannot run control flow between whole tensors, "
                 "or take sizes from data"
             )
-    rewrite(graph, patterns.RULES)
+    rewrite(graph, [*patterns.RULES, *IN_PLAIN_INTEGERS])
 
 
 def compile_source(frontend: Frontend, request: Request, options: Options, observe: Observer) -> Built | None:
