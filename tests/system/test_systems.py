@@ -67,6 +67,9 @@ def test_code_with_a_large_stack_frame_runs():
 M1 = {
     "hw.memsize": ctypes.c_int64(16 << 30),
     "hw.l1dcachesize": ctypes.c_int64(64 << 10),
+    "hw.nperflevels": ctypes.c_int32(2),
+    "hw.perflevel1.name": ctypes.create_string_buffer(b"Efficiency"),
+    "hw.perflevel1.logicalcpu": ctypes.c_int32(6),
     "hw.perflevel0.logicalcpu": ctypes.c_int32(4),
     "hw.perflevel0.l1dcachesize": ctypes.c_int32(128 << 10),
     "hw.perflevel0.l2cachesize": ctypes.c_int32(12 << 20),
@@ -87,3 +90,5 @@ def test_a_mac_is_described_by_its_fast_cores(monkeypatch):
     monkeypatch.setattr(macos, "libc", lambda: SimpleNamespace(sysctlbyname=sysctlbyname))
     assert (MACOS.cores(), MACOS.memory_bytes(), MACOS.arm_features()) == (4, 16 << 30, {"dotprod"})
     assert (MACOS.cache_bytes(1), MACOS.cache_bytes(2)) == (128 << 10, 3 << 20)
+    monkeypatch.setitem(M1, "hw.perflevel1.name", ctypes.create_string_buffer(b"Performance"))  # below "Super"
+    assert MACOS.cores() == 10

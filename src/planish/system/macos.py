@@ -15,13 +15,15 @@ _ARM_FEATURES = {"dotprod": "FEAT_DotProd", "i8mm": "FEAT_I8MM", "bf16": "FEAT_B
 
 
 class Darwin(Posix):
-    """Apple silicon has two kinds of core. Level 0 is the fast one, and Intel's Macs may name no level."""
+    """Apple silicon has levels of cores. Level 0 is the fastest, and Intel's Macs may name no level."""
 
     forbids_generated_code = "the hardened runtime without com.apple.security.cs.allow-unsigned-executable-memory"
 
     def cores(self) -> int:
-        """The fast ones: a launch lasts as long as its slowest task."""
-        return _read("hw.perflevel0.logicalcpu") or super().cores()
+        """All but the efficiency cores: a launch lasts as long as its slowest task."""
+        levels = [f"hw.perflevel{number}" for number in range(_read("hw.nperflevels"))]
+        fast = levels[:1] + [level for level in levels[1:] if _read_bytes(f"{level}.name") == b"Performance"]
+        return sum(_read(f"{level}.logicalcpu") for level in fast) or super().cores()
 
     def memory_bytes(self) -> int:
         return _read("hw.memsize")
@@ -38,10 +40,15 @@ class Darwin(Posix):
 
 def _read(name: str) -> int:
     """A number of 32 or 64 bits from the kernel, or 0 if it has none of that name."""
-    value = ctypes.c_uint64()
-    size = ctypes.c_size_t(ctypes.sizeof(value))
-    error = libc().sysctlbyname(name.encode(), ctypes.pointer(value), ctypes.pointer(size), None, ctypes.c_size_t(0))
-    return 0 if error else value.value
+    return int.from_bytes(_read_bytes(name), "little")
+
+
+def _read_bytes(name: str) -> bytes:
+    """Without the zeros at its end."""
+    value = ctypes.create_string_buffer(64)
+    size = ctypes.c_size_t(len(value))
+    error = libc().sysctlbyname(name.encode(), value, ctypes.pointer(size), None, ctypes.c_size_t(0))
+    return b"" if error else value.raw.rstrip(b"\0")
 
 
 _C_LIBRARY = CLibrary(monotonic_clock=_CLOCK_UPTIME_RAW)

@@ -30,7 +30,12 @@ class Library:
                 "this system does not let a process run code that it has generated, as under "
                 f"{HOST.forbids_generated_code}: allow that, or use planish build --format c"
             )
-        self._memory, self._linked = HOST.load_objects(objects) or (None, self._link_by_llvm(objects, names))
+        self._memory: object = None
+        self._linked: Any
+        if loaded := HOST.load_objects(objects):
+            self._memory, self._linked = loaded
+        else:
+            self._linked = self._link_by_llvm(objects, names)
 
     def _link_by_llvm(self, objects: Iterable[bytes], names: Iterable[str]) -> Any:
         builder = llvm.JITLibraryBuilder().add_current_process()
