@@ -1,6 +1,7 @@
 """The scalar functions and casts of the loop IR, in kernel instructions."""
 
 import math
+from collections.abc import Callable
 
 from planish.base.dtypes import BF16, BOOL, F32, I32, I64, U16, U32, DType, integer_type
 from planish.codegen.builder import Builder
@@ -124,7 +125,8 @@ def _shift_right_rounding(b: Builder, x: Reg, amount: Reg) -> Reg:
     return (x >> amount) - ((threshold - (x & mask)) >> 31)
 
 
-_OF_INTEGERS = {"div": _divide, "rem": _remainder, "pow": _power, "shl": _shift_left, "shr": _shift_right}
+_OF_INTEGERS: dict[str, Callable[..., Reg]] = {"div": _divide, "rem": _remainder, "pow": _power}
+_OF_INTEGERS |= {"shl": _shift_left, "shr": _shift_right}
 _OF_INTEGERS |= {"mul_q31": _multiply_q31, "shr_round": _shift_right_rounding}
 _OF_INTEGERS |= {"mul_add_high": _multiply_add_high, "shr_within": lambda b, x, amount: x >> amount}
 

@@ -131,7 +131,7 @@ def join_offsets(y: Value, x: Value, offset: Value) -> Value | None:
     """(x + a) + b  ->  x + (a + b), through any views"""
     if y.dtype is not I32 or offset.constant is None:
         return None
-    views = []
+    views: list[Value] = []
     while x.node and x.node.op.name in ("reshape", "transpose") and not is_shared(x) and len(views) < _SEARCHED:
         views.append(x)
         x = x.source

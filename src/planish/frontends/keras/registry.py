@@ -11,6 +11,9 @@ from planish.base.dtypes import Array
 Apply = Callable[..., Any]
 """Adds a layer to the graph being built. It takes what the layer's `call` takes, with values for tensors."""
 
+Call = Callable[[Any, list[Any]], dict[str, Any]]
+"""Calls a whole model, or a copy of it, on its inputs in order, and gives its outputs by name."""
+
 Reader = TypeVar("Reader", bound=Callable[..., Apply])
 READERS: dict[str, Callable[[Any], Apply]] = {}
 

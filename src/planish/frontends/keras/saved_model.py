@@ -19,8 +19,8 @@ from planish.ir.graph import Graph
 
 _DEFAULT_SIGNATURE = "serving_default"
 # Of the ops that have state or effects, these touch nothing outside the model.
-_HARMLESS = ("Assert", "Assign", "Case", "DisableCopyOnRead", "If", "Random", "ReadVariableOp", "Resource", "RestoreV2")
-_HARMLESS += ("StatefulPartitionedCall", "TensorArray", "TruncatedNormal", "Var", "While")
+_HARMLESS: tuple[str, ...] = ("Assert", "Assign", "Case", "DisableCopyOnRead", "If", "Random", "ReadVariableOp")
+_HARMLESS += ("Resource", "RestoreV2", "StatefulPartitionedCall", "TensorArray", "TruncatedNormal", "Var", "While")
 _REACH_OUTSIDE = ("File", "PyFunc", "Dataset", "Debug", "Save", "Checkpoints", "Summary", "Rpc", "ImmutableConst")
 
 

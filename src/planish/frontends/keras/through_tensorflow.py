@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from planish.base.digests import digest
 from planish.base.errors import InputError, NeedsValuesError, UnsupportedError
+from planish.frontends.keras.registry import Call
 from planish.frontends.request import Frontend, Request
 from planish.frontends.tflite import TfliteModel
 from planish.ir.declared import Declared
@@ -78,9 +79,7 @@ def converter_of(function: Callable[..., Any], specifications: dict[str, Any], o
 
 
 class TensorflowTrace(Converting):
-    def __init__(
-        self, model: Any, types: dict[str, Declared], call: Callable[[Any, list[Any]], dict[str, Any]]
-    ) -> None:
+    def __init__(self, model: Any, types: dict[str, Declared], call: Call) -> None:
         self._model = model
         self._digest = self._weights_digest()
 

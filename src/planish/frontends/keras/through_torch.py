@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from planish.frontends.keras.traced import Call
+from planish.frontends.keras.registry import Call
 from planish.frontends.request import Frontend, Request
 from planish.frontends.torch.modules import ModuleModel
 from planish.ir.declared import Declared

@@ -1,6 +1,6 @@
 """A Keras model with code of its own, such as a subclass or a custom layer. Its backend traces that code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -9,11 +9,9 @@ import numpy as np
 from planish.base.dtypes import dtype_of
 from planish.base.errors import InputError, UnsupportedError, suggestion
 from planish.frontends.keras.graphs import declared_inputs, functional_of, output_names
+from planish.frontends.keras.registry import Call
 from planish.frontends.request import Frontend
 from planish.ir.declared import Declared
-
-Call = Callable[[Any, list[Any]], dict[str, Any]]
-"""Calls a model, or a copy of it, on its inputs in order, and gives its outputs by name."""
 
 
 def traced(model: Any, inputs: Any, reason: str) -> Frontend:

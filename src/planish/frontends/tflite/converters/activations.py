@@ -43,14 +43,14 @@ def _through_floats(op: Operation, function: Callable[[Value], Value], x: Value)
     if op.output.dtype is not x.dtype:
         raise op.unsupported_types()
     if x.dtype is I16:
-        lowest = op.output.scale * I16.lowest if op.kind == "LOG" else 0  # for where the function has no value
+        lowest = float(op.output.scale * I16.lowest) if op.kind == "LOG" else 0  # for where the function has no value
 
         def sampled(places: Array) -> Array:
             found = function(ops.constant(places, F32)).constant
             assert found is not None
             return np.nan_to_num(found, nan=lowest, neginf=lowest)
 
-        table = interpolated.table_of(sampled, source.scale, source.zero, op.output.scale)
+        table = interpolated.table_of(sampled, float(source.scale), source.zero, float(op.output.scale))
         return ops.cast(interpolated.interpolate(table, ops.cast(x, I32)), I16)
 
     def on_bytes(q: Value) -> Value:
@@ -178,7 +178,7 @@ def _hard_swish_of_bytes(op: Operation, x: Value) -> Value:
     fine = centred(x, op.input()) * 128
     fine_scale = op.input().scale / np.float32(128)
 
-    def split(factor: float) -> tuple[int, int]:
+    def split(factor: np.float32) -> tuple[int, int]:
         found = Multiplier.of(factor)
         return min(int(found.mantissa) + (1 << 15) >> 16, 32767), int(found.exponent)
 

@@ -207,11 +207,11 @@ def batch_matmul(op: Operation, a: Value, b: Value) -> Value:
         return ops.cast(total, F32) * (scale * float(op.input(1).scale))
     left = op.input(0)
     right = op.input(1)
-    if a.dtype is I16:
-        total = ops.matmul(a, b, I64) if not (left.zero or right.zero) else None
+    if a.dtype is I16 and not (left.zero or right.zero):
+        total = ops.matmul(a, b, I64)
     else:
         total = integer_matmul(a, b, ops.constant(left.zero, a.dtype), ops.constant(right.zero, b.dtype))
-    if total is None or not (op.output.is_quantised or op.output.dtype is total.dtype):
+    if not (op.output.is_quantised or op.output.dtype is total.dtype):
         raise op.unsupported_types()
     if not op.output.is_quantised:
         return total

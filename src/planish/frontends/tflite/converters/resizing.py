@@ -32,8 +32,10 @@ def _ratio(op: Operation, extent: Size, length: Size) -> tuple[Size, Size]:
 def _places(op: Operation, extent: Size, length: Size) -> Value:
     """Where each pixel of the result lies in the input, whose first pixel spans 0 to 1."""
     above, below = (ops.as_value(size, F32) for size in _ratio(op, extent, length))
-    is_listed = isinstance(length, int) and length <= _LONGEST_LISTED
-    pixels = ops.constant(np.arange(length), F32) if is_listed else ops.cast(ops.iota(length), F32)
+    if isinstance(length, int) and length <= _LONGEST_LISTED:
+        pixels = ops.constant(np.arange(length), F32)
+    else:
+        pixels = ops.cast(ops.iota(length), F32)
     return (pixels + 0.5 if op.get("half_pixel_centers") else pixels) * (above / below)
 
 

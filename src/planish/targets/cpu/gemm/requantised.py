@@ -324,7 +324,7 @@ class _Layer:
 
     def _depthwise_weights(self) -> Packed:
         """[panel][tap][channel], in words whose first term is the weight, and whose others are 0."""
-        shape = (-(-self.channels // self.panel), math.prod(self.taps), round_up(self.panel, self.lanes))
+        shape = numbers([ceil_div(self.channels, self.panel), math.prod(self.taps), round_up(self.panel, self.lanes)])
         panel = self.panel
         mask = -1 if self.dot.terms == 1 else (1 << self.dot.right.bits) - 1
 
@@ -332,7 +332,7 @@ class _Layer:
             words = (weights.astype(np.int32) & mask).reshape(shape[0], panel, shape[1]).transpose(0, 2, 1)
             return words.take(np.arange(shape[2]) % panel, 2)
 
-        return self._packed(numbers(shape), I32, arrange)
+        return self._packed(shape, I32, arrange)
 
     def _emit_epilogue(self) -> None:
         """Tables that have an entry for each channel are repeated, so that one vector can cover a run of pixels."""
