@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all test-ops test-aarch64 test-windows test-arm test-lowest fuzz gpu-check lint dist
+.PHONY: demo test test-all test-ops test-tensorflow test-aarch64 test-windows test-arm test-lowest fuzz gpu-check lint dist
 
 demo: $(VENV)/.installed
 	$(BIN)/planish demo
@@ -17,7 +17,13 @@ test-all: $(VENV)/.installed-dev
 # The slow tests of every op: ONNX's node tests compiled for the CPU, the op suites on WebGPU, and the fuzzers on Cortex-M.
 test-ops: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/onnx/test_ml.py tests/frontends/onnx/test_standard.py tests/targets/gpu/test_whole_suites.py
-	$(BIN)/pytest -n auto --dist worksteal -m slow tests/targets/cortex_m
+	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/tflite tests/frontends/keras/test_keras.py tests/targets/cortex_m
+
+# TensorFlow holds some packages back, so it gets an environment of its own.
+test-tensorflow:
+	$(PYTHON) -m venv build/tensorflow
+	build/tensorflow/bin/pip install -q -e ".[tflite,keras]" tensorflow-cpu ai-edge-litert tflite-micro pytest
+	build/tensorflow/bin/pytest tests/frontends/keras/test_tensorflow.py
 
 # The tests of the CPU's kernels, cross-compiled and run under QEMU.
 test-aarch64: $(VENV)/.installed-dev

@@ -195,8 +195,9 @@ class Lowest(Python):
     slow = (*LARGE_MODELS, "tests/product/test_manual.py::test_its_code_runs[c.md]", "tests/product/test_c_output.py")
 
     def requirements(self) -> list[str]:
-        """PyTorch is left out, since the ordinary tests run on its lowest version."""
-        declared = [*PROJECT["dependencies"], *(each for each in extras("all") if not each.startswith("torch"))]
+        """PyTorch is left out, since the ordinary tests run on its lowest version. So is Keras, which needs it."""
+        optional = [each for each in extras("all") if not each.startswith(("torch", "keras"))]
+        declared = [*PROJECT["dependencies"], *optional]
         return [*(each.replace(">=", "==") for each in declared), *TEST_TOOLS]
 
     def create(self) -> None:

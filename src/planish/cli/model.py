@@ -33,7 +33,8 @@ class Model:
     name: Annotated[
         str,
         typer.Argument(
-            metavar="MODEL", help="A .onnx, .ps1, .mlir or .planish file, hf://OWNER/REPO/FILE, or file.py:function."
+            metavar="MODEL",
+            help="A .onnx, .tflite, .keras, .ps1, .mlir or .planish file, hf://OWNER/REPO/FILE, or file.py:function.",
         ),
     ]
     target: Annotated[str, _flag("--target", "NAME", "cpu (the default), webgpu, cuda, cgra or reference.")] = "cpu"
