@@ -120,3 +120,57 @@ def random_nest(seed):
         values.append(writer.loop([], values, writer.random.choice([1, 2, 2, 3])))
         writer.lines.append(f"memref.store {values[-1]}, {writer.place([], values)}")
     return function(", ".join(f"{name} {_SIZE}x{writer.type}" for name in "ABC"), "\n".join(writer.lines))
+
+
+def random_affine_nest(seed):
+    """As PolyBench's: loops side by side, some triangular, over matrices that most iterations touch apart."""
+    r, lines, serials = random.Random(seed), [], count()
+
+    def emit(text):
+        lines.append(f"{(name := f'%v{next(serials)}')} = {text}")
+        return name
+
+    def place(counters, buffers):
+        buffer = r.choice(buffers)
+        index = [r.choice(counters) + r.choice(["", "", "", " + 1"]) for _ in range(2)]
+        if len(counters) > 1 and r.random() < 0.6:
+            index = r.sample(counters, 2)
+        return f"%{buffer}[{', '.join(index)}] : ${buffer}"
+
+    def update(counters, values):
+        value = emit(f"affine.load {place(counters, 'ABCDD')}")
+        other = r.choice(values) if values and r.random() < 0.5 else emit(f"affine.load {place(counters, 'DDDA')}")
+        value = emit(f"arith.{r.choice(['muli', 'muli', 'subi'])} {value}, {other} : i32")
+        target = place(counters, "ABC")
+        if r.random() < 0.6:
+            value = emit(f"arith.addi {emit(f'affine.load {target}')}, {value} : i32")
+        lines.append(f"affine.store {value}, {target}")
+        return value
+
+    def loop(counters, values, depth):
+        counter, start, stop = f"%i{next(serials)}", 0, r.choice([5, 8, 9])
+        if counters and r.random() < 0.2:
+            start = f"affine_map<(d) -> (d)>({r.choice(counters)})"
+        elif counters and r.random() < 0.3:
+            stop = f"affine_map<(d) -> (d)>({r.choice(counters)})"
+        head, inner = f"affine.for {counter} = {start} to {stop}", [*counters, counter]
+        if values and r.random() < 0.3:
+            total = f"%a{next(serials)}"
+            result = emit(f"{head} iter_args({total} = {r.choice(values)}) -> (i32) {{")
+            last = block(inner, [*values, total], depth)
+            lines.append(f"affine.yield {emit(f'arith.addi {total}, {last} : i32')} : i32")
+            values.append(result)
+        else:
+            lines.append(head + " {")
+            block(inner, list(values), depth)
+        lines.append("}")
+
+    def block(counters, values, depth):
+        if depth and r.random() < 0.4:
+            values.append(emit(f"affine.load {place(counters, 'DDA')}"))
+        for _ in range(r.choice([1, 1, 2]) if depth else 0):
+            loop(counters, values, r.choice([0, depth - 1, depth - 1]))
+        return update(counters, values) if not depth or r.random() < 0.2 else (values or [None])[-1]
+
+    loop([], [], r.choice([1, 2, 2]))
+    return function(", ".join(f"{name} 11x11xi32" for name in "ABCD"), "\n".join(lines))

@@ -34,7 +34,7 @@ def command(
         typer.Option(
             "--format",
             metavar="FORMAT",
-            help="planish, for planish.load; c, for a C program; web, for a browser; config, for a CGRA.",
+            help="planish, for planish.load; c, for a C program; web, for a browser; config or mlir, for a CGRA.",
         ),
     ] = _SAVED_PROGRAM,
     triple: Annotated[
@@ -77,6 +77,8 @@ def command(
             else:
                 outputs.folder(output, export)
     note(f"Wrote {output}")
+    if output_format and output_format.readers:
+        note(output_format.readers)
 
 
 def _formats() -> "list[tuple[str, OutputFormat]]":

@@ -95,6 +95,8 @@ class OutputFormat:
     """The fields of `ExportFlags` that it reads."""
     file_suffixes: tuple[str, ...] = ()
     """An output with one of these suffixes names the main file, and the others go beside it."""
+    readers: str = ""
+    """Which tools accept it, where its look could mislead. The command prints this."""
 
 
 @dataclass(frozen=True)

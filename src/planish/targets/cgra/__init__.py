@@ -14,11 +14,22 @@ if TYPE_CHECKING:
     from planish.ir.host import HostProgram
     from planish.runtime.signature import Signature
 
+CONFIGURATION = OutputFormat(
+    "config",
+    file_suffixes=(".yaml", ".yml"),
+    readers="Only Planish's simulator runs this configuration. Its layout is Zeonica's, but Zeonica does not run it.",
+)
+TASKFLOW = OutputFormat(
+    "mlir",
+    file_suffixes=(".mlir",),
+    readers="Planish compiles this Taskflow IR again. No outside tool is known to accept it, not even Neura.",
+)
+
 
 class Cgra(Target):
     stages = (*PIPELINE_STAGES, "tasks", "mapped")
     options = ("architecture",)
-    formats = (OutputFormat("config", file_suffixes=(".yaml", ".yml")),)
+    formats = (CONFIGURATION, TASKFLOW)
     tiled_attention = False
     keeps_constants = True
 

@@ -5,16 +5,21 @@ from __future__ import annotations
 import warnings
 from dataclasses import replace
 
+from planish.base.dtypes import DType
 from planish.base.errors import PlanishError
 from planish.base.progress import announce
 from planish.ir.imperative.nests import SumOfProducts
+from planish.ir.imperative.routines import Body, Buffer, buffers_of
 from planish.ir.imperative.tasks import Task, TaskGraph
+from planish.operators.imperative.distribution import distribute
+from planish.operators.imperative.factors import with_plain_factors
 from planish.targets.cgra.hardware.architecture import Architecture, MappingError
 from planish.targets.cgra.lowering.chains import NotAffineError
-from planish.targets.cgra.lowering.patterns import match_patterns
+from planish.targets.cgra.lowering.patterns import as_gemm, match_patterns
 from planish.targets.cgra.lowering.predication import as_counted, as_general
 from planish.targets.cgra.mapping.gemm import systolic_gemm
 from planish.targets.cgra.mapping.mapped import MappedTask, map_loop
+from planish.targets.cgra.mapping.planning import Piece, Planned, Planner
 from planish.targets.cgra.mapping.tile_array import TileArray
 from planish.targets.cgra.proposals.improver import Improver
 from planish.targets.cgra.proposals.registry import PROPOSERS, TEMPLATES, Gemm
@@ -24,8 +29,10 @@ from planish.targets.cgra.proposals.vetting import RejectedError, Vetter
 def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTask]:
     """Maps each task, and then lets accepted kernels and proposers improve on the result."""
     compiler = _Compiler(graph, architecture)
+    matches = match_patterns(graph)
+    compiler.names.update(buffer.name for match in matches for buffer in buffers_of(match.task.body))
     plan: dict[Task, MappedTask | None] = {}
-    for match in match_patterns(graph):
+    for match in matches:
         task = match.task
         gemm = match.gemm
         fill = match.fill
@@ -38,7 +45,10 @@ def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTa
             compiler.decide(fill.origins, "zero fill removed", "the template overwrites it before anything reads it")
         if match.task.writes:
             plan[match.task] = mapped
-    return [compiler.improved(mapped or compiler.dataflow(task)) for task, mapped in plan.items()]
+    return [
+        compiler.improved(mapped or compiler.rearranged(task) or compiler.dataflow(task))
+        for task, mapped in plan.items()
+    ]
 
 
 def _as_plain(product: SumOfProducts) -> tuple[Gemm, list[str]] | None:
@@ -60,6 +70,16 @@ class _Compiler:
         self.provenance = graph.provenance
         self.architecture = architecture
         self.decide = graph.provenance.decide
+        self.names = {buffer.name for buffer in graph.buffers()}
+        self.scratch: list[Buffer] = []
+        self.planner = Planner(architecture, self._allocate)
+
+    def _allocate(self, name: str, dtype: DType, shape: tuple[int, ...]) -> Buffer:
+        while name in self.names:
+            name += "_"
+        self.names.add(name)
+        self.scratch.append(Buffer(name, dtype, shape))
+        return self.scratch[-1]
 
     def template(self, task: Task, product: SumOfProducts) -> MappedTask | None:
         lowering = "linalg-template" if task.is_named_product else "affine-template"
@@ -103,8 +123,59 @@ class _Compiler:
             return mapped
         return None
 
-    def dataflow(self, task: Task) -> MappedTask:
+    def _as_product(self, body: Body, task: Task) -> tuple[list[Body], Planned] | None:
+        """The nests that compute a product's factors, and the template's kernels for the product itself."""
+        *factors, product = with_plain_factors(body, self._allocate)
+        gemm = as_gemm(product, is_named=task.is_named_product)
+        kernels = gemm and systolic_gemm(gemm, self.architecture)
+        return (factors, Planned(kernels)) if kernels else None
+
+    def _plan(self, task: Task) -> list[Piece | Planned] | None:
+        """The pieces of a task, of which the products are already placed. None if counters cannot drive it."""
+        plan: list[Piece | Planned] = []
+        for body in distribute(task.body):
+            nests, product = self._as_product(body, task) or ([body], None)
+            for each in nests:
+                pieces = self.planner.pieces(each, {})
+                if pieces is None:
+                    return None
+                plan += pieces
+            plan += [product] if product else []
+        return plan
+
+    def rearranged(self, task: Task) -> MappedTask | None:
+        """The task cut into several kernels, reordered or copied; None if it is best mapped as it stands."""
         announce(f"Mapping {task.name}")
+        self.scratch = []
+        plan = self._plan(task)
+        if not plan or (len(plan) == 1 and isinstance(plan[0], Piece) and plan[0].is_best_as_written):
+            return None
+        products = [each for each in plan if isinstance(each, Planned)]
+        lowering = "counter"
+        if products:
+            lowering = "linalg-template" if task.is_named_product else "affine-template"
+        try:
+            parts = [self.planner.map(each) if isinstance(each, Piece) else each for each in plan]
+            kernels = [kernel for part in parts for kernel in part.kernels]
+            strategy = next(s for s in ("exact", "heuristic", "template") if any(part.strategy == s for part in parts))
+            used = {node.action.buffer for kernel in kernels for node in kernel.graph.nodes}
+            scratch = [buffer for buffer in self.scratch if buffer.name in used]
+            proved = all(part.is_optimal for part in parts)
+            mapped = MappedTask(task, self.architecture, kernels, lowering, strategy, proved=proved, scratch=scratch)
+        except MappingError as error:
+            self.decide(task.origins, "did not rearrange its loops", str(error))
+            return None
+        if len(parts) > 1:
+            self.decide(task.origins, f"cut into {len(parts)} nests", "each has a lower II than they would together")
+        if products:
+            self.decide(task.origins, lowering, "it holds a matrix product")
+        if any(part.is_reordered for part in parts):
+            self.decide(task.origins, "moved a parallel loop innermost", "a sum then need not wait for itself")
+        if (copies := max(part.copies for part in parts)) > 1:
+            self.decide(task.origins, f"copied to {copies} blocks of the array", "each runs a part of a parallel loop")
+        return mapped
+
+    def dataflow(self, task: Task) -> MappedTask:
         try:
             mapped = map_loop(task, as_counted(task.body), self.architecture)
         except (NotAffineError, MappingError) as obstacle:

@@ -10,16 +10,17 @@ import numpy as np
 import yaml
 
 from planish.base.dtypes import Array
-from planish.base.errors import InputError
+from planish.base.errors import InputError, UnsupportedError
 from planish.ir.declared import Declared
 from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import TaskGraph, dependences
 from planish.report.records import section
 from planish.runtime.executable import Executable, Measurement, seed_value
 from planish.runtime.signature import Signature
-from planish.targets.cgra import text
+from planish.targets.cgra import CONFIGURATION, TASKFLOW, text
 from planish.targets.cgra.hardware.simulator import OutOfRangeError
 from planish.targets.cgra.mapping.mapped import MappedTask
+from planish.targets.cgra.taskflow.program import taskflow_text
 
 
 def _declared(buffers: Mapping[str, Buffer]) -> dict[str, Declared]:
@@ -83,16 +84,30 @@ class Simulated(Executable):
         }
 
     def export(self, format: str, path: Path) -> None:
+        if format == "config":
+            self._write_configurations(path)
+        elif format == "mlir":
+            self._write_taskflow(path if path.suffix == ".mlir" else path / "tasks.mlir")
+        else:
+            super().export(format, path)
+
+    def _write_taskflow(self, path: Path) -> None:
+        if self.seed is not None:
+            raise UnsupportedError("a program that draws random numbers cannot be written as Taskflow IR")
+        if not all(task.task.body for task in self.tasks):
+            raise UnsupportedError("a TileArray has no loops, so it cannot be written as Taskflow IR")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"// {TASKFLOW.readers}\n{taskflow_text(self.graph, self.tasks)}", "utf-8")
+
+    def _write_configurations(self, path: Path) -> None:
         """A folder with files for each kernel; or, for a name that ends in .yaml, one file and two beside it."""
-        if format != "config":
-            return super().export(format, path)
         documents = {}
         listings = {}
         for n, task in enumerate(self.tasks):
             for k, (data, config) in enumerate(zip(task.emitted, task.configurations)):
                 name = f"task{n}_{k}" if len(task.emitted) > 1 else f"task{n}"
-                documents[name] = yaml.safe_dump(data, sort_keys=False)
-                listings[name] = text.assembly(config)
+                documents[name] = f"# {CONFIGURATION.readers}\n{yaml.safe_dump(data, sort_keys=False)}"
+                listings[name] = f"{text.assembly(config)}\n# {CONFIGURATION.readers}\n"
         if path.suffix in (".yaml", ".yml"):
             path.write_text("---\n".join(f"# {name}\n{data}" for name, data in documents.items()), "utf-8")
             listing = "\n".join(f"# {name}\n{code}" for name, code in listings.items())

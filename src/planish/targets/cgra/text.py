@@ -49,7 +49,7 @@ def _repetition(config: Configuration) -> str:
         return "once"
     loops = []
     for depth, extent in enumerate(config.loops):
-        prefix = "launch " if depth < config.launches else ""
+        prefix = "shared " if depth < config.shared else "launch " if depth < config.launches else ""
         loops.append(f"{prefix}i{depth} < {extent}")
     return f"for {', '.join(loops)}"
 

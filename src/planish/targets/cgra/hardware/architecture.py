@@ -99,11 +99,11 @@ class Architecture:
     def memory_tiles(self) -> list[Place]:
         return [place for place, tile in self.tiles.items() if tile.units & MEMORY_UNITS]
 
-    def corner(self, side: int) -> Architecture:
-        """The square of tiles in the south-west, as an array of its own."""
-        tiles = {place: tile for place, tile in self.tiles.items() if max(place) < side}
+    def corner(self, width: int, height: int) -> Architecture:
+        """The tiles in the south-west, as an array of their own."""
+        tiles = {(x, y): tile for (x, y), tile in self.tiles.items() if x < width and y < height}
         links = {link: latency for link, latency in self.links.items() if all(place in tiles for place in link)}
-        return replace(self, columns=min(side, self.columns), rows=min(side, self.rows), tiles=tiles, links=links)
+        return replace(self, columns=min(width, self.columns), rows=min(height, self.rows), tiles=tiles, links=links)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -64,6 +64,8 @@ class Configuration:
     launches: int
     instructions: tuple[Instruction, ...]
     preloads: tuple[Preload, ...] = ()
+    shared: int = 0
+    """How many of the launch loops are those of the kernel before it. The two take turns in each step of these."""
 
     @property
     def length(self) -> int:
@@ -123,10 +125,10 @@ class Configuration:
             {"column": p.place[0], "row": p.place[1], "register": p.register} | p.held.to_dict() for p in self.preloads
         ]
         size = {"columns": architecture.columns, "rows": architecture.rows}
-        return {
-            "array_config": size | {"compiled_ii": self.ii, "cores": cores},
-            "controller": {"loops": list(self.loops), "launches": self.launches, "preloads": preloads},
-        }
+        controller = {"loops": list(self.loops), "launches": self.launches, "preloads": preloads}
+        if self.shared:
+            controller["shared"] = self.shared
+        return {"array_config": size | {"compiled_ii": self.ii, "cores": cores}, "controller": controller}
 
     @classmethod
     def from_dict(cls, data: Any) -> Configuration:
@@ -142,7 +144,9 @@ class Configuration:
             Preload(_read_place(entry), field(entry, "register", str), Held.from_dict(entry))
             for entry in field(controller, "preloads", list)
         )
-        return cls(ii, numbers(controller, "loops"), field(controller, "launches", int), tuple(instructions), preloads)
+        loops = numbers(controller, "loops")
+        launches = field(controller, "launches", int)
+        return cls(ii, loops, launches, tuple(instructions), preloads, field(controller, "shared", int, 0))
 
 
 def _read_place(entry: Any) -> Place:

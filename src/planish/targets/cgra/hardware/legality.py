@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from planish.base.dtypes import I64, DType
 from planish.ir.imperative.routines import Buffer
@@ -20,6 +20,16 @@ def check_legal(configuration: Configuration, architecture: Architecture, buffer
     """Raises a ConfigurationError for the first broken rule."""
     for fault in _Checker(configuration, architecture, buffers).faults():
         raise ConfigurationError(fault)
+
+
+def check_sharing(configurations: Sequence[Configuration]) -> None:
+    """Raises a ConfigurationError if a kernel claims to share launch loops that the one before it does not have."""
+    before: tuple[int, ...] = ()
+    for each in configurations:
+        own = each.loops[: each.launches]
+        if not 0 <= each.shared <= len(own) or own[: each.shared] != before[: each.shared]:
+            raise ConfigurationError("'shared' must count launch loops that the kernel before has too")
+        before = own
 
 
 class _Checker:

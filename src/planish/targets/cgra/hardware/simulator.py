@@ -6,8 +6,8 @@ A value whose predicate is false is None. It passes through most ops, and a load
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from itertools import product
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise, product
 from math import inf, prod
 from operator import mul
 from typing import Any, NamedTuple
@@ -42,16 +42,39 @@ class OutOfRangeError(InputError):
 
 def simulate(configuration: Configuration, architecture: Architecture, memory: Memory, limit: float = inf) -> int:
     """Changes `memory`, and gives the cycles taken. Raises TimeoutError once they pass `limit`."""
+    return simulate_in_turn([configuration], architecture, memory, limit)
+
+
+def simulate_in_turn(
+    configurations: Sequence[Configuration], architecture: Architecture, memory: Memory, limit: float = inf
+) -> int:
+    """As `simulate`, for kernels that run one after another, and that may share launch loops."""
+    cycles = 0
     with np.errstate(all="ignore"):
-        return _Machine(configuration, architecture, memory, limit).run()
+        for machine, launch in _launches([_Machine(each, architecture, memory) for each in configurations], ()):
+            cycles += machine.run(launch, limit - cycles)
+    return cycles
+
+
+def _launches(machines: list[_Machine], outer: tuple[int, ...]) -> Iterator[tuple[_Machine, tuple[int, ...]]]:
+    """Each launch with its counters, in the controller's order. These kernels all share the loops of `outer`."""
+    depth = len(outer)
+    starts = [n for n, machine in enumerate(machines) if n == 0 or machine.config.shared <= depth]
+    for start, stop in pairwise([*starts, len(machines)]):
+        first = machines[start]
+        if stop - start > 1:
+            for step in range(first.config.loops[depth]):
+                yield from _launches(machines[start:stop], (*outer, step))
+        else:
+            for own in product(*map(range, first.config.loops[depth : first.config.launches])):
+                yield first, outer + own
 
 
 class _Machine:
-    def __init__(self, config: Configuration, architecture: Architecture, memory: Memory, limit: float) -> None:
+    def __init__(self, config: Configuration, architecture: Architecture, memory: Memory) -> None:
         self.config = config
         self.array = architecture
         self.memory = memory
-        self.limit = limit
         self.registers: dict[Any, Any] = {}
         self.arrived: dict[Any, Any] = {}
         self.stores: dict[tuple[str, int], Any] = {}
@@ -64,18 +87,15 @@ class _Machine:
         for id, each in enumerate(config.instructions):
             self.slots[each.time % config.ii].append(self.decode(id, each))
 
-    def run(self) -> int:
-        config = self.config
-        cycles = 0
-        for launch in product(*map(range, config.loops[: config.launches])):
-            self.launch = launch
-            self.registers.clear()
-            for each in config.preloads:
-                offset = each.held.offset + sum(map(mul, each.held.strides, self.launch))
-                self.registers[each.place, each.register] = self.element(each.held.buffer, offset)
-            cycles += config.preload_cycles(self.array)
-            cycles += self.run_launch(self.limit - cycles)
-        return cycles
+    def run(self, launch: tuple[int, ...], limit: float) -> int:
+        """One launch: loads the held registers, and then runs until the array has drained."""
+        self.launch = launch
+        self.registers.clear()
+        for each in self.config.preloads:
+            offset = each.held.offset + sum(map(mul, each.held.strides, launch))
+            self.registers[each.place, each.register] = self.element(each.held.buffer, offset)
+        cycles = self.config.preload_cycles(self.array)
+        return cycles + self.run_launch(limit - cycles)
 
     def run_launch(self, limit: float) -> int:
         config = self.config

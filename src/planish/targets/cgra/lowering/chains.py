@@ -3,31 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import prod
 
-import numpy as np
-
-from planish.base.dtypes import I64, Array
+from planish.base.dtypes import I64
 from planish.ir import scalars
 from planish.ir.imperative.nests import Loops, depends_only_on
 from planish.ir.imperative.routines import Body, For, If, Statement, Variable, While, has_loop, map_body
 from planish.ir.scalars import Scalar, index_value
-from planish.operators.primitives.expressions import compute, evaluate
-
-MOST_ENUMERATED = 1 << 20  # iterations whose bounds and addresses are worked out one by one
+from planish.operators.imperative.iterations import trip_counts
+from planish.operators.primitives.expressions import compute
 
 
 class NotAffineError(Exception):
     """Says why counters cannot drive a routine."""
-
-
-def over_iterations(expression: Scalar, counters: Loops) -> Array | None:
-    """Its value in each iteration, if nothing but the counters decides that."""
-    extents = tuple(counters.values())
-    if not depends_only_on(expression, counters) or prod(extents) > MOST_ENUMERATED:
-        return None
-    grid = dict(zip(counters, np.indices(extents, np.int64, sparse=True)))
-    return np.broadcast_to(evaluate(scalars.walk(expression), grid)[expression], extents).ravel()
 
 
 def with_counter(loop: For, value: Scalar) -> Body:
@@ -86,7 +73,7 @@ def as_chain(body: Body, outer: Loops, chain: Loops, branches: bool) -> Body:
                 raise NotAffineError("a branch depends on data")
             s = If(s.condition, *(as_chain(side, outer, chain, branches) for side in (s.body, s.otherwise)))
         elif isinstance(s, For):
-            counts = np.array([s.trips]) if s.trips is not None else over_iterations(s.count, outer)
+            counts = trip_counts(s, outer)
             if counts is None:
                 raise NotAffineError("a loop's bounds depend on data")
             most = max(int(counts.max()), 1)

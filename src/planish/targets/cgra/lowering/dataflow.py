@@ -54,3 +54,5 @@ class Dataflow:
     loops: tuple[int, ...] = ()
     launches: int = 0
     orders: tuple[Order, ...] = ()
+    shared: int = 0
+    """How many of the launch loops are those of the kernel before it. The two take turns in each step of these."""

@@ -1,14 +1,16 @@
 """The order that loads and stores must keep, within an iteration and between iterations."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import permutations
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from planish.base.dtypes import Array
 from planish.ir.imperative.nests import Loops, linear
-from planish.targets.cgra.lowering.chains import over_iterations
+from planish.operators.imperative.iterations import over_iterations
 from planish.targets.cgra.lowering.dataflow import Order
 from planish.targets.cgra.lowering.predication import Access
 
@@ -20,7 +22,7 @@ class _Trace(NamedTuple):
     offsets: Array
 
 
-def _trace(access: Access, counters: Loops | None) -> _Trace | None:
+def _trace(access: Access, counters: Loops | None, launches: int) -> _Trace | None:
     if counters is None:
         return None
     offsets = over_iterations(access.offset, counters)
@@ -29,7 +31,9 @@ def _trace(access: Access, counters: Loops | None) -> _Trace | None:
     possible = (offsets >= 0) & (offsets < access.buffer.size)
     runs = over_iterations(access.predicate, counters)
     iterations = np.flatnonzero(possible if runs is None else possible & runs)
-    return _Trace(iterations, offsets[iterations])
+    # The array drains between launches, so it is as if each had a buffer of its own.
+    launch = iterations // prod(list(counters.values())[launches:])
+    return _Trace(iterations, offsets[iterations] + launch * access.buffer.size)
 
 
 def _least_distance(first: _Trace, second: _Trace, at_least: int) -> int | None:
@@ -54,10 +58,11 @@ def _bound(first: Access, second: Access, at_least: int) -> int | None:
     return at_least
 
 
-def memory_orders(accesses: Sequence[tuple[int, Access]], counters: Loops | None) -> Iterator[Order]:
+def memory_orders(accesses: Sequence[tuple[int, Access]], counters: Loops | None, launches: int) -> Iterator[Order]:
     """`accesses` are in program order, each with its node. Offsets that depend on data may meet in any iteration."""
     written = {access.buffer for _, access in accesses if access.is_store}
-    traced = [(node, access, _trace(access, counters)) for node, access in accesses if access.buffer in written]
+    sharing = Counter(access.buffer for _, access in accesses if access.buffer in written)
+    traced = [(node, x, _trace(x, counters, launches)) for node, x in accesses if sharing[x.buffer] > 1]
     for i, j in permutations(range(len(traced)), 2):
         source, first, before = traced[i]
         target, second, after = traced[j]

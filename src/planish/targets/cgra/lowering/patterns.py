@@ -10,6 +10,7 @@ from planish.base.origins import Provenance
 from planish.fusion import lower
 from planish.ir.graph import Graph, Value
 from planish.ir.imperative.nests import SumOfProducts, sum_of_products, zero_filled
+from planish.ir.imperative.routines import Body
 from planish.ir.imperative.tasks import Convolution, Strided, Task, TaskGraph
 from planish.ir.types import Index
 from planish.operators.primitives.contractions import Conv, contract
@@ -78,8 +79,9 @@ class Matched:
     """The zero fill that the product can stand in for."""
 
 
-def _as_gemm(task: Task) -> SumOfProducts | None:
-    found = sum_of_products(task.body)
+def as_gemm(body: Body, *, is_named: bool) -> SumOfProducts | None:
+    """The matrix product that these loops are. One that the source names may also have a vector for an operand."""
+    found = sum_of_products(body)
     if found is None:
         return None
     rows = found.axes(a=True, b=False, c=True)
@@ -88,7 +90,7 @@ def _as_gemm(task: Task) -> SumOfProducts | None:
     batch = found.axes(a=True, b=True, c=True)
     if len(depth) != 1 or len(rows + columns + depth + batch) != len(found.c.shape):
         return None
-    if task.is_named_product:
+    if is_named:
         return found if rows or columns else None
     matrices = found.a.select(rows + depth + batch), found.b.select(columns + depth + batch)
     return found if rows and columns and all(matrix.is_distinct for matrix in matrices) else None
@@ -121,7 +123,7 @@ def match_patterns(graph: TaskGraph) -> list[Matched]:
         if conv and conv.x.buffer.dtype.compute is source.writes[0].dtype and sum_of_products(source.body):
             tasks = _convolution_tasks(source, conv, graph.provenance, names)
         for task in tasks:
-            gemm = _as_gemm(task)
+            gemm = as_gemm(task.body, is_named=task.is_named_product)
             fill = _zero_fill(gemm, matched) if gemm and not gemm.overwrites else None
             matched.append(Matched(task, gemm, fill))
     return matched

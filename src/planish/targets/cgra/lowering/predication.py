@@ -60,6 +60,12 @@ class FlatLoop:
     final: dict[Scalar, Scalar] = field(default_factory=dict)
     done: Scalar | None = None
     """Without counters: true in the last iteration."""
+    launches: int = 0
+    """How many of the counters are those of launch loops."""
+    is_controlled: bool = False
+    """Whether the controller gives the innermost counter too. If not, that is counted on a tile."""
+    results: list[Scalar] = field(default_factory=list)
+    """Values to compute even if no store needs them."""
 
 
 class _Predicator:
@@ -246,17 +252,3 @@ def as_counted(body: Body, *, branches: bool = False) -> FlatLoop:
     predicator.kept |= {counter: counter if extent > 1 else index_value(0) for counter, extent in chain.items()}
     predicator.sink(boxed, TRUE, list(chain))
     return predicator.flat
-
-
-def back_edges(body: Body) -> tuple[int, bool]:
-    """The fewest times that control goes round a loop, and whether data can change that."""
-    total = 0
-    varies = False
-    for s in body:
-        if isinstance(s, For) and s.trips:
-            inner, inner_varies = back_edges(s.body)
-            total = total + s.trips - 1 + s.trips * inner
-            varies = varies or inner_varies
-        elif has_loop([s]):
-            varies = True
-    return total, varies

@@ -27,7 +27,8 @@ class _Selector:
         self.flat = flat
         self.architecture = architecture
         self.nodes: list[Node] = []
-        self.operands: dict[Scalar, Operand] = {counter: f"i{d}" for d, counter in enumerate(list(flat.counters)[:-1])}
+        controlled = list(flat.counters) if flat.is_controlled else list(flat.counters)[:-1]
+        self.operands: dict[Scalar, Operand] = {counter: f"i{d}" for d, counter in enumerate(controlled)}
         self.loads = {access.value: access for access in flat.accesses if not access.is_store}
         self.written = {access.buffer for access in flat.accesses if access.is_store}
         self.is_indexed = bool(architecture.able(["mem_indexed"])) or not architecture.able(["mem"])
@@ -41,6 +42,8 @@ class _Selector:
         stores = {n: self.access(access).node for n, access in enumerate(accesses) if access.is_store}
         if self.flat.done is not None:
             self.add(Action("RETURN_VOID", BOOL), self.operand(self.flat.done))
+        for result in self.flat.results:
+            self.operand(result)
         while self.open_phis:
             phi, variable = self.open_phis.pop()
             value = self.operand(self.flat.final[variable])
@@ -52,8 +55,9 @@ class _Selector:
             node = stores[n] if access.is_store else self.placed.get(access)
             if node is not None:
                 used.append((node, access))
-        orders = tuple(memory_orders(used, self.flat.counters if self.flat.done is None else None))
-        return Dataflow(self.nodes, tuple(self.flat.counters.values()), 0, orders)
+        flat = self.flat
+        orders = tuple(memory_orders(used, flat.counters if flat.done is None else None, flat.launches))
+        return Dataflow(self.nodes, tuple(flat.counters.values()), flat.launches, orders)
 
     def add(self, action: Action, *operands: Operand, is_pure: bool = True) -> Use:
         """Adds a node, or reuses an equal one if it `is_pure`."""
@@ -109,8 +113,10 @@ class _Selector:
         operands = [self.operand(access.value)] if access.is_store else []
         operands += [self.operand(term) for term in terms]
         if access.predicate is not TRUE:
-            grant = Action("GRANT_PREDICATE", dtype if access.is_store else I64)
-            operands[0] = self.add(grant, operands[0], self.operand(access.predicate))
+            # To withhold an index, and not the value, keeps the grant out of a sum's recurrence.
+            at = 1 if access.is_store and terms and self.flat.is_controlled else 0
+            grant = Action("GRANT_PREDICATE", dtype if access.is_store and at == 0 else I64)
+            operands[at] = self.add(grant, operands[at], self.operand(access.predicate))
         opcode = "STORE" if access.is_store else "LOAD"
         if self.is_indexed:
             opcode += "_INDEXED"

@@ -12,7 +12,7 @@ from planish.targets.cgra.hardware.operands import Held
 from planish.targets.cgra.lowering.dataflow import Operand, Use
 from planish.targets.cgra.mapping.placed import PlacedKernel
 from planish.targets.cgra.mapping.problem import Problem
-from planish.targets.cgra.mapping.routing import Net, Point, Stay, route
+from planish.targets.cgra.mapping.routing import Net, Point, Routes, Stay, route
 
 
 def _check_placement(kernel: PlacedKernel, architecture: Architecture) -> None:
@@ -34,16 +34,26 @@ def _check_placement(kernel: PlacedKernel, architecture: Architecture) -> None:
             raise ConfigurationError(f"the result of {names[source]} cannot reach {names[target]} in time")
 
 
+def _held(kernel: PlacedKernel) -> list[tuple[int, Held]]:
+    nodes = enumerate(kernel.graph.nodes)
+    return [(n, x) for n, node in nodes for x in dict.fromkeys(node.operands) if isinstance(x, Held)]
+
+
+def routes_of(kernel: PlacedKernel, architecture: Architecture) -> Routes:
+    """Raises a MappingError if the links or the registers do not suffice."""
+    routes = route(Problem.of(kernel.graph), architecture, kernel.ii, kernel.placement, [n for n, _ in _held(kernel)])
+    if routes.shortage:
+        raise MappingError(f"the kernel cannot be routed on {architecture.name}: too few {routes.shortage}")
+    return routes
+
+
 def configure(kernel: PlacedKernel, architecture: Architecture) -> Configuration:
     """Routes a placed kernel, and writes the moves that carry its values."""
     _check_placement(kernel, architecture)
     graph = kernel.graph
     ii = kernel.ii
-    held = [(n, x) for n, node in enumerate(graph.nodes) for x in dict.fromkeys(node.operands) if isinstance(x, Held)]
-    routes = route(Problem.of(graph), architecture, ii, kernel.placement, [n for n, _ in held])
-    if routes.shortage:
-        raise MappingError(f"the kernel cannot be routed on {architecture.name}: too few {routes.shortage}")
-    registers = {key: f"${stay.register}" for key, stay in zip(held, routes.held)}
+    routes = routes_of(kernel, architecture)
+    registers = {key: f"${stay.register}" for key, stay in zip(_held(kernel), routes.held)}
 
     def arrival(n: int, point: Point) -> str:
         """The register or port from which the value of node n comes to a point."""
@@ -74,4 +84,4 @@ def configure(kernel: PlacedKernel, architecture: Architecture) -> Configuration
         move = Action("DATA_MOV", node.action.result_type or node.action.type)
         instructions += [Instruction(*at, move, (arrival(n, at),), tuple(to)) for at, to in sent.items() if at]
     preloads = tuple(Preload(kernel.placement[n][0], register, x) for (n, x), register in registers.items())
-    return Configuration(ii, graph.loops, graph.launches, tuple(instructions), preloads)
+    return Configuration(ii, graph.loops, graph.launches, tuple(instructions), preloads, graph.shared)

@@ -47,12 +47,10 @@ class PlacedKernel:
             | {"tile": list(place), "time": time}
             for n, (node, (place, time)) in enumerate(zip(self.graph.nodes, self.placement))
         ]
-        return {
-            "ii": self.ii,
-            "loops": list(self.graph.loops),
-            "launches": self.graph.launches,
-            "operations": operations,
-        }
+        found = {"ii": self.ii, "loops": list(self.graph.loops), "launches": self.graph.launches}
+        if self.graph.shared:
+            found["shared"] = self.graph.shared
+        return found | {"operations": operations}
 
     @classmethod
     def from_dict(cls, data: Any) -> PlacedKernel:
@@ -74,6 +72,7 @@ class PlacedKernel:
             except ConfigurationError as error:
                 raise ConfigurationError(f"operation '{name}': {error}") from None
         graph = Dataflow(nodes, numbers(data, "loops", []), field(data, "launches", int, 0))
+        graph.shared = field(data, "shared", int, 0)
         return cls(graph, field(data, "ii", int), placement)
 
 

@@ -35,8 +35,13 @@ class Mapping:
         return [((x, y), cycle) for x, y, cycle in self.placement]
 
 
-def map_problem(problem: Problem, architecture: Architecture, conflicts: int = CONFLICTS) -> Mapping:
-    """Raises a MappingError that names the short resource. `conflicts` is the solver's budget for each formula."""
+def map_problem(
+    problem: Problem, architecture: Architecture, conflicts: int = CONFLICTS, *, proves: bool = True
+) -> Mapping:
+    """Raises a MappingError that names the short resource. `conflicts` is the solver's budget for each formula.
+
+    With `proves`, the solver also tries to show that an II above the bounds is the lowest.
+    """
     res_mii, shortage = problem.res_mii(architecture)
     bound = max(problem.rec_mii, res_mii)
     limit = architecture.max_ii
@@ -51,12 +56,13 @@ def map_problem(problem: Problem, architecture: Architecture, conflicts: int = C
     side = _FIRST_CORNER
     while search.ii > bound and side < max(architecture.columns, architecture.rows):
         with suppress(MappingError):
-            search.improve(architecture.corner(side))
+            search.improve(architecture.corner(side, side))
         side += side // 2
     search.improve(architecture)
     if search.placement is None:
         raise MappingError(f"found no mapping on {architecture.name} with II up to {limit}: too few {search.shortage}")
-    optimal = all(_is_refuted(problem, architecture, ii, conflicts) for ii in range(search.ii - 1, bound - 1, -1))
+    budget = conflicts if proves else 0
+    optimal = all(_is_refuted(problem, architecture, ii, budget) for ii in range(search.ii - 1, bound - 1, -1))
     placement = [(*place, time) for place, time in search.placement]
     return Mapping(search.ii, placement, problem.rec_mii, res_mii, search.strategy, optimal)
 

@@ -1,0 +1,1 @@
+"""Writes a mapped program as Taskflow IR."""
