@@ -20,6 +20,18 @@ def test_random_programs_do_what_numpy_does(target, seeds):
     assert np.mean(ran) > 0.85
 
 
+def test_a_view_as_another_type_shares_the_bits():
+    def function(x):
+        x.view(np.int32)[1:, ::2] ^= np.int32(-(2**31))
+        return x.view("uint32") >> 23
+
+    ours, theirs = numbers(), numbers()
+    np.testing.assert_array_equal(planish.jit(function)(ours), function(theirs), strict=True)
+    np.testing.assert_array_equal(ours, theirs)
+    with pytest.raises(planish.PlanishError, match="same size"):
+        planish.jit(lambda x: x.view(np.int8))(ours)
+
+
 def step(x, y):
     x += y
     return x * 2

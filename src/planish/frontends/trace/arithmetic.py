@@ -190,10 +190,20 @@ def nan_to_num(x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf:
 
 
 @traced_with_memory
+def view(x: Tracer, dtype: Any = None) -> Tracer:
+    """The same bits, as another type of the same size."""
+    have = array(x).dtype
+    wanted = element_type(dtype, have)
+    if wanted is not have and (wanted.bits != have.bits or BOOL in (have, wanted)):
+        raise ModelError(f"{have} can be viewed only as a number of the same size, and not as {wanted}: use astype")
+    return view_of(x, lambda source: array(source) if wanted is have else ops.bitcast(array(source), wanted))
+
+
+@traced_with_memory
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Tracer:
     given = lift(x)
     wanted = element_type(dtype)
     if not copy and given.value.dtype is wanted and not given.is_scalar:
         return view_of(x, lambda source: source.value)
-    view = View(ops.rounding_cast(given.value, wanted), is_ordered=is_ordered(x))
-    return Tracer(view, is_scalar=given.is_scalar)
+    shown = View(ops.rounding_cast(given.value, wanted), is_ordered=is_ordered(x))
+    return Tracer(shown, is_scalar=given.is_scalar)

@@ -60,9 +60,9 @@ def asarray(x: Any, dtype: Any = None) -> Tracer:
 def ascontiguousarray(x: Any, dtype: Any = None) -> Tracer:
     given = asarray(x, dtype)
     given = given if given.ndim else given[None]
-    if strides.is_contiguous(given.view.type.shape, given.view.strides):
+    if strides.is_contiguous(given.shown.type.shape, given.shown.strides):
         return given
-    return Tracer(given.view.view_or_copy(given.value))
+    return Tracer(given.shown.view_or_copy(given.value))
 
 
 @traced_with_memory

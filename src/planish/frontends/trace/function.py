@@ -259,8 +259,8 @@ def _check_nothing_is_stored(arguments: Mapping[str, Any], visible: list[Any]) -
 def _changed(arguments: Mapping[str, Tracer]) -> dict[str, Value]:
     """The new contents of the arguments that were written."""
     for argument in arguments.values():
-        argument.view.memory.check_is_known()
-    return {path: argument.value for path, argument in arguments.items() if argument.view.memory.is_written}
+        argument.shown.memory.check_is_known()
+    return {path: argument.value for path, argument in arguments.items() if argument.shown.memory.is_written}
 
 
 def _unused_name(name: str, taken: Collection[str]) -> str:

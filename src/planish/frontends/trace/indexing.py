@@ -117,7 +117,7 @@ def update(x: Any, key: Any, values: Any, combine: str | None) -> Value:
     new = converted(given, target.dtype)
     if gives_view(key):
         changed_copy = Tracer(View(target, is_ordered=True), is_scalar=False)
-        part = view_at(changed_copy, key).view
+        part = view_at(changed_copy, key).shown
         new = ops.broadcast_to(_without_extra_axes(new, part.type.rank), part.type.shape)
         part.write(ops.elementwise(combine, part.read(), new) if combine else new)
         return changed_copy.value

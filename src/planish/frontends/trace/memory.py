@@ -174,6 +174,8 @@ def _put_back(step: Node, source: Value, part: Value) -> Value:
         return ops.scatter(source, step.inputs[1:], part, op.axis)
     if isinstance(op, Slice):
         return _put_slice(op, source, part)
+    if op.name == "bitcast":
+        return ops.bitcast(part, source.dtype)
     return ops.cast(part, source.dtype)  # the other views are read-only, so this step gave Python numbers a type
 
 

@@ -36,7 +36,7 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = True) -> Tracer:
         labels = subscripts.partition("->")[0].replace(".", "").replace(" ", "")
         distinct_axes = lift(operands[0]).ndim - (len(labels) - len(set(labels)))
         if value.rank == distinct_axes:  # where nothing is summed, NumPy may give a view
-            return Tracer(as_array(operands[0]).view.view_or_copy(value))
+            return Tracer(as_array(operands[0]).shown.view_or_copy(value))
     return Tracer(View(value, is_ordered=value.rank < 2))
 
 

@@ -66,21 +66,21 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
     found = []
     for d, spacing in zip(listed, spacings):
         y = shapes.moveaxis(values, d, -1)
-        ops.require(y.view.type.shape[-1] - 2, "a gradient needs at least 2 elements along its axis")
+        ops.require(y.shown.type.shape[-1] - 2, "a gradient needs at least 2 elements along its axis")
         found.append(shapes.moveaxis(_slopes(y, spacing), -1, d))
     return found[0] if len(found) == 1 else tuple(found)
 
 
 def _slopes(y: Tracer, spacing: Any) -> Tracer:
     if lift(spacing).ndim:
-        gaps = shapes.diff(ops.match_shape(array(spacing), y.view.type.shape[-1:], "the positions")).astype(y.dtype)
+        gaps = shapes.diff(ops.match_shape(array(spacing), y.shown.type.shape[-1:], "the positions")).astype(y.dtype)
         slopes = shapes.diff(y) / gaps
         inner = (slopes[..., :-1] * gaps[1:] + slopes[..., 1:] * gaps[:-1]) / (gaps[:-1] + gaps[1:])
     else:
         slopes = shapes.diff(y) / spacing
         inner = (y[..., 2:] - y[..., :-2]) / (2 * spacing)
     joined = shapes.concatenate([slopes[..., :1], inner, slopes[..., -1:]], -1)
-    return Tracer(ops.match_shape(joined.value, y.view.type.shape, "the gradient"))
+    return Tracer(ops.match_shape(joined.value, y.shown.type.shape, "the gradient"))
 
 
 @traced

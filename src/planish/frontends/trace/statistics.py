@@ -151,7 +151,7 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: in
     centred = variables - variables.mean(1, keepdims=True)
     freedom = np.maximum(variables.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     found = _times_its_transpose(centred) / freedom
-    return found[0, 0] if found.view.type.shape == (1, 1) else found
+    return found[0, 0] if found.shown.type.shape == (1, 1) else found
 
 
 @traced

@@ -19,7 +19,7 @@ LIBRARY: dict[str, Callable[..., Any]] = {}
 """Every traced function by name, through which operators, methods and NumPy's own functions reach them."""
 _TO_FILL = "; make an array that is to hold it with ops.zeros or ops.array"
 _METHODS = "all any argmax argmin argsort astype clip cumprod cumsum diagonal dot fill max mean min nonzero prod "
-_METHODS += "ravel repeat round squeeze std sum swapaxes take trace var"
+_METHODS += "ravel repeat round squeeze std sum swapaxes take trace var view"
 
 
 def is_ordered(operand: Any) -> bool:
@@ -28,7 +28,7 @@ def is_ordered(operand: Any) -> bool:
         return all(map(is_ordered, operand))
     if isinstance(operand, np.ndarray):
         return operand.ndim < 2 or operand.flags.c_contiguous
-    return type(operand) is not Tracer or operand.ndim < 2 or operand.view.is_ordered
+    return type(operand) is not Tracer or operand.ndim < 2 or operand.shown.is_ordered
 
 
 def _is_complex(x: Any) -> bool:
@@ -70,17 +70,17 @@ class Tracer:
         self.is_scalar = not shown.type.shape and is_scalar is not False
 
     @property
-    def view(self) -> View:
+    def shown(self) -> View:
         return self._view
 
     @property
     def value(self) -> Value:
         """Its elements, as they are now."""
-        return self.view.read()
+        return self.shown.read()
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(map(length, self.view.type.shape))
+        return tuple(map(length, self.shown.type.shape))
 
     @shape.setter
     def shape(self, shape: Any) -> None:
@@ -88,15 +88,15 @@ class Tracer:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.view.type.dtype.numpy
+        return self.shown.type.dtype.numpy
 
     @property
     def ndim(self) -> int:
-        return len(self.view.type.shape)
+        return len(self.shown.type.shape)
 
     @property
     def size(self) -> Any:
-        return length(self.view.type.size)
+        return length(self.shown.type.size)
 
     @property
     def T(self) -> "Tracer":
@@ -154,7 +154,7 @@ class Tracer:
         return partial(LIBRARY[name], self)
 
     def __repr__(self) -> str:
-        return f"Traced<{self.view.type}>"
+        return f"Traced<{self.shown.type}>"
 
     __add__, __radd__ = _both_ways("add")
     __sub__, __rsub__ = _both_ways("subtract")
@@ -291,7 +291,7 @@ class Length(Tracer):
         self.is_scalar = True
 
     @property
-    def view(self) -> View:
+    def shown(self) -> View:
         return View(ops.sizes(self.expression))
 
     def __copy__(self, memo: Any = None) -> Tracer:

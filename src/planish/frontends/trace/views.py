@@ -34,13 +34,13 @@ def view_of(x: Any, function: Callable[[Tracer], Any], *, needs_contiguous: bool
     """What `function` makes of x, as a view or a list of views. It may only move elements."""
     source = as_array(x)
     # The ops are recorded on a stand-in, since on a constant they would fold and leave no trace.
-    stand_in = Value(ops.current(), source.view.type)
+    stand_in = Value(ops.current(), source.shown.type)
 
     def viewed(result: Value) -> Tracer:
         steps = _steps(stand_in, result)
         if steps is None:
             return Tracer(result)
-        return Tracer(source.view.through(steps, needs_contiguous=needs_contiguous), is_scalar=False)
+        return Tracer(source.shown.through(steps, needs_contiguous=needs_contiguous), is_scalar=False)
 
     found = function(Tracer(stand_in, source.weak))
     return [viewed(result) for result in found] if isinstance(found, list) else viewed(found)
@@ -68,5 +68,5 @@ def viewing(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def read_only(x: Tracer, what: str) -> Tracer:
-    x.view.read_only = f"as in NumPy, {what} is read-only"
+    x.shown.read_only = f"as in NumPy, {what} is read-only"
     return x

@@ -46,19 +46,21 @@ def _check_same_kind(given: Tracer, dtype: DType) -> None:
 
 def _assign(target: Tracer, values: Tracer) -> None:
     """Broadcasts and converts, as `target[...] = values` does."""
-    new = converted(values, target.view.type.dtype)
-    wanted = target.view.type.shape
+    new = converted(values, target.shown.type.dtype)
+    wanted = target.shown.type.shape
     while new.rank > len(wanted) and new.shape[0] == 1:
         new = ops.squeeze(new, 0)
-    target.view.write(ops.broadcast_to(new, wanted))
+    target.shown.write(ops.broadcast_to(new, wanted))
 
 
 def store(out: Any, result: Tracer, mask: Any = True) -> Tracer:
     """The last step of `x += y`, and of a call with `out`."""
     target = _target(out)
-    _check_same_kind(result, target.view.type.dtype)
+    _check_same_kind(result, target.shown.type.dtype)
     if result.ndim > target.ndim:
-        raise ModelError(f"{target.view.type} cannot hold a result of {result.value.type}: write x = x + y, not x += y")
+        raise ModelError(
+            f"{target.shown.type} cannot hold a result of {result.value.type}: write x = x + y, not x += y"
+        )
     if mask is not True:
         result = Tracer(ops.where(truth(mask), converted(result, target.value.dtype), target.value))
     _assign(target, result)
@@ -76,7 +78,7 @@ def assign(x: Any, key: Any, values: Any) -> None:
         return
     part = indexing.view_at(target, key)
     # Python ends `x[key] += y` by assigning the view to itself.
-    if part.view.read_only or not part.view.shows_the_same_as(given.view):
+    if part.shown.read_only or not part.shown.shows_the_same_as(given.shown):
         _assign(part, given)
 
 

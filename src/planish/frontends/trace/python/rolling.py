@@ -121,11 +121,11 @@ class _Attempt:
         self.start = {name: self.variables[name] for name in carried}
         read = (site.reads - site.assigned - {site.counter}) | stay
         visible = tracers_in(self.variables.get(name, self.globals.get(name)) for name in sorted(read))
-        writable = (x.view.memory for x in visible if _is_array(x) and not x.view.read_only)
+        writable = (x.shown.memory for x in visible if _is_array(x) and not x.shown.read_only)
         self.memories = [memory for memory in dict.fromkeys(writable) if memory.graph is ops.current()]
-        self.borrowed = [x.view.memory for x in tracers_in(self.start.values()) if _is_array(x)]
+        self.borrowed = [x.shown.memory for x in tracers_in(self.start.values()) if _is_array(x)]
         """Those of the variables that the loop rebinds. Its first trip reads copies of them."""
-        self.readable = {x.view.memory for x in visible if _is_array(x)}
+        self.readable = {x.shown.memory for x in visible if _is_array(x)}
 
     def keep(self, first: Size, count: Size, step: int) -> dict[str, Any]:
         """The variables after the loop. If it fails, it leaves no mark."""
@@ -190,15 +190,15 @@ class _Attempt:
     def _check_variables(self, before: dict[str, Any], after: dict[str, Any]) -> None:
         """The program's loop carries values. So no variable may stand for memory that another can reach."""
         started, given, made = (describe(nested, "")[1] for nested in (self.start, before, after))
-        if any(x.view.memory.is_written for x in given.values()):
+        if any(x.shown.memory.is_written for x in given.values()):
             raise NotKeptError("it changes an array, and then gives its name to another")
-        taken = {memory.counter for memory in (*self.readable, *(x.view.memory for x in given.values()))}
+        taken = {memory.counter for memory in (*self.readable, *(x.shown.memory for x in given.values()))}
         for path, x in made.items():
             if type(x) is not Tracer or (x.weak and not _is_traced_number(started.get(path))):
                 raise NotKeptError(f"'{path[1:]}' is not an array, and would lose Python's arithmetic")
             if _is_array(x):
-                memory = x.view.memory
-                if memory.counter in taken or memory.graph is not ops.current() or x.view.read_only or not x.ndim:
+                memory = x.shown.memory
+                if memory.counter in taken or memory.graph is not ops.current() or x.shown.read_only or not x.ndim:
                     raise NotKeptError(f"'{path[1:]}' becomes another name for an array")
                 taken.add(memory.counter)
 
@@ -213,7 +213,7 @@ class _Attempt:
         tree, leaves = describe(results, "")
         for path, x in describe(self.start, "")[1].items():
             if _is_array(x):
-                leaves[path] = Tracer(View(leaves[path].value, Memory(leaves[path].value, may_be=x.view.memory)))
+                leaves[path] = Tracer(View(leaves[path].value, Memory(leaves[path].value, may_be=x.shown.memory)))
         return tree.put_together(leaves)
 
 
