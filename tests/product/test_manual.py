@@ -29,6 +29,7 @@ NEEDS = {
     "README.md": [minilm],
     "c.md": [minilm, lambda: needs.program("aarch64-linux-gnu-gcc"), lambda: needs.program("qemu-aarch64")],
     "cgra.md": [lambda: needs.module("xdsl")],
+    "cortex-m.md": [lambda: needs.program("qemu-system-arm"), lambda: needs.program("arm-none-eabi-gcc")],
     "deployment.md": [minilm],
     "mlir.md": [lambda: needs.module("xdsl")],
     "onnxruntime.md": [minilm, piper, lambda: needs.module("piper")],
