@@ -38,10 +38,16 @@ NEEDS = {
     "sparse.md": [lambda: needs.module("scipy")],
     "webgpu.md": [webgpu_adapter],
 }
+SLOW = {"cortex-m.md"}  # each of its commands imports Keras
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def marks_of(page):
+    marks = [needs.posix("this shell")] if blocks(page, "sh") else []
+    return [*marks, pytest.mark.slow] if page.name in SLOW else marks
 
 
 def save_scripts(page, folder):
@@ -53,11 +59,7 @@ def save_scripts(page, folder):
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, id=page.name, marks=needs.posix("this shell") if blocks(page, "sh") else ())
-        for page in PAGES
-        if blocks(page, "(?:sh|python)")
-    ],
+    [pytest.param(page, id=page.name, marks=marks_of(page)) for page in PAGES if blocks(page, "(?:sh|python)")],
 )
 def test_its_code_runs(page, tmp_path, python):
     """A page's shell blocks run first, and then its Python blocks, as one program."""

@@ -37,7 +37,7 @@ class Model:
             help="A .onnx, .tflite, .keras, .ps1, .mlir or .planish file, hf://OWNER/REPO/FILE, or file.py:function.",
         ),
     ]
-    target: Annotated[str, _flag("--target", "NAME", "cpu (the default), webgpu, cuda, cgra or reference.")] = "cpu"
+    target: Annotated[str, _flag("--target", "NAME", "cpu, or another that 'planish targets' lists.")] = "cpu"
     types: Annotated[list[str] | None, _flag("--type", "NAME=TYPE", "An input's type, as in x=f32[1,128,T].")] = None
     weights: Annotated[Path | None, _flag("--weights", "FILE", "Inputs to fix, in a .npz or .safetensors.")] = None
     outputs: Annotated[list[str] | None, _flag("--outputs", "NAME", "Return this value instead; repeatable.")] = None
