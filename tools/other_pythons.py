@@ -154,6 +154,7 @@ class Arm(Python):
         *LARGE_MODELS,
         "tests/product/test_manual.py::test_its_code_runs",
         "tests/product/test_sparse.py::test_the_example",
+        "tests/product/test_real_models.py::test_one_compile_of_minilm",
         "tests/product/test_real_models.py::test_minilm_runs_by_its_name",
     )
     impossible = (  # QEMU 7 aborts when a forked child starts a thread

@@ -47,6 +47,7 @@ def test_minilm_refuses_bad_calls_and_stays_usable(embedder):
 
 def test_minilm_saved_and_pickled_gives_the_same_bits(embedder, tmp_path):
     feeds = minilm_feeds(2, 19)
+    assert decibels(session(minilm()).run(None, feeds)[0], embedder(**feeds)) > 70
     embedder.save(tmp_path / "m.planish")
     copies = planish.load(tmp_path / "m.planish", threads=2), pickle.loads(pickle.dumps(embedder))
     for copy in copies:
