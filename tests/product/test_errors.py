@@ -74,7 +74,7 @@ def test_an_unsupported_op_is_named():
     [
         ({"target": "cpuu"}, "did you mean 'cpu'"),
         ({"architecture": "a.yaml"}, "architecture is for the target cgra, not cpu"),
-        ({"cpu": "haswell", "target": "reference"}, "cpu is for the target cpu, not reference"),
+        ({"cpu": "haswell", "target": "reference"}, "cpu is for the target cpu or cortex-m or hexagon, not reference"),
         ({"entry": 3}, "entry is the name of a function"),
         ({"weights": "a\0.npz"}, "not a path"),
         ({"fusion": "all"}, "fusion cannot be 'all'"),

@@ -35,7 +35,7 @@ def test_a_new_target_compiles_saves_and_reports(script, tmp_path):
 
 
 def test_a_new_target_refuses_the_options_of_others(script):
-    with pytest.raises(planish.PlanishError, match="cpu is for the target cpu, not loops"):
+    with pytest.raises(planish.PlanishError, match="cpu is for the target cpu or cortex-m or hexagon, not loops"):
         planish.compile(script, target="loops", inputs=TYPES, cpu="haswell")
 
 
