@@ -5,7 +5,7 @@ from support.cuda.device import ON_HARDWARE
 
 def test_torch_compile_keeps_tensors_on_the_gpu(gpu, monkeypatch):
     torch = needs.module("torch")
-    from planish.frontends.torch import backend, captured
+    from planish.frontends.torch import backend, running
 
     shared, from_dlpack = [], torch.from_dlpack
 
@@ -15,7 +15,7 @@ def test_torch_compile_keeps_tensors_on_the_gpu(gpu, monkeypatch):
 
     monkeypatch.setattr(torch, "from_dlpack", watched)
     if not ON_HARDWARE:  # a PyTorch without CUDA has only its own tensors to offer
-        monkeypatch.setattr(captured, "_is_on_gpu", lambda graph: True)
+        monkeypatch.setattr(running, "_is_on_gpu", lambda graph: True)
     torch.manual_seed(0)
     device = "cuda" if ON_HARDWARE else "cpu"
     layer, x = torch.nn.Linear(20, 9).to(device), torch.randn(20, 7, device=device).T

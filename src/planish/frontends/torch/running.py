@@ -32,8 +32,7 @@ class Runner:
     """Compiles a captured graph, and is called with its arguments."""
 
     def __init__(self, captured: Captured, compiler: Compiler) -> None:
-        examples = (*captured.examples.values(), *captured.results)
-        self._on_gpu = compiler.gpu_target is not None and any(getattr(x, "is_cuda", False) for x in examples)
+        self._on_gpu = compiler.gpu_target is not None and _is_on_gpu(captured)
         options = {**compiler.options, "target": compiler.gpu_target} if self._on_gpu else compiler.options
         with unset_fake_temporarily():
             self._program = compiler.compile(captured, **options)
@@ -68,6 +67,10 @@ class Runner:
                 result = layout.from_program(received(outputs[name]))
                 results.append(result.to(example.device) if device or self._on_gpu else result)
         return results
+
+
+def _is_on_gpu(captured: Captured) -> bool:
+    return any(getattr(x, "is_cuda", False) for x in (*captured.examples.values(), *captured.results))
 
 
 def _dense(x: torch.Tensor) -> torch.Tensor:
