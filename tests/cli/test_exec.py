@@ -1,3 +1,4 @@
+import multiprocessing
 import subprocess
 import sys
 
@@ -21,6 +22,32 @@ def test_a_program_gets_planish_its_arguments_and_its_own_traceback(program, tmp
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout) == (1, "__main__ ['--help', '-m', '--', 'two words'] Program\nTrue\n")
     assert 'job.py", line 5' in done.stderr.split("\n")[1] and "missing input: 'x'" in done.stderr
+
+
+POOL = """import multiprocessing, sys, typing
+from concurrent.futures import ProcessPoolExecutor
+from onnxruntime import InferenceSession
+
+class Found(typing.NamedTuple):
+    module: str
+    fallback: bool
+
+def find(methods):
+    if not methods:
+        return Found(InferenceSession.__module__, sys.modules[InferenceSession.__module__].installation.fallback)
+    with ProcessPoolExecutor(1, multiprocessing.get_context(methods[0])) as pool:
+        return pool.submit(find, methods[1:]).result()
+
+if __name__ == "__main__":
+    print(find(sys.argv[1:]))
+"""
+
+
+def test_workers_and_their_workers_get_planish_and_can_send_back_the_script_s_classes(python, tmp_path):
+    (tmp_path / "pool.py").write_text(POOL)
+    last = multiprocessing.get_all_start_methods()[-1]  # forkserver, where there is one
+    printed = python("-m", "planish", "exec", "--no-fallback", tmp_path / "pool.py", "spawn", last)
+    assert printed == "Found(module='planish.session.standing_in', fallback=False)\n"
 
 
 def test_a_script_that_is_not_there(cli):

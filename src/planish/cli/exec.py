@@ -24,13 +24,13 @@ def command(
     ] = False,
 ) -> None:
     """Run a Python program with Planish in onnxruntime's place."""
-    from planish.session.installing import install
+    from planish.session.children import install_with_children
 
     script = None if is_module else _script(program)
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
     sys.argv = [script or "-m", *(arguments or [])]
-    install(fallback=not no_fallback)
+    install_with_children(fallback=not no_fallback)
     # Unlike runpy's, this module stays in its place for threads and exit handlers that outlive its last line.
     main = ModuleType("__main__")
     try:
@@ -41,6 +41,7 @@ def command(
         else:
             code = _fill_from_module(main, program)
         sys.modules["__main__"] = main
+        sys.modules["__mp_main__"] = main  # its name in what spawned workers send back
         exec(code, vars(main))
     except Exception as error:
         _show(error)
