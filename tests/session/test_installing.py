@@ -1,6 +1,7 @@
 import pickle
 import sys
 import warnings
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -107,6 +108,32 @@ def test_a_model_that_is_refused_on_first_use_falls_back_then(ort, monkeypatch):
         for axis, want in ((0, [2, 2, 2]), (1, [3, 3])):
             assert session.run(None, {"x": np.ones((2, 3), np.float32), "axes": np.int64([axis])})[0].tolist() == want
     assert len(caught) == 1 and session.program is None
+
+
+@pytest.mark.parametrize("change", ["replaced", "deleted", "folder"])
+def test_a_late_fallback_runs_the_model_that_was_opened(ort, change, monkeypatch, tmp_path):
+    text = "g (float[2,3] x, int64[1] axes) => (float[M] y) { y = %s<keepdims=0>(x, axes) }"
+    monkeypatch.chdir(tmp_path)
+    saved(parsed(text % "ReduceSum"), tmp_path / "m.onnx")
+    session = ort.InferenceSession("m.onnx")
+    if change == "folder":
+        (tmp_path / "other").mkdir()
+        monkeypatch.chdir("other")
+    if change == "deleted":
+        (tmp_path / "m.onnx").unlink()
+    else:
+        saved(parsed(text % "ReduceMean"), Path("m.onnx"))
+    monkeypatch.setattr(pipeline, "compile_model", failing)
+    with pytest.warns(UserWarning, match="to onnxruntime"):
+        assert session.run(None, {"x": np.ones((2, 3), np.float32), "axes": np.int64([1])})[0].tolist() == [3, 3]
+
+
+def test_a_method_that_planish_lacks_falls_back_once_it_is_called(ort):
+    session = ort.InferenceSession(layer().SerializeToString())
+    assert hasattr(session, "get_tuning_results") and not hasattr(session, "absent") and session.program is not None
+    with pytest.warns(UserWarning, match="get_tuning_results is not supported"):
+        assert session.get_tuning_results() == []
+    np.testing.assert_allclose(session.run(None, FEEDS)[0], WANT, atol=1e-5)
 
 
 def test_an_optimised_model_is_written_where_the_options_ask(ort, tmp_path):

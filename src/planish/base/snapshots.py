@@ -34,6 +34,7 @@ class Snapshots:
     def __init__(self, *, copies_all: bool = False) -> None:
         self.taken: dict[Path, Snapshot] = {}
         self._digests: dict[int, str] = {}  # by the id of the data
+        self._stamps: dict[Path, tuple[int, ...]] = {}
         self._room = float("inf") if copies_all else COPIED_BYTES
 
     def take(self, path: Path) -> Array:
@@ -44,11 +45,16 @@ class Snapshots:
             self._room -= status.st_size if is_copied else 0
             self.taken[path] = Snapshot(path, data, None if is_copied else _stamp(status))
             self._digests[id(data)] = digest([data])
+            self._stamps[path] = _stamp(status)
         return self.taken[path].data
 
     def digest_of(self, data: Array) -> str:
         """Of any bytes. That of a file which was taken is known already."""
         return self._digests.get(id(data)) or digest([data])
+
+    def are_in_place(self) -> bool:
+        """Whether each path still leads to the file that was taken, untouched."""
+        return all(_stamp_now(path) == stamp for path, stamp in self._stamps.items())
 
     def detach(self) -> None:
         """Turns the mappings into copies, which are on disk so as to take no memory. Without room, they stay."""

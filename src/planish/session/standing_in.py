@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from planish.base.errors import InputError, PlanishError, UnsupportedError
+from planish.base.errors import InputError, ModelError, PlanishError, UnsupportedError
 from planish.session import binding, errors, inference, values
 from planish.session.callers import caller, warn
 from planish.session.providers import CPU, provider_names
@@ -56,13 +56,13 @@ class InferenceSession(inference.InferenceSession):
         self._lock = Lock()
         real = installation.real
         if real and caller()[0].f_globals.get("__name__", "").startswith("onnxruntime."):
-            self._hand_over(self._their_session())  # its tools make sessions to rewrite and to calibrate models
+            self._hand_over(self._their_session(path_or_bytes))  # its tools rewrite and calibrate models with it
             return
         if real and sess_options is None:
             sess_options = self._options = real.recording_options()
         self._attempt(lambda: inference.InferenceSession.__init__(self, path_or_bytes, sess_options, **self._keywords))
         if real and self._theirs is None and sess_options.optimized_model_filepath:
-            self._their_session()  # writes that file, which the caller may go on to read
+            self._their_session(path_or_bytes)  # writes that file, which the caller may go on to read
 
     def _open(self, providers: Sequence[Any] | None) -> None:
         if real := installation.last_resort:
@@ -106,13 +106,14 @@ class InferenceSession(inference.InferenceSession):
 
     def _fall_back(self, error: Exception, action: Callable[[Any], Any]) -> Any:
         """Lets onnxruntime try what failed. If that works, the model is its own from now on."""
-        if not installation.last_resort or not self._is_for_onnxruntime():
+        model = self._model_for_onnxruntime() if installation.last_resort else None
+        if model is None:
             if isinstance(error, PlanishError):
                 raise installation.translated(error) from None
             raise error
         try:
             with self._lock:
-                session = self._second_opinion = self._second_opinion or self._their_session()
+                session = self._second_opinion = self._second_opinion or self._their_session(model)
             result = action(session)
         except Exception as refusal:
             if isinstance(error, PlanishError) and not isinstance(error, UnsupportedError):
@@ -125,14 +126,28 @@ class InferenceSession(inference.InferenceSession):
                 warn(f"Planish leaves {self._model_path or 'a model'} to onnxruntime: {cause}")
         return result
 
-    def _is_for_onnxruntime(self) -> bool:
-        """Whether it could open the model at all."""
+    def _model_for_onnxruntime(self) -> str | bytes | None:
+        """The model as it was when the session was made, or None if onnxruntime cannot be given that."""
         path = self._model_path
-        return self._model_bytes is not None or not (path is None or path.endswith(".planish") or "://" in path)
+        if path is None:
+            return self._model_bytes
+        if path.endswith(".planish") or "://" in path:
+            return None
+        program = vars(self).get("program")
+        contents = program and program._variants.request.model.contents
+        if not contents:
+            return path
+        if contents.files.are_in_place():
+            return str(contents.path)  # absolute, since the program may have changed its folder
+        try:
+            contents.files.check_unchanged()
+        except ModelError:
+            return None
+        return None if contents.external else contents.data.tobytes()
 
-    def _their_session(self) -> Any:
+    def _their_session(self, model: Any) -> Any:
         assert installation.real
-        return installation.real.InferenceSession(self._model, self._options, **self._keywords)
+        return installation.real.InferenceSession(model, self._options, **self._keywords)
 
     def _hand_over(self, session: Any) -> None:
         self._theirs = session
@@ -161,7 +176,14 @@ class InferenceSession(inference.InferenceSession):
         if self._theirs is not None:
             with contextlib.suppress(AttributeError):
                 return getattr(self._theirs, name)
+        real = installation.last_resort
+        if real and not name.startswith("_") and callable(getattr(real.InferenceSession, name, None)):
+            return functools.partial(self._call_what_we_lack, name)
         return super().__getattr__(name)
+
+    def _call_what_we_lack(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        refusal = UnsupportedError(f"the session's method {name} is not supported")
+        return self._fall_back(refusal, lambda session: getattr(session, name)(*arguments, **keywords))
 
     def __getstate__(self) -> dict[str, Any]:
         raise TypeError("cannot pickle an onnxruntime session: pickle its `program`, or a planish.InferenceSession")
