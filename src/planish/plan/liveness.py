@@ -1,7 +1,7 @@
 """Finds which outputs each launch works for, so that a call that asks for only some of them can skip the rest."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from itertools import chain
 
 from planish.ir import host
 from planish.ir.tensors import Tensor
@@ -17,7 +17,7 @@ def outputs_served(program: host.HostProgram) -> dict[int, int]:
     for position, tensor in enumerate(program.outputs):
         needed[tensor] |= 1 << position
     edges: list[tuple[Tensor | host.Launch, Tensor | host.Launch]] = []  # what is made, and what it is made from
-    for step in _flattened(program.steps):
+    for step in chain.from_iterable(map(host.nested_steps, program.steps)):
         match step:
             case host.Launch():
                 edges += [(step, tensor) for tensor in step.group.reads()]
@@ -38,12 +38,3 @@ def outputs_served(program: host.HostProgram) -> dict[int, int]:
                 needed[source] |= needed[result]
                 is_settled = False
     return {launch.id: needed[launch] for launch in program.launches if needed[launch] != everything}
-
-
-def _flattened(steps: list[host.Step]) -> Iterator[host.Step]:
-    for step in steps:
-        yield step
-        if isinstance(step, host.If):
-            yield from _flattened([*step.bodies[0], *step.bodies[1]])
-        elif isinstance(step, host.While):
-            yield from _flattened(step.body)
