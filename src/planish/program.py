@@ -204,6 +204,9 @@ def _listing(types: Mapping[str, Declared | None]) -> str:
 
 
 def _as_dicts(matrix: Array, keys: list[Any]) -> Any:
+    if keys != sorted(keys):  # onnxruntime's are in order, and callers read their values by position
+        matrix = matrix[:, sorted(range(len(keys)), key=keys.__getitem__)]
+        keys = sorted(keys)
     if len(matrix) < 16:
         return [dict(zip(keys, row)) for row in matrix.tolist()]
     rows: list[dict[Any, float]] = [{} for _ in range(len(matrix))]

@@ -26,7 +26,7 @@ def test_both_engines_are_measured(cli):
 
 
 def test_every_kind_of_output_is_compared():
-    ours = {"a": np.float32([3, 4]), "b": np.int64([1]), "c": np.float32([[1, 2]]), "d.values": np.float32([1, np.nan])}
+    ours = {"a": np.float32([3, 4]), "b": np.int64([1]), "c": [{5: 1, 7: 2}], "d": [np.float32([1, np.nan])]}
     theirs = {"a": np.float32([0, 4]), "b": np.int64([2]), "c": [{5: 1, 7: 2}], "d": [np.float32([1])] * 2}
     assert bench._errors(ours, theirs) == {"a": 0.75, "b": np.inf, "c": 0, "d": np.inf}
 

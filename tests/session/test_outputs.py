@@ -1,6 +1,7 @@
 """Outputs that are sequences, and calls that ask for only some outputs."""
 
 import numpy as np
+import onnx
 import pytest
 from support.text_onnx import parsed
 
@@ -21,6 +22,13 @@ def test_a_sequence_comes_back_as_a_list():
     np.testing.assert_equal(session.run(None, feeds), [[X[:1], X[:0], X[1:]], -X, list(X)])
     np.testing.assert_equal(session.run(["rows", "y"], feeds), [list(X), -X])
     assert session.run(["rows"], {"x": X[:0], "sizes": np.int64([0])}) == [[]]
+
+
+def test_the_keys_of_a_classifier_s_dicts_are_in_order_as_in_onnxruntime():
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 3]>
+        g (float[N,4] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [9,5,7,8]>(x) }""")
+    (rows,) = planish.InferenceSession(model).run(None, {"x": X})
+    assert list(rows[0].items()) == [(5, 1), (7, 2), (8, 3), (9, 0)]
 
 
 BRANCHING = """g (float[3,4] x, int64[2] picks, bool c, int64 n) => (float[3,4] a, float[2,4] b, float[?,4] looped) {

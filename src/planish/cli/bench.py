@@ -99,17 +99,21 @@ def _errors(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, float]:
 
     errors = {}
     for name, want in theirs.items():
-        got = ours[name] if name in ours else ours[f"{name}.values"]  # a sequence comes as its elements, in a row
+        got = ours[name]
         if isinstance(want, list):
-            pieces = [np.fromiter(x.values(), np.float32) if isinstance(x, dict) else x.ravel() for x in want]
-            got = got.ravel()
-            want = np.concatenate(pieces) if pieces else got[:0]
+            got, want = _in_a_row(got), _in_a_row(want)
         if want.dtype == object:
             errors[name] = 0.0 if np.array_equal(got, want) else math.inf
         else:
             found = difference(got, want)
             errors[name] = found.overall if found.overall and math.isfinite(found.error) else found.error
     return errors
+
+
+def _in_a_row(sequence: list[Any]) -> Any:
+    """The elements of its tensors, or the values of its dicts."""
+    pieces = [np.fromiter(x.values(), np.float32) if isinstance(x, dict) else x.ravel() for x in sequence]
+    return np.concatenate(pieces) if pieces else np.zeros(0, np.float32)
 
 
 def _text(figures: dict[str, Any]) -> str:

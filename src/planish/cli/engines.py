@@ -17,7 +17,7 @@ from planish.cli.model import Model
 
 _ROUND_SECONDS = 0.2
 
-_call: Callable[[], object]  # in an engine's process, runs its model once
+_call: Callable[[], list[Any]]  # in an engine's process, runs its model once
 
 
 @dataclass(frozen=True)
@@ -59,12 +59,12 @@ def start_planish(model: Model, files: list[str] | None, cache: str) -> FirstRes
     program = model.program()
     loading = time.perf_counter() - start
     feeds = feeds_for(program.inputs, files)
-    start = time.perf_counter()
-    outputs = program.run(feeds)
 
-    def _call() -> object:
+    def _call() -> list[Any]:
         return program.listed(program.run(feeds))
 
+    start = time.perf_counter()
+    outputs = dict(zip(program.output_list, _call()))
     return FirstResult(loading + time.perf_counter() - start, feeds, outputs)
 
 
