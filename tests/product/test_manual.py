@@ -36,6 +36,7 @@ NEEDS = {
     "profiling.md": [minilm],
     "pytorch.md": [lambda: needs.module("torch")],
     "sparse.md": [lambda: needs.module("scipy")],
+    "tflite.md": [lambda: needs.module("torch")],
     "webgpu.md": [webgpu_adapter],
 }
 SLOW = {"cortex-m.md"}  # each of its commands imports Keras
