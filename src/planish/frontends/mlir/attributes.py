@@ -29,6 +29,11 @@ def integers(found: Any) -> list[int]:
     return [int(number) for number in found.get_values()]
 
 
+def text_of(found: Any) -> str:
+    """xDSL holds a string as bytes if it has escapes beyond ASCII."""
+    return found.data.decode(errors="replace") if isinstance(found.data, bytes) else str(found.data)
+
+
 def segments(op: Operation, operands: Sequence[Any]) -> list[list[Any]]:
     """The operands of an op that has several lists of them, list by list."""
     ends = accumulate(integers(attribute(op, "operandSegmentSizes")), initial=0)

@@ -5,7 +5,7 @@ from typing import Any
 
 from planish import operators as ops
 from planish.base.errors import InputError, NeedsValuesError, suggestion
-from planish.frontends.mlir.attributes import attribute
+from planish.frontends.mlir.attributes import attribute, text_of
 from planish.frontends.mlir.graph import add_tasks
 from planish.frontends.mlir.parsing import read_module
 from planish.frontends.mlir.reader import Reader
@@ -22,7 +22,7 @@ from planish.ir.verify import verified
 def _stated(function: Any, key: str) -> list[str]:
     """The names that Planish wrote on a function, where MLIR's own could not hold them."""
     found = attribute(function, key)
-    return [] if found is None else [str(getattr(name, "data", name)) for name in found.data]
+    return [] if found is None else [text_of(name) for name in found.data]
 
 
 class MlirModel(TaskFrontend):

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from xdsl.context import Context
 from xdsl.dialect_interfaces.op_asm import OpAsmDialectInterface
-from xdsl.dialects import affine, arith, bufferization, builtin, cf, func, linalg, math, memref, scf, tensor, ub
+from xdsl.dialects import affine, arith, bufferization, builtin, func, linalg, math, memref, scf, tensor, ub
 from xdsl.ir import Operation
 from xdsl.ir.affine import AffineBinaryOpExpr, AffineBinaryOpKind, AffineExpr, AffineMap
 from xdsl.parser import Parser, UnresolvedOperand
@@ -31,11 +31,10 @@ _DIALECTS = (
     scf.Scf,
     tensor.Tensor,
     bufferization.Bufferization,
-    cf.Cf,
     ub.UB,
 )
-# xDSL wants its own classes for the parents of the first three, and refuses valid uses of the last.
-_NOT_VERIFIED = ("scf.reduce", "linalg.index", "tensor.yield", "tensor.pad")
+# xDSL refuses valid uses of the last of these, and wants its own classes for the parents of the others.
+_NOT_VERIFIED = ("scf.reduce", "scf.condition", "scf.yield", "linalg.index", "tensor.yield", "tensor.pad")
 _COMMENT_OR_STRING = re.compile(r'//.*|"(?:[^"\\\n\v\f]++|\\["nt\\]|\\[0-9A-Fa-f]{2})*+(?P<end>"?)')
 _SEMI_AFFINE = {
     "*": AffineBinaryOpKind.Mul,

@@ -8,7 +8,7 @@ from planish.base.dtypes import BOOL, I64
 from planish.base.errors import ModelError, PlanishError, UnsupportedError
 from planish.base.origins import Origins, Provenance
 from planish.frontends.mlir import arithmetic, constants, control, linalg, memory, taskflow, tensors  # noqa: F401
-from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped
+from planish.frontends.mlir.attributes import attribute, dtype_of, integers, is_shaped, text_of
 from planish.frontends.mlir.emitter import HANDLERS, TASK_OPS, Emitter, Memref
 from planish.frontends.mlir.module import Module
 from planish.frontends.mlir.parsing import reason_for
@@ -186,7 +186,7 @@ class Reader(Emitter):
         if condition is TRUE:
             return
         flags = self.allocate("assertion", BOOL, [index_value(2)]).buffer
-        self.assertions.append(Assertion(flags, attribute(op, "msg").data, self.latest))
+        self.assertions.append(Assertion(flags, text_of(attribute(op, "msg")), self.latest))
         passes = compute("or", condition, compute("not", self.asserted))
         self.statements.append(Write(flags, cast(passes, I64), TRUE))
         if self.statements is self.top:

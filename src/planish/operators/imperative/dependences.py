@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from math import prod
+
+import numpy as np
 
 from planish.ir.imperative.nests import Loops, linear
-from planish.ir.imperative.routines import Body, Buffer, For, If, Read, While, Write
+from planish.ir.imperative.routines import Body, Buffer, For, If, Read, While, Write, buffers_written, statements
 from planish.ir.scalars import Scalar
-from planish.operators.imperative.iterations import most_trips
+from planish.operators.imperative.iterations import most_trips, over_iterations
 
 # Past these, an answer would cost more than it can gain, and accesses are taken to meet.
 _MOST_PAIRS = 4096
@@ -100,3 +103,27 @@ def may_depend(late: Body, early: Body, outer: Loops, loops: Loops, counter: Sca
 def parallel_loops(body: Body, outer: Loops, loops: Loops) -> list[Scalar]:
     """Those of `loops`, a perfect nest around `body`, that carry no dependence. They may stand anywhere in it."""
     return [counter for counter in loops if not may_depend(body, body, outer, loops, counter)]
+
+
+def parallel_within(condition: Scalar, body: Body, outer: Loops, loops: Loops) -> list[Scalar] | None:
+    """As `parallel_loops`, for only the iterations in which a condition holds. None if they cannot be listed."""
+    counters = outer | loops
+    runs = over_iterations(condition, counters)
+    accesses = [s for s in statements(body) if isinstance(s, Read | Write)]
+    if runs is None or len(accesses) ** 2 > _MOST_PAIRS:
+        return None
+    points = np.flatnonzero(runs)
+    values = dict(zip(counters, np.unravel_index(points, tuple(counters.values()))))
+    found = list(loops)
+    for buffer in buffers_written(body):
+        own = [s for s in accesses if s.buffer is buffer]
+        offsets = [offset[points] for s in own if (offset := over_iterations(s.offset, counters)) is not None]
+        if len(offsets) < len(own):
+            return None
+        # In order of the outer iteration and the element, each run of equal keys must have one value of the counter.
+        keys = np.concatenate(offsets) + np.tile(points // prod(loops.values()) * buffer.size, len(own))
+        order = np.argsort(keys)
+        is_written = np.isin(keys, keys[np.repeat([isinstance(s, Write) for s in own], points.size)])[order]
+        is_repeat = (np.diff(keys[order]) == 0) & is_written[1:]
+        found = [c for c in found if not np.diff(np.tile(values[c], len(own))[order])[is_repeat].any()]
+    return found

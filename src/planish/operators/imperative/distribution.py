@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from planish.ir import scalars
 from planish.ir.imperative.nests import Loops, depends_only_on
@@ -52,16 +52,25 @@ def _runs(body: Body) -> list[Body]:
 
 
 def groups(body: Body) -> list[Body]:
-    """The body in as many pieces as can be, without cutting a loop or passing a variable from one to another."""
+    """The body in pieces that pass no variable to each other. Neighbouring pieces that hold no loop stay together."""
+    if not has_loop(body):
+        return [body] if body else []
+    starts: list[int] = []
+    first_set: dict[Scalar, int] = {}
+    for n, s in enumerate(body):
+        assigned = assignments((s,))
+        reach = min((first_set[v] for v in (*assigned, *variables_used((s,))) if v in first_set), default=n)
+        starts.append(n)
+        while starts[-1] > reach:
+            starts.pop()
+        for variable in assigned:
+            first_set.setdefault(variable, n)
     found: list[Body] = []
-    owners: dict[Scalar, int] = {}
-    for run in _runs(body):
-        assigned = assignments(run)
-        first = min((owners[v] for v in (*assigned, *variables_used(run)) if v in owners), default=len(found))
-        if first < len(found):
-            owners = {variable: min(n, first) for variable, n in owners.items()}
-        found[first:] = [sum(found[first:], ()) + run]
-        owners |= dict.fromkeys(assigned, first)
+    for start, stop in pairwise([*starts, len(body)]):
+        if found and not has_loop(found[-1] + body[start:stop]):
+            found[-1] += body[start:stop]
+        else:
+            found.append(body[start:stop])
     return found
 
 

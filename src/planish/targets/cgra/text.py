@@ -14,11 +14,15 @@ _ARROWS = {"NORTH": "^", "SOUTH": "v", "EAST": ">", "WEST": "<"}
 _CELL = 11
 
 
-def _address(buffer: str, offset: int, strides: Sequence[int], operands: Sequence[str]) -> str:
+def _sum(offset: int, strides: Sequence[int], operands: Sequence[str]) -> str:
     terms = [x if stride == 1 else f"{stride} * {x}" for stride, x in zip(strides, operands) if stride]
     if offset or not terms:
         terms.append(str(offset))
-    return f"{buffer}[{' + '.join(terms)}]"
+    return " + ".join(terms)
+
+
+def _address(buffer: str, offset: int, strides: Sequence[int], operands: Sequence[str]) -> str:
+    return f"{buffer}[{_sum(offset, strides, operands)}]"
 
 
 def _instruction(each: Instruction, ii: int) -> str:
@@ -51,6 +55,8 @@ def _repetition(config: Configuration) -> str:
     for depth, extent in enumerate(config.loops):
         prefix = "shared " if depth < config.shared else "launch " if depth < config.launches else ""
         loops.append(f"{prefix}i{depth} < {extent}")
+    counters = [f"i{d}" for d in range(config.launches)]
+    loops += [f"while i{x.loop} < {_sum(x.offset, x.strides, counters)}" for x in config.limits]
     return f"for {', '.join(loops)}"
 
 

@@ -185,6 +185,35 @@ def _scf_parallel(p: Parser) -> Fields:
     return {"operands": operands, "result_types": results, "regions": [p.parse_region(counters)]}
 
 
+@syntax("scf.while")
+def _scf_while(p: Parser) -> Fields:
+    """xDSL's own needs the list of carried values, which is left out when there are none."""
+
+    def assignment() -> tuple[Any, Any]:
+        argument = p.parse_argument(expect_type=False)
+        p.parse_punctuation("=")
+        return argument, p.parse_unresolved_operand()
+
+    start = p.pos
+    carried = p.parse_optional_comma_separated_list(PARENS, assignment) or []
+    p.parse_punctuation(":")
+    type = p.parse_function_type()
+    operands = p.resolve_operands([initial for _, initial in carried], type.inputs.data, start)
+    before = p.parse_region([argument.resolve(x.type) for (argument, _), x in zip(carried, operands)])
+    p.parse_keyword("do")
+    regions = [before, p.parse_region()]
+    p.parse_optional_attr_dict_with_keyword()
+    return {"operands": operands, "regions": regions, "result_types": type.outputs.data}
+
+
+@syntax("cf.assert")
+def _assert(p: Parser) -> Fields:
+    """xDSL's own refuses a message that is not ASCII."""
+    condition = p.parse_operand(builtin.i1)
+    p.parse_punctuation(",")
+    return {"operands": [condition], "properties": {"msg": p.parse_attribute()} | p.parse_optional_attr_dict()}
+
+
 @syntax("arith.remf", "arith.maxf", "arith.minf")
 def _binary(p: Parser) -> Fields:
     start = p.pos

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 from planish.targets.cgra.hardware.architecture import FILE_SIZE, Architecture, Place
 from planish.targets.cgra.hardware.fields import ConfigurationError, field, numbers
+from planish.targets.cgra.hardware.limits import Limit, work_of
 from planish.targets.cgra.hardware.opcodes import Action
 from planish.targets.cgra.hardware.operands import Held, register_number
 
@@ -66,6 +66,7 @@ class Configuration:
     preloads: tuple[Preload, ...] = ()
     shared: int = 0
     """How many of the launch loops are those of the kernel before it. The two take turns in each step of these."""
+    limits: tuple[Limit, ...] = ()
 
     @property
     def length(self) -> int:
@@ -82,9 +83,8 @@ class Configuration:
 
     def cycles(self, architecture: Architecture, iterations: int = 1) -> int:
         """`iterations` is for a kernel that ends by returning."""
-        iterations = iterations if self.returns else prod(self.loops[self.launches :])
-        each = self.preload_cycles(architecture) + (iterations - 1) * self.ii + self.length
-        return prod(self.loops[: self.launches]) * each
+        launches, iterations = (1, iterations) if self.returns else work_of(self.loops, self.launches, self.limits)
+        return (iterations - launches) * self.ii + launches * (self.preload_cycles(architecture) + self.length)
 
     def by_tile(self) -> dict[Place, dict[int, list[tuple[int, Instruction]]]]:
         """For each tile, row by row, and each slot of the schedule: the instructions there, with their numbers."""
@@ -128,6 +128,8 @@ class Configuration:
         controller = {"loops": list(self.loops), "launches": self.launches, "preloads": preloads}
         if self.shared:
             controller["shared"] = self.shared
+        if self.limits:
+            controller["limits"] = [limit.to_dict() for limit in self.limits]
         return {"array_config": size | {"compiled_ii": self.ii, "cores": cores}, "controller": controller}
 
     @classmethod
@@ -146,7 +148,8 @@ class Configuration:
         )
         loops = numbers(controller, "loops")
         launches = field(controller, "launches", int)
-        return cls(ii, loops, launches, tuple(instructions), preloads, field(controller, "shared", int, 0))
+        shared = field(controller, "shared", int, 0)
+        return cls(ii, loops, launches, tuple(instructions), preloads, shared, Limit.listed_in(controller))
 
 
 def _read_place(entry: Any) -> Place:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 
 from planish.base.dtypes import I64, DType
 from planish.ir.imperative.routines import Buffer
@@ -11,6 +12,7 @@ from planish.ir.imperative.tasks import Strided
 from planish.targets.cgra.hardware.architecture import Architecture, Place, port
 from planish.targets.cgra.hardware.configuration import Configuration, Instruction
 from planish.targets.cgra.hardware.fields import ConfigurationError
+from planish.targets.cgra.hardware.limits import MOST_LIMITED_LAUNCHES
 from planish.targets.cgra.hardware.operands import immediate_value, is_counter, is_port, register_number
 
 _ROUTED_OPERANDS = 3
@@ -71,6 +73,13 @@ class _Checker:
             yield "every loop needs a positive extent, and 'launches' must count some of the loops"
         if config.returns and config.loops:
             yield "a kernel ends either by its loops or by RETURN_VOID"
+        for limit in config.limits:
+            if not 0 <= limit.loop < len(config.loops) or len(limit.strides) != config.launches:
+                yield f"a limit needs the number of a loop, and {config.launches} strides"
+            if prod(config.loops[: config.launches]) > MOST_LIMITED_LAUNCHES:
+                yield f"a kernel with limits may have {MOST_LIMITED_LAUNCHES} launches at most"
+            if max(map(abs, (limit.offset, *limit.strides))) >= 1 << 40:
+                yield "the offset and the strides of a limit must be below 2^40"
         if len(self.held) < len(config.preloads):
             yield "a register is preloaded twice"
         for (place, register), held in self.held.items():

@@ -19,6 +19,7 @@ from planish.operators.primitives.indexing import OUT_OF_RANGE
 from planish.targets.cgra.hardware.architecture import Architecture, Place, port
 from planish.targets.cgra.hardware.configuration import Configuration, Instruction
 from planish.targets.cgra.hardware.fields import ConfigurationError
+from planish.targets.cgra.hardware.limits import extents_in
 from planish.targets.cgra.hardware.operands import immediate_value, is_counter, is_port, register_number
 from planish.targets.cgra.hardware.units import arithmetic, unit_function
 
@@ -79,6 +80,8 @@ class _Machine:
         self.arrived: dict[Any, Any] = {}
         self.stores: dict[tuple[str, int], Any] = {}
         self.launch: tuple[int, ...] = ()
+        self.counters: list[tuple[int, int]] = []
+        """For each loop inside this launch: the iterations in one of its steps, and its extent."""
         self.iterations: float = 0
         self.slots: dict[int, list[_Decoded]] = defaultdict(list)
         self.checked: set[tuple[int, ...]] = set()
@@ -89,7 +92,12 @@ class _Machine:
 
     def run(self, launch: tuple[int, ...], limit: float) -> int:
         """One launch: loads the held registers, and then runs until the array has drained."""
+        extents, iterations = extents_in(launch, self.config.loops, self.config.limits)
+        if not iterations:
+            return 0
         self.launch = launch
+        self.counters = [(int(prod(extents[d + 1 :])), int(extent)) for d, extent in enumerate(extents)]
+        self.iterations = inf if self.config.returns else int(iterations)
         self.registers.clear()
         for each in self.config.preloads:
             offset = each.held.offset + sum(map(mul, each.held.strides, launch))
@@ -101,7 +109,6 @@ class _Machine:
         config = self.config
         ii = self.config.ii
         length = self.config.length
-        self.iterations = inf if config.returns else prod(config.loops[config.launches :])
         travelling: dict[int, dict[Any, Any]] = defaultdict(dict)
         cycle = 0
         while cycle < (self.iterations - 1) * ii + length:
@@ -187,8 +194,8 @@ class _Machine:
             depth = int(operand[1:])
             if depth < self.config.launches:
                 return lambda i: self.launch[depth]
-            period = prod(loops[depth + 1 :])
-            return lambda i: i // period % loops[depth]
+            inner = depth - self.config.launches
+            return lambda i: i // self.counters[inner][0] % self.counters[inner][1]
         if is_port(operand):
             return lambda i: self.arrived[key]
         return lambda i: self.registers[key]

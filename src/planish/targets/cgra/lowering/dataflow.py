@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from planish.targets.cgra.hardware.limits import Limit
 from planish.targets.cgra.hardware.opcodes import Action
 from planish.targets.cgra.hardware.operands import Held
 
@@ -56,3 +57,4 @@ class Dataflow:
     orders: tuple[Order, ...] = ()
     shared: int = 0
     """How many of the launch loops are those of the kernel before it. The two take turns in each step of these."""
+    limits: tuple[Limit, ...] = ()

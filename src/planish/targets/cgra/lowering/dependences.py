@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from planish.base.dtypes import Array
-from planish.ir.imperative.nests import Loops, linear
+from planish.ir.imperative.nests import linear
 from planish.operators.imperative.iterations import over_iterations
 from planish.targets.cgra.lowering.dataflow import Order
-from planish.targets.cgra.lowering.predication import Access
+from planish.targets.cgra.lowering.predication import Access, FlatLoop
 
 
 class _Trace(NamedTuple):
@@ -22,18 +22,18 @@ class _Trace(NamedTuple):
     offsets: Array
 
 
-def _trace(access: Access, counters: Loops | None, launches: int) -> _Trace | None:
-    if counters is None:
+def _trace(access: Access, flat: FlatLoop) -> _Trace | None:
+    counters = flat.counters
+    offsets = over_iterations(access.offset, counters) if flat.done is None else None
+    exists = None if offsets is None else over_iterations(flat.domain, counters)
+    if offsets is None or exists is None:
         return None
-    offsets = over_iterations(access.offset, counters)
-    if offsets is None:
-        return None
-    possible = (offsets >= 0) & (offsets < access.buffer.size)
+    possible = exists & (offsets >= 0) & (offsets < access.buffer.size)
     runs = over_iterations(access.predicate, counters)
-    iterations = np.flatnonzero(possible if runs is None else possible & runs)
+    points = np.flatnonzero(possible if runs is None else possible & runs)
     # The array drains between launches, so it is as if each had a buffer of its own.
-    launch = iterations // prod(list(counters.values())[launches:])
-    return _Trace(iterations, offsets[iterations] + launch * access.buffer.size)
+    launch = points // prod(list(counters.values())[flat.launches :])
+    return _Trace(np.cumsum(exists)[points], offsets[points] + launch * access.buffer.size)
 
 
 def _least_distance(first: _Trace, second: _Trace, at_least: int) -> int | None:
@@ -58,11 +58,11 @@ def _bound(first: Access, second: Access, at_least: int) -> int | None:
     return at_least
 
 
-def memory_orders(accesses: Sequence[tuple[int, Access]], counters: Loops | None, launches: int) -> Iterator[Order]:
+def memory_orders(accesses: Sequence[tuple[int, Access]], flat: FlatLoop) -> Iterator[Order]:
     """`accesses` are in program order, each with its node. Offsets that depend on data may meet in any iteration."""
     written = {access.buffer for _, access in accesses if access.is_store}
     sharing = Counter(access.buffer for _, access in accesses if access.buffer in written)
-    traced = [(node, x, _trace(x, counters, launches)) for node, x in accesses if sharing[x.buffer] > 1]
+    traced = [(node, x, _trace(x, flat)) for node, x in accesses if sharing[x.buffer] > 1]
     for i, j in permutations(range(len(traced)), 2):
         source, first, before = traced[i]
         target, second, after = traced[j]

@@ -18,7 +18,7 @@ def _value(expression: Scalar, counters: Mapping[Scalar, Array], rows: int) -> A
     return np.broadcast_to(evaluate(scalars.walk(expression), counters)[expression], (rows,))
 
 
-def _steers(counter: Scalar, body: Body) -> bool:
+def steers(counter: Scalar, body: Body) -> bool:
     """Whether a counter decides how often some loop in this body runs."""
     heads = [s.count if isinstance(s, For) else s.condition for s in statements(body) if isinstance(s, For | If)]
     return counter in variables_in(*heads)
@@ -37,7 +37,7 @@ def _back_edges(body: Body, counters: Mapping[Scalar, Array], times: Array) -> t
             total += int((times * np.maximum(counts - 1, 0).astype(object)).sum())
             if not has_loop(s.body):
                 continue
-            if _steers(s.counter, s.body) and counts.sum(dtype=float) <= MOST_ENUMERATED:
+            if steers(s.counter, s.body) and counts.sum(dtype=float) <= MOST_ENUMERATED:
                 rows = np.repeat(np.arange(times.size), counts)
                 own = np.arange(rows.size) - (np.cumsum(counts) - counts)[rows]
                 inner = {counter: values[rows] for counter, values in counters.items()} | {s.counter: own}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from planish.ir.imperative.nests import Loops, depends_only_on
 from planish.ir.imperative.routines import (
+    Assign,
     Body,
     Buffer,
     For,
@@ -21,7 +22,7 @@ from planish.ir.imperative.routines import (
     variables_used,
 )
 from planish.ir.scalars import Scalar, index_value
-from planish.operators.imperative.dependences import parallel_loops
+from planish.operators.imperative.dependences import parallel_loops, parallel_within
 from planish.operators.imperative.distribution import assignments, renamed
 from planish.operators.imperative.factors import Allocator
 from planish.operators.imperative.iterations import trip_counts
@@ -59,8 +60,10 @@ class Box:
 
     def parallel(self, outer: Loops) -> list[Scalar]:
         """The loops that have several iterations and carry no dependence, the longest first."""
-        found = [counter for counter in parallel_loops(self.inner, outer, self.loops) if self.loops[counter] > 1]
-        return sorted(found, key=lambda counter: -self.loops[counter])
+        found = parallel_loops(self.inner, outer, self.loops)
+        if self.condition is not TRUE and len(found) < len(self.loops):  # the box may meet where the triangle does not
+            found = parallel_within(self.condition, self.inner, outer, self.loops) or found
+        return sorted((counter for counter in found if self.loops[counter] > 1), key=lambda c: -self.loops[c])
 
     def reordered(self, first: Scalar | None, last: Scalar | None) -> Box:
         """With one parallel loop outermost and one innermost."""
@@ -75,6 +78,15 @@ def has_neighbours(body: Body) -> bool:
     """Whether any two loops stand side by side."""
     blocks = [body, *(s.body for s in statements(body) if isinstance(s, For | If | While))]
     return any(sum(has_loop([s]) for s in block) > 1 for block in blocks)
+
+
+def _starts_by_setting(body: Body, variable: Scalar) -> bool:
+    for s in body:
+        if variable in variables_used((s,)):
+            return False
+        if variable in assignments((s,)):
+            return isinstance(s, Assign | Read)
+    return False
 
 
 class _Spiller:
@@ -117,7 +129,7 @@ class _Spiller:
             passed = [v for v in variables if v in assigned or v in used]
             for v in passed:
                 self.cells[v] = self.cells.get(v) or self.allocate(str(v), v.dtype, ())
-            reads = [Read(v, self.cells[v], index_value(0)) for v in passed]
+            reads = [Read(v, self.cells[v], index_value(0)) for v in passed if not _starts_by_setting(piece, v)]
             writes = [Write(self.cells[v], index_value(0), v) for v in passed if v in assigned]
             found += renamed((*reads, *piece, *writes), {v: self.variable("cell", v.dtype) for v in passed})
         return found

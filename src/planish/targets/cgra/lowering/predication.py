@@ -26,6 +26,7 @@ from planish.ir.imperative.routines import (
 )
 from planish.ir.scalars import Scalar, index_value, literal
 from planish.operators.primitives.expressions import FALSE, TRUE, Variables, compute
+from planish.targets.cgra.hardware.limits import Limit
 from planish.targets.cgra.lowering.chains import as_chain
 
 
@@ -64,6 +65,9 @@ class FlatLoop:
     """How many of the counters are those of launch loops."""
     is_controlled: bool = False
     """Whether the controller gives the innermost counter too. If not, that is counted on a tile."""
+    limits: tuple[Limit, ...] = ()
+    domain: Scalar = TRUE
+    """Holds in the iterations that the limits leave."""
     results: list[Scalar] = field(default_factory=list)
     """Values to compute even if no store needs them."""
 

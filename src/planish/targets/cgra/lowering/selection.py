@@ -56,8 +56,8 @@ class _Selector:
             if node is not None:
                 used.append((node, access))
         flat = self.flat
-        orders = tuple(memory_orders(used, flat.counters if flat.done is None else None, flat.launches))
-        return Dataflow(self.nodes, tuple(flat.counters.values()), flat.launches, orders)
+        orders = tuple(memory_orders(used, flat))
+        return Dataflow(self.nodes, tuple(flat.counters.values()), flat.launches, orders, limits=flat.limits)
 
     def add(self, action: Action, *operands: Operand, is_pure: bool = True) -> Use:
         """Adds a node, or reuses an equal one if it `is_pure`."""

@@ -84,4 +84,4 @@ def configure(kernel: PlacedKernel, architecture: Architecture) -> Configuration
         move = Action("DATA_MOV", node.action.result_type or node.action.type)
         instructions += [Instruction(*at, move, (arrival(n, at),), tuple(to)) for at, to in sent.items() if at]
     preloads = tuple(Preload(kernel.placement[n][0], register, x) for (n, x), register in registers.items())
-    return Configuration(ii, graph.loops, graph.launches, tuple(instructions), preloads, graph.shared)
+    return Configuration(ii, graph.loops, graph.launches, tuple(instructions), preloads, graph.shared, graph.limits)

@@ -9,6 +9,7 @@ from typing import Any
 
 from planish.targets.cgra.hardware.architecture import Place
 from planish.targets.cgra.hardware.fields import ConfigurationError, field, numbers
+from planish.targets.cgra.hardware.limits import Limit
 from planish.targets.cgra.hardware.opcodes import Action
 from planish.targets.cgra.hardware.operands import Held, is_counter
 from planish.targets.cgra.lowering.dataflow import Dataflow, Node, Operand, Use
@@ -50,6 +51,8 @@ class PlacedKernel:
         found = {"ii": self.ii, "loops": list(self.graph.loops), "launches": self.graph.launches}
         if self.graph.shared:
             found["shared"] = self.graph.shared
+        if self.graph.limits:
+            found["limits"] = [limit.to_dict() for limit in self.graph.limits]
         return found | {"operations": operations}
 
     @classmethod
@@ -73,6 +76,7 @@ class PlacedKernel:
                 raise ConfigurationError(f"operation '{name}': {error}") from None
         graph = Dataflow(nodes, numbers(data, "loops", []), field(data, "launches", int, 0))
         graph.shared = field(data, "shared", int, 0)
+        graph.limits = Limit.listed_in(data)
         return cls(graph, field(data, "ii", int), placement)
 
 

@@ -13,15 +13,19 @@ from math import inf, prod
 
 from planish.ir.imperative.nests import Loops
 from planish.ir.imperative.routines import Body, buffers_written, has_loop, nest
+from planish.ir.scalars import Scalar
 from planish.operators.imperative.distribution import groups
 from planish.operators.imperative.factors import Allocator
 from planish.operators.primitives.expressions import Variables
 from planish.targets.cgra.hardware.architecture import Architecture, MappingError
+from planish.targets.cgra.hardware.limits import work_of
 from planish.targets.cgra.lowering.chains import NotAffineError
 from planish.targets.cgra.lowering.dataflow import Dataflow
+from planish.targets.cgra.lowering.laps import steers
 from planish.targets.cgra.lowering.nests import Box, has_neighbours, through_memory
 from planish.targets.cgra.lowering.predication import as_counted
 from planish.targets.cgra.lowering.selection import select_ops
+from planish.targets.cgra.lowering.triangles import with_limits
 from planish.targets.cgra.mapping.bounds import source_mii
 from planish.targets.cgra.mapping.copies import Tiling, copied, shares, shifted, tilings, with_share
 from planish.targets.cgra.mapping.emission import routes_of
@@ -79,7 +83,8 @@ def _length(graph: Dataflow) -> float:
 
 
 def _cycles(graph: Dataflow, ii: int, length: float) -> float:
-    return prod(graph.loops[: graph.launches]) * ((prod(graph.loops[graph.launches :]) - 1) * ii + length)
+    launches, iterations = work_of(graph.loops, graph.launches, graph.limits)
+    return (iterations - launches) * ii + launches * length
 
 
 def _total(pieces: list[Piece] | None) -> float:
@@ -112,7 +117,8 @@ class Planner:
         if box.loops:
             inner = Box.of(box.inner, outer | box.loops).inner
             is_divisible = len(groups(inner)) > 1 or has_neighbours(inner)
-            return self._in_turn(box, box.inner, outer | box.loops) if is_divisible else None
+            is_triangular = any(steers(counter, box.inner) for counter in box.loops)
+            return self._in_turn(box, box.inner, outer | box.loops) if is_divisible or is_triangular else None
         spilled = through_memory(box.inner, self.allocate, self.variable) if has_neighbours(box.inner) else None
         return self._in_turn(box, spilled, outer) if spilled and len(groups(spilled)) > 1 else None
 
@@ -127,10 +133,11 @@ class Planner:
             found += pieces
         return found
 
-    def _graph(self, body: Body, outer: Loops) -> Dataflow:
+    def _graph(self, body: Body, outer: Loops, copied: Scalar | None = None) -> Dataflow:
         flat = as_counted(nest(outer.items(), body), branches=True)
         launches = sum(extent > 1 for extent in outer.values())
-        return select_ops(replace(flat, launches=launches, is_controlled=True), self.architecture)
+        flat = with_limits(replace(flat, launches=launches, is_controlled=True), whole=copied)
+        return select_ops(flat, self.architecture)
 
     def _forms(self, body: Body, outer: Loops) -> Iterator[Form]:
         with suppress(NotAffineError, MappingError):
@@ -147,7 +154,7 @@ class Planner:
                 for first in firsts if last is None else [None, *firsts]:
                     ordered = box.reordered(first, last)
                     source = body if last is None else nest(ordered.loops.items(), box.inner)
-                    form = Form(self._graph(ordered.body(), outer), 0, source, is_as_written=last is None)
+                    form = Form(self._graph(ordered.body(), outer, first), 0, source, is_as_written=last is None)
                     yield from self._estimated(form, [None] if first is None else [*self.tilings])
 
     def _estimated(self, form: Form, options: list[Tiling | None]) -> Iterator[Form]:

@@ -173,6 +173,9 @@ def kernel_lines(task: MappedTask, kernel: PlacedKernel, memory: Mapping[Buffer,
     info = {key: _i32(value) for key, value in (sizes | bounds).items()}
     info |= {"mapping_mode": string(task.summary["mode"]), "mapping_strategy": string(task.strategy)}
     controller = {"loops": _array(graph.loops), "launches": str(graph.launches), "shared": str(graph.shared)}
+    if graph.limits:
+        limits = ({"loop": str(x.loop), "offset": str(x.offset), "strides": _array(x.strides)} for x in graph.limits)
+        controller["limits"] = f"[{', '.join(map(dictionary, limits))}]"
     attributes = {
         "accelerator": string("neura"),
         "mapping_info": dictionary(info),
