@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from planish.base.extras import import_optional
-from planish.targets.base import PIPELINE_STAGES, Built, Observer, Options, OutputFormat, Target
+from planish.targets.base import PIPELINE_STAGES, Built, Observer, Options, Target
+from planish.targets.cgra.formats import CONFIGURATION, TASKFLOW
 
 if TYPE_CHECKING:
     from planish.base.origins import Provenance
@@ -13,17 +14,6 @@ if TYPE_CHECKING:
     from planish.ir.graph import Graph
     from planish.ir.host import HostProgram
     from planish.runtime.signature import Signature
-
-CONFIGURATION = OutputFormat(
-    "config",
-    file_suffixes=(".yaml", ".yml"),
-    readers="Only Planish's simulator runs this configuration. Its layout is Zeonica's, but Zeonica does not run it.",
-)
-TASKFLOW = OutputFormat(
-    "mlir",
-    file_suffixes=(".mlir",),
-    readers="Planish compiles this Taskflow IR again. No outside tool is known to accept it, not even Neura.",
-)
 
 
 class Cgra(Target):

@@ -17,7 +17,8 @@ from planish.ir.imperative.tasks import TaskGraph, dependences
 from planish.report.records import section
 from planish.runtime.executable import Executable, Measurement, seed_value
 from planish.runtime.signature import Signature
-from planish.targets.cgra import CONFIGURATION, TASKFLOW, text
+from planish.targets.cgra import text
+from planish.targets.cgra.formats import CONFIGURATION, TASKFLOW
 from planish.targets.cgra.hardware.simulator import OutOfRangeError
 from planish.targets.cgra.mapping.mapped import MappedTask
 from planish.targets.cgra.taskflow.program import taskflow_text
