@@ -21,6 +21,7 @@ from planish.targets.cpu.machine.processor import Processor
 
 _BIAS = 0x80808080
 _MOST_ROWS = {1: 6, 2: 6, 3: 6, 4: 4}  # by vectors of columns. Beyond these, LLVM runs out of registers
+_MOST_FLOAT_ROWS = 4  # taller tiles took a tenth more packets
 _PACKETS_OF_A_TILE = 24  # besides its steps
 _MOST_UNROLLED_STEPS = 4
 
@@ -39,7 +40,8 @@ class HvxMicrokernel(Microkernel):
     def choose(cls, cpu: Processor, dot: DotProduct, columns: int, weights: WeightFormat | None = None) -> Microkernel:
         """Each row costs one more multiplication, for its sum or to spread its element, which is half a packet."""
         vectors = min(_MOST_ROWS, key=lambda v: ceil_div(columns, v * LANES) * (v + 0.5))
-        return cls(dot, WeightFormat(dot.right), LANES, vectors, _MOST_ROWS[vectors])
+        rows = _MOST_FLOAT_ROWS if dot.total is F32 and vectors > 1 else _MOST_ROWS[vectors]
+        return cls(dot, WeightFormat(dot.right), LANES, vectors, rows)
 
     @property
     def streaming(self) -> Microkernel:
@@ -53,7 +55,7 @@ class HvxMicrokernel(Microkernel):
     @property
     def spreads_vectors(self) -> bool:
         """Whether floats of the left operand are spread from a vector, since a scalar's spread takes a multiplier."""
-        return self.dot.total is F32 and self.steps >= LANES and self.vectors > 2
+        return self.dot.total is F32 and self.steps >= LANES and self.vectors > 1
 
     @property
     def name(self) -> str:
