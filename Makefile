@@ -14,10 +14,10 @@ test: $(VENV)/.installed-dev
 test-all: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal
 
-# The slow tests of every op: ONNX's node tests compiled for the CPU, the op suites on WebGPU, and the fuzzers on Cortex-M.
+# The slow tests of every op: ONNX's node tests compiled for the CPU, the op suites on WebGPU, and those of the devices.
 test-ops: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/onnx/test_ml.py tests/frontends/onnx/test_standard.py tests/targets/gpu/test_whole_suites.py
-	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/tflite tests/frontends/keras/test_keras.py tests/targets/cortex_m tests/product/test_manual.py
+	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/tflite tests/frontends/keras/test_keras.py tests/targets/cortex_m tests/targets/hexagon tests/product/test_manual.py
 
 # TensorFlow holds some packages back, so it gets an environment of its own.
 test-tensorflow:

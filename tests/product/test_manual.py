@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from support import needs
+from support.hexagon import need_emulator
 from support.text_onnx import minilm, piper
 
 from planish.targets import target_named
@@ -31,6 +32,7 @@ NEEDS = {
     "cgra.md": [lambda: needs.module("xdsl")],
     "cortex-m.md": [lambda: needs.program("qemu-system-arm"), lambda: needs.program("arm-none-eabi-gcc")],
     "deployment.md": [minilm],
+    "hexagon.md": [need_emulator],
     "mlir.md": [lambda: needs.module("xdsl")],
     "onnxruntime.md": [minilm, piper, lambda: needs.module("piper")],
     "profiling.md": [minilm],
