@@ -10,7 +10,7 @@ import planish
 from planish import ops
 from planish.operators.primitives.pointwise import FUNCTIONS
 
-EXAMPLES = Path(__file__).parents[4] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 COUNT = 2048
 
 
