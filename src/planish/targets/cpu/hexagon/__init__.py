@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Hexagon(DeviceTarget):
-    options = ("cpu", "croutons", "local_memory")
+    options = ("cpu", "croutons", "local_memory")  # type: ignore[assignment]
 
     _signature: Signature
     _croutons: dict[str, Crouton]

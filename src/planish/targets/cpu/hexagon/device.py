@@ -1,6 +1,6 @@
 """Hexagon with 128-byte HVX, as a device of the shared schedules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -36,7 +36,7 @@ HEXAGON = Family(
 
 _LOCAL_BYTES = 1 << 20  # that tiles are sized to, unless the caller says how much there is
 _VERSIONS = ("hexagonv68", "hexagonv73", "hexagonv79")
-_HELPERS = {
+_HELPERS: dict[str, Callable[[], Function]] = {
     "memcpy": helpers.memcpy,
     "memset": helpers.memset,
     **SOFT_F64,

@@ -4,6 +4,7 @@
 signed ones get 128 added as they are loaded, and the scalar unit sums each row, of which 128 times is taken off.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,7 +40,7 @@ class HvxMicrokernel(Microkernel):
     @classmethod
     def choose(cls, cpu: Processor, dot: DotProduct, columns: int, weights: WeightFormat | None = None) -> Microkernel:
         """Each row costs one more multiplication, for its sum or to spread its element, which is half a packet."""
-        vectors = min(_MOST_ROWS, key=lambda v: ceil_div(columns, v * LANES) * (v + 0.5))
+        vectors = min(_MOST_ROWS, key=lambda v: math.ceil(columns / (v * LANES)) * (v + 0.5))
         rows = _MOST_FLOAT_ROWS if dot.total is F32 and vectors > 1 else _MOST_ROWS[vectors]
         return cls(dot, WeightFormat(dot.right), LANES, vectors, rows)
 
@@ -84,7 +85,7 @@ class HvxMicrokernel(Microkernel):
         tap_table, tap_count = taps or (left, 1)
         terms = typical(steps * tap_count)
         count = typical(rows[1])
-        height = min(range(self.rows, 0, -1), key=lambda n: ceil_div(count, n) * self._packets(n, terms))
+        height = min(range(self.rows, 0, -1), key=lambda n: math.ceil(count / n) * self._packets(n, terms))
         known = [size if isinstance(size, int) else 0 for size in (steps, tap_count)]
         tile = replace(self, rows=height, steps=known[0], taps=known[1], accumulates=accumulate != 0)
         tile = replace(tile, watches_panel=self.dot.total is F32 and count > 2 * height)
