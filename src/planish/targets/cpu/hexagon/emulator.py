@@ -78,7 +78,9 @@ def find_linker() -> str | None:
 
 
 def check_programs() -> None:
-    missing = ["qemu-hexagon (Debian's qemu-user)"] * (not _qemu()) + ["ld.lld (Debian's lld-19 or later)"] * (not find_linker())
+    missing = ["qemu-hexagon (Debian's qemu-user)"] * (not _qemu()) + ["ld.lld (Debian's lld-19 or later)"] * (
+        not find_linker()
+    )
     if missing:
         raise UnsupportedError(f"running code for Hexagon needs {' and '.join(missing)}; `planish build` does not")
 
