@@ -71,7 +71,7 @@ def command(
             compiled = program.whole()
             own = target_named(compiled.report.to_dict()["target"])  # a saved program has chosen already
             writer = own if output_format in own.formats else target
-            export = partial(writer.export, compiled.executable, output_format, flags=flags)
+            export = partial(writer.export, compiled, output_format, flags=flags)
             if output.suffix in output_format.file_suffixes:
                 outputs.folder(output.parent, lambda folder: export(folder / output.name))
             else:

@@ -17,4 +17,4 @@ class Compiled:
     report: Report
     convention: Convention | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    """What an ONNX file says about itself, for `InferenceSession`."""
+    """What the model's file says besides its graph: ONNX's facts for `InferenceSession`, TFLite's state and scales."""

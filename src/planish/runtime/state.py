@@ -52,7 +52,11 @@ def without_state(signature: Signature, variables: Mapping[str, Any]) -> Signatu
     return Signature(inputs, {name: type for name, type in signature.outputs.items() if name not in carried})
 
 
+def first_elements(variable: Mapping[str, Any]) -> Array:
+    """What a variable holds before the first call: all its elements, or one that is repeated."""
+    return np.frombuffer(base64.b64decode(variable["first"]), DTYPES[variable["dtype"]].numpy)
+
+
 def _first_value(variable: Mapping[str, Any]) -> Array:
-    """The metadata has the bytes of all its elements, or of one that is repeated."""
-    elements = np.frombuffer(base64.b64decode(variable["first"]), DTYPES[variable["dtype"]].numpy)
+    elements = first_elements(variable)
     return np.full(variable["shape"], elements[0]) if elements.size == 1 else elements.reshape(variable["shape"])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from planish.ir.loops import Block
     from planish.report.profile import Peak
     from planish.report.records import LaunchRecord
+    from planish.runtime.compiled import Compiled
     from planish.runtime.executable import Executable
     from planish.runtime.signature import Signature
 
@@ -174,9 +175,9 @@ class Target:
     def check_triple(self, triple: str, format: OutputFormat | None) -> None:
         """Refuses a triple that it cannot build this format for. None stands for a .planish file."""
 
-    def export(self, executable: Executable, format: OutputFormat, path: Path, flags: ExportFlags) -> None:
+    def export(self, compiled: Compiled, format: OutputFormat, path: Path, flags: ExportFlags) -> None:
         """Writes a program in one of `formats`."""
-        executable.export(format.name, path)
+        compiled.executable.export(format.name, path)
 
     def peak(self, executable: Executable) -> Peak | None:
         """The most that the hardware can compute and move, which a profile compares each launch with."""

@@ -1,6 +1,7 @@
 """A TFLite model as a front end: its signatures, inputs and outputs."""
 
 import base64
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -33,7 +34,7 @@ class TfliteModel(Frontend):
         with self._naming_errors():
             self.model = read(data)
         self.metadata: dict[str, Any] = {"state": {}} if _may_keep_state(self.model) else {}
-        """Lists the variables that calls change, as `runtime.state` reads them. They are known after `build`."""
+        """Known after `build`: the variables, as `runtime.state` reads them, and the scales of inputs and outputs."""
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -93,11 +94,17 @@ class TfliteModel(Frontend):
             graph = request.new_graph(self.name)
             with self._naming_errors(), ops.building(graph):
                 variables = self._build(graph, request, state)
-            if variables.changed.keys() <= state.keys():
-                if self.metadata:
-                    self.metadata = {"state": {name: _described(name, first) for name, first in state.items()}}
-                return graph
+                if variables.changed.keys() <= state.keys():
+                    self.metadata = self._metadata(request, state)
+                    return graph
             state |= {name: variables.initial[name] for name in variables.changed}
+
+    def _metadata(self, request: Request, state: Mapping[str, Array]) -> dict[str, Any]:
+        graph, inputs, outputs = self._entry(request)
+        found: dict[str, Any] = {"scales": {"input": _scales(graph, inputs), "output": _scales(graph, outputs)}}
+        if "state" in self.metadata:
+            found["state"] = {name: _described(name, first) for name, first in state.items()}
+        return found
 
     def _build(self, graph: Graph, request: Request, state: Mapping[str, Array]) -> Variables:
         subgraph, inputs, outputs = self._entry(request)
@@ -129,6 +136,16 @@ def _described(name: str, first: Array) -> dict[str, Any]:
     elements = first if any(first.strides) else first.flat[:1]
     text = base64.b64encode(elements.tobytes()).decode()
     return {"output": f"{name}.next", "dtype": dtype_of(first.dtype).name, "shape": list(first.shape), "first": text}
+
+
+def _scales(graph: Subgraph, ports: Mapping[str, int]) -> dict[str, list[float]]:
+    """The scale and the zero point of each tensor that has one of each."""
+    tensors = {name: graph.tensors[number] for name, number in ports.items()}
+    return {
+        name: [float(tensor.scale), tensor.zero]
+        for name, tensor in tensors.items()
+        if tensor.is_quantised and tensor.scales.size == 1 and 0 < tensor.scales[0] < math.inf
+    }
 
 
 def _named(graph: Subgraph, numbers: Iterable[int], signature: Mapping[str, int], role: str) -> dict[str, int]:

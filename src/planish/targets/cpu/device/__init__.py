@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from planish.ir.graph import Graph
     from planish.ir.host import HostProgram
     from planish.ir.loops import Block
-    from planish.runtime.executable import Executable
+    from planish.runtime.compiled import Compiled
     from planish.runtime.signature import Signature
     from planish.targets.cpu.device.device import Device
 
@@ -63,10 +63,11 @@ class DeviceTarget(Target):
 
         return build(self.device(options), program, signature, provenance, options, observe)
 
-    def export(self, executable: Executable, format: OutputFormat, path: Path, flags: ExportFlags) -> None:
+    def export(self, compiled: Compiled, format: OutputFormat, path: Path, flags: ExportFlags) -> None:
         from planish.targets.cpu.device.c_output import write_c
         from planish.targets.cpu.device.executable import Emulated
 
+        executable = compiled.executable
         if not isinstance(executable, Emulated):  # a saved program may be for any target
             raise InputError("this saved program is for another target: build from the model itself")
-        write_c(executable.image, executable.signature, path, flags.name)
+        write_c(executable.image, executable.signature, compiled.metadata, path, flags.name)

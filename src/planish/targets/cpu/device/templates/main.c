@@ -9,8 +9,7 @@ static @name@_arena arena;
 int main(void) {
     /* Put your data here. */
 @fill@
-    int status = @name@_run(&arena);
-
+@call@
     /* If status is 0, @name@_output_0(&arena) now points to the first result. */
     return status;
 }

@@ -21,13 +21,15 @@ typedef struct __attribute__((aligned(@alignment@), may_alias)) {
     uint8_t bytes[@NAME@_ARENA_BYTES];
 } @name@_arena;
 
+/* Where there is a SCALE, an element q stands for (q - ZERO_POINT) * SCALE. */
+
 @ports@
 int32_t @name@_run_(void *arena, void *local);
 
 /* Runs the model. Gives 0, or else the number of the check that the inputs failed:
 @faults@ */
 static inline int @name@_run(@name@_arena *arena) { return (int)@name@_run_(arena, arena->bytes + @local_offset@); }
-@local@@seed@
+@local@@seed@@state@
 #ifdef __cplusplus
 }
 #endif

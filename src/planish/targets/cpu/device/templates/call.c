@@ -1,0 +1,1 @@
+    int status = @name@_run(&arena);
