@@ -1,6 +1,8 @@
 """Keras models beside Keras itself. These tests use the PyTorch backend."""
 
+import json
 import os
+import zipfile
 
 import numpy as np
 import pytest
@@ -127,6 +129,14 @@ def test_the_code_in_a_file_never_runs(keras, tmp_path, suffix):
     with pytest.raises(UnsupportedError, match="Lambda layer"):
         planish.compile(tmp_path / f"model{suffix}")
     assert not mark.exists()
+
+
+def test_a_layer_with_code_is_refused_under_its_dotted_name_too(keras, tmp_path):
+    layer = {"module": "keras", "class_name": "layers.TFSMLayer", "config": {"filepath": str(tmp_path / "absent")}}
+    with zipfile.ZipFile(path := tmp_path / "model.keras", "w") as archive:
+        archive.writestr("config.json", json.dumps({"class_name": "Sequential", "config": {"layers": [layer]}}))
+    with pytest.raises(UnsupportedError, match="TFSMLayer layer"):
+        planish.compile(path)
 
 
 @pytest.mark.slow

@@ -65,16 +65,17 @@ def _description(path: Path, name: str) -> Any:
         raise ModelError(f"{name}: cannot be read: No such file or directory") from None
     except KeyError:
         raise ModelError(f"{name}: it holds no model, but perhaps only weights") from None
-    except (OSError, ValueError, zipfile.BadZipFile, zlib.error):
+    except (OSError, ValueError, TypeError, RecursionError, zipfile.BadZipFile, zlib.error):
         raise ModelError(f"{name}: it is damaged, or not a Keras file") from None
 
 
-def _class_names(description: Any) -> list[Any]:
+def _class_names(description: Any) -> list[str]:
+    """Without their modules: Keras also finds a class that is named as "layers.Lambda"."""
     found = []
     pending = [description]
     for part in pending:
         if isinstance(part, dict):
-            found.append(part.get("class_name"))
+            found.append(str(part.get("class_name")).rpartition(".")[2])
             pending += part.values()
         elif isinstance(part, list):
             pending += part
