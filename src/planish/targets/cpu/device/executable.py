@@ -38,7 +38,10 @@ class Emulated(Executable):
         for port, array in zip(image.inputs, arrays):
             memory[port.offset : port.offset + array.nbytes] = np.frombuffer(array.tobytes(), np.uint8)
         for name, cell in image.symbols.items():
-            self._cells(memory)[cell] = seed_value(seed) if name == SEED.name else 0
+            if name == SEED.name:
+                self._cells(memory)[cell] = seed_value(seed)
+            elif by_launch:  # the profile reads every size, even one that only a branch not taken sets
+                self._cells(memory)[cell] = 0
         self._tally(memory)[Tally.BY_LAUNCH] = by_launch
         memory = np.frombuffer(image.device.emulate(image, memory.tobytes(), counting=counting), np.uint8)
         if status := self._tally(memory)[Tally.STATUS]:
