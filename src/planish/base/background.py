@@ -1,7 +1,9 @@
 """Work on another thread."""
 
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -41,6 +43,33 @@ class Background:
     def _work(self) -> None:
         while (job := self._jobs.get()) and not self._is_closed:
             job.run()
+
+
+def share_out(name: str, tasks: Iterable[Callable[[], None]], threads: int) -> None:
+    """Begins the tasks in their order, on so many threads, of which this is one. After an error no more begin."""
+    waiting = deque(tasks)
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    task = waiting.popleft()
+                except IndexError:
+                    return
+                task()
+        finally:
+            waiting.clear()
+
+    with ExitStack() as stack:
+        jobs = []
+        for _ in range(min(threads, len(waiting)) - 1):
+            helper = Background(name)
+            stack.callback(helper.close)
+            jobs.append(helper.submit(work))
+        stack.callback(waiting.clear)
+        work()
+        for job in jobs:
+            job.result()
 
 
 class Job(Generic[_Result]):

@@ -5,8 +5,10 @@ costs at worst a compilation.
 """
 
 import contextlib
+import copy
 import os
 import re
+import threading
 import time
 from functools import cache
 from importlib.util import find_spec
@@ -17,6 +19,7 @@ from planish.base.errors import InputError, ModelError
 from planish.base.files import PARTIAL
 from planish.runtime.cpu.linker import this_machine
 from planish.runtime.package import Package
+from planish.system.forks import in_forked_children
 from planish.system.memory import read_file
 
 _DEFAULT_MEGABYTES = 4096
@@ -24,6 +27,10 @@ _MOST_ENTRIES = 1000  # each write lists the folder
 _ABANDONED_SECONDS = 3600
 _OURS = re.compile(rf"[0-9a-f]{{32}}\.planish(\.[0-9a-f]+{re.escape(PARTIAL)})?")
 _LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "opt_einsum", "xdsl")
+_SLOW_TO_WRITE = 64 << 20  # bytes
+
+_writers: dict[str, threading.Thread] = {}  # by the key of the entry that each is writing
+in_forked_children(_writers.clear)
 
 
 def folder() -> Path:
@@ -50,6 +57,8 @@ def _compiler() -> bytes:
 def fetch(key: str) -> Package | None:
     """The entry is copied, not mapped: it gets huge pages, and later damage to the file cannot reach it."""
     path = folder() / f"{key}.planish"
+    if writer := _writers.get(key):
+        writer.join()
     try:
         package = Package.parse(read_file(path), str(path))
     except (OSError, ModelError):
@@ -60,18 +69,48 @@ def fetch(key: str) -> Package | None:
 
 
 def keep(key: str, package: Package) -> None:
-    """Adds an entry if it can. A cache that cannot be written is no error."""
-    home = folder()
+    """Adds an entry if it can. A cache that cannot be written is no error.
+
+    A large entry is written on another thread, for which Python waits before it exits. The blobs must not change.
+    """
     limit = _limit()
-    if sum(map(len, package.blobs)) >= limit:
+    size = sum(map(len, package.blobs))
+    if size >= limit:
         return
-    package.description["key"] = key
+    entry = Package(copy.deepcopy(package.description) | {"key": key}, package.blobs)
     with contextlib.suppress(OSError):
-        home.mkdir(0o700, parents=True, exist_ok=True)
+        path = folder() / f"{key}.planish"
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if size < _SLOW_TO_WRITE or not _starts_writer(entry, path.absolute(), limit):
+            _write(entry, path, limit)
+
+
+def _starts_writer(entry: Package, path: Path, limit: float) -> bool:
+    """False if no thread can be had, or none that Python would wait for."""
+
+    def write() -> None:
         try:
-            package.write(home / f"{key}.planish", durable=False)
+            _write(entry, path, limit)
         finally:
-            _trim(home, limit)
+            _writers.pop(path.stem, None)
+
+    writer = threading.Thread(target=write, name="planish-cache", daemon=False)
+    if not threading.main_thread().is_alive():
+        return False
+    try:
+        writer.start()
+    except RuntimeError:
+        return False
+    _writers[path.stem] = writer
+    return True
+
+
+def _write(entry: Package, path: Path, limit: float) -> None:
+    with contextlib.suppress(OSError):
+        try:
+            entry.write(path, durable=False)
+        finally:
+            _trim(path.parent, limit)
 
 
 def _limit() -> float:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from planish.base.collector import collecting_rarely
 from planish.base.digests import digest
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError
@@ -30,7 +31,7 @@ from planish.runtime.compiled import Compiled
 from planish.runtime.cpu.stored import artifact_of, restore, store
 from planish.runtime.package import Package
 from planish.runtime.signature import Signature
-from planish.symbolic import Size
+from planish.symbolic import Size, forget_arithmetic
 from planish.targets import target_named, targets_that
 from planish.targets.base import Options
 
@@ -67,6 +68,7 @@ class CompileRequest:
     def _stores_code(self) -> bool:
         return target_named(self.options.target).stores_code
 
+    @collecting_rarely()
     def build(self) -> Compiled:
         """From the cache if it is there. Raises NeedsValuesError for a model that must wait for its first call."""
         contents = self.model.contents
@@ -104,6 +106,8 @@ class CompileRequest:
         except NeedsValuesError:  # it is compiled on first use, so its files are read for as long as it lives
             files.detach()
             raise
+        finally:
+            forget_arithmetic()
         files.check_unchanged(trusts_times=True)
         return Compiled(built.executable, built.report, *self.interface())
 

@@ -273,7 +273,7 @@ class ValueLoad(Scalar):
 class Node:
     """One use of an op. `origins` are the source operations that it stands for."""
 
-    __slots__ = ("inputs", "op", "origins", "outputs")
+    __slots__ = ("_symbols", "inputs", "op", "origins", "outputs")
 
     def __init__(
         self, graph: Graph, op: Op, inputs: Sequence[Value], types: Iterable[TensorType], origins: Origins
@@ -281,6 +281,7 @@ class Node:
         self.op = op
         self.inputs = list(inputs)
         self.origins = origins
+        self._symbols: tuple[Op, frozenset[Symbol]] | None = None
         self.outputs = [Value(graph, type, self) for type in types]
         for value in inputs:
             value.users[self] = None
@@ -294,9 +295,13 @@ class Node:
         """Nodes with equal keys compute the same."""
         return self.op, *self.inputs
 
-    def symbols(self) -> set[Symbol]:
-        found = self.op.symbols().union(*(symbols_of(*value.shape) for value in self.outputs))
-        return found.difference(self.op.binds)
+    def symbols(self) -> frozenset[Symbol]:
+        """Those that must have values before this node runs. Every walk of the graph asks."""
+        # A pass may put another op in a node's place, or rewrite the regions of a host op. Shapes never change.
+        if self._symbols is None or self._symbols[0] is not self.op or self.op.kind is Kind.HOST:
+            found = symbols_of(*[size for value in self.outputs for size in value.shape]) | self.op.symbols()
+            self._symbols = self.op, found.difference(self.op.binds)
+        return self._symbols[1]
 
 
 SEED = Symbol("seed", None)
@@ -351,7 +356,8 @@ class Graph:
         self.outputs[position] = value
 
     def binders_of(self, symbols: Iterable[Symbol]) -> list[Node]:
-        return [self.binders[s] for s in sorted(self.binders.keys() & symbols, key=lambda s: s.rank)]
+        bound = self.binders.keys() & symbols
+        return [self.binders[s] for s in sorted(bound, key=lambda s: s.rank)] if bound else []
 
     def predecessors(self, node: Node) -> list[Node]:
         found = [value.node for value in node.inputs if value.node]

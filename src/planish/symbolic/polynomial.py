@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -12,6 +13,7 @@ Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 
 DEFAULT_HINT = 128
 _LONGEST_TEXT = 400
+_NO_SYMBOLS: frozenset[Any] = frozenset()
 
 _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 
@@ -28,22 +30,10 @@ class Expr:
     remainder: ClassVar[Callable[[Size, Size], Size]]
 
     def __add__(self, other: Size) -> Size:
-        if other == 0:
-            return self
-        total = dict(self.terms)
-        for monomial, coefficient in terms_of(other):
-            total[monomial] = total.get(monomial, 0) + coefficient
-        return from_terms(total)
+        return _add(self, other if isinstance(other, Expr) else int(other))
 
     def __mul__(self, other: Size) -> Size:
-        if other == 1:
-            return self
-        total: dict[Monomial, int] = {}
-        for right, b in terms_of(other):
-            for left, a in self.terms:
-                monomial = tuple(sorted(left + right, key=_rank)) if left and right else left or right
-                total[monomial] = total.get(monomial, 0) + a * b
-        return from_terms(total)
+        return _multiply(self, other if isinstance(other, Expr) else int(other))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -239,23 +229,56 @@ def _rank(atom: Atom) -> tuple[str, int]:
 
 
 def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[tuple[str, int]]]:
-    return -len(term[0]), [atom.rank for atom in term[0]]
+    return -len(term[0]), [*map(_rank, term[0])]
+
+
+@lru_cache(maxsize=1 << 15)
+def _add(left: Expr, right: Size) -> Size:
+    if isinstance(right, Expr):
+        total = dict(left.terms)
+        for monomial, coefficient in right.terms:
+            total[monomial] = total.get(monomial, 0) + coefficient
+        return from_terms(total)
+    terms = left.terms
+    if not terms[-1][0]:
+        right += terms[-1][1]
+        terms = terms[:-1]
+    return _from_ordered((*terms, ((), right)) if right else terms)
+
+
+@lru_cache(maxsize=1 << 15)
+def _multiply(left: Expr, right: Size) -> Size:
+    if not isinstance(right, Expr):
+        return _from_ordered(tuple([(monomial, c * right) for monomial, c in left.terms])) if right else 0
+    total: dict[Monomial, int] = {}
+    for second, b in right.terms:
+        for first, a in left.terms:
+            monomial = tuple(sorted(first + second, key=_rank)) if first and second else first or second
+            total[monomial] = total.get(monomial, 0) + a * b
+    return from_terms(total)
+
+
+def forget_arithmetic() -> None:
+    """Drops the remembered sums and products. Through an `Opaque`, one may keep a whole model in memory."""
+    _add.cache_clear()
+    _multiply.cache_clear()
 
 
 def from_terms(coefficients: Mapping[Monomial, int]) -> Size:
     """The size with these coefficients: a number, an atom, or an interned polynomial."""
     items = [term for term in coefficients.items() if term[1]]
-    if not items:
-        return 0
-    if len(items) == 1:
-        monomial, coefficient = items[0]
+    if len(items) > 1:
+        items.sort(key=_term_order)
+    return _from_ordered(tuple(items)) if items else 0
+
+
+def _from_ordered(terms: Terms) -> Size:
+    if len(terms) == 1:
+        monomial, coefficient = terms[0]
         if not monomial:
             return coefficient
         if coefficient == 1 and len(monomial) == 1:
             return monomial[0]
-    else:
-        items.sort(key=_term_order)
-    terms = tuple(items)
     found = _interned.get(terms)
     if found is None:
         found = Expr()
@@ -275,7 +298,8 @@ def terms_of(size: Size) -> Terms:
 
 
 def symbols_of(*sizes: Size) -> frozenset[Symbol]:
-    return frozenset().union(*[size.symbols for size in sizes if isinstance(size, Expr)])
+    sets = [size.symbols for size in sizes if isinstance(size, Expr)]
+    return sets[0] if len(sets) == 1 else _NO_SYMBOLS.union(*sets)
 
 
 def atoms_of(size: Size, *, nested: bool = False) -> list[Atom]:
@@ -310,14 +334,14 @@ def product(sizes: Iterable[Size]) -> Size:
 def split_on(size: Size, atom: Atom) -> tuple[Size, Size]:
     """(a, b) such that size = a * atom + b, where no monomial of b has that atom as a factor."""
     slope: dict[Monomial, int] = {}
-    rest: dict[Monomial, int] = {}
+    rest = []
     for monomial, coefficient in terms_of(size):
         if atom in monomial:
             at = monomial.index(atom)
             slope[monomial[:at] + monomial[at + 1 :]] = coefficient
         else:
-            rest[monomial] = coefficient
-    return from_terms(slope), from_terms(rest)
+            rest.append((monomial, coefficient))
+    return from_terms(slope), _from_ordered(tuple(rest)) if rest else 0
 
 
 def linear_in(size: Size, symbol: Symbol) -> tuple[Size, Size] | None:

@@ -6,7 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from planish.symbolic.polynomial import Atom, Binary, Expr, FloorDiv, Max, Min, Mod, Opaque, Size, Symbol, product
+from planish.symbolic.polynomial import (
+    Atom,
+    Binary,
+    Expr,
+    FloorDiv,
+    Max,
+    Min,
+    Mod,
+    Opaque,
+    Size,
+    Symbol,
+    product,
+    sum_of,
+)
 from planish.symbolic.simplify import floor_div, maximum, minimum, modulo
 
 _REBUILD: dict[type, Callable[[Size, Size], Size]] = {FloorDiv: floor_div, Mod: modulo, Min: minimum, Max: maximum}
@@ -27,7 +40,7 @@ def map_atoms(size: Size, leaf: Callable[[Atom], Size], affected: Callable[[Expr
             elif isinstance(part, Atom):
                 done[part] = leaf(part)
             else:
-                done[part] = sum(product(map(visit, monomial)) * scale for monomial, scale in part.terms)
+                done[part] = sum_of(product(map(visit, monomial)) * scale for monomial, scale in part.terms)
         return done[part]
 
     return visit(size)
@@ -35,6 +48,10 @@ def map_atoms(size: Size, leaf: Callable[[Atom], Size], affected: Callable[[Expr
 
 def substitute(size: Size, mapping: Mapping[Symbol, Size]) -> Size:
     """The size with these symbols replaced, in normal form again."""
+    if not isinstance(size, Expr) or size.symbols.isdisjoint(mapping):
+        return size
+    if isinstance(size, Symbol):
+        return mapping[size]
 
     def leaf(atom: Atom) -> Size:
         if isinstance(atom, Opaque):

@@ -1,21 +1,25 @@
 """The one block of memory that holds a program's constants, each once."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
+from planish.base.background import share_out
 from planish.base.dtypes import Array
 from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType
 from planish.operators.primitives.sources import Constant, numbers
 from planish.runtime.cpu.abi import ALIGNMENT
 from planish.symbolic import ceil_div
+from planish.system import HOST
 from planish.system.memory import allocate_zeros, release
 from planish.targets.cpu.kernel import Packed
 
 _BYTES_AT_ONCE = 2 << 20
+_BYTES_FOR_A_THREAD = 16 << 20
+_MOST_THREADS = 4  # more would only wait for memory
 
 
 def _copy(source: Array, target: Array) -> None:
@@ -37,12 +41,23 @@ def _interleave(source: Array, panels: Array) -> None:
     panels[whole:, :, : len(source) % width] = source[whole * width :].T
 
 
+@dataclass(frozen=True)
+class _Piece:
+    """A constant's place in the block, and how to fill it."""
+
+    offset: int
+    bytes: int
+    type: TensorType
+    write: Callable[[Array], None]
+    sources: list[Array]
+
+
 @dataclass
 class Weights:
     alignment: int = ALIGNMENT
     size: int = 0
     _offsets: dict[Hashable, int] = field(default_factory=dict)
-    _writers: list[tuple[int, TensorType, Callable[[Array], None], list[Array]]] = field(default_factory=list)
+    _pieces: list[_Piece] = field(default_factory=list)
 
     def place(self, tensor: Tensor) -> int:
         """The offset of a constant tensor."""
@@ -64,22 +79,39 @@ class Weights:
     def _reserve(self, key: Hashable, type: TensorType, write: Callable[[Array], None], sources: list[Array]) -> int:
         if key not in self._offsets:
             self._offsets[key] = self.size
-            self._writers.append((self.size, type, write, sources))
             (size,) = numbers([type.bytes])
+            self._pieces.append(_Piece(self.size, size, type, write, sources))
             self.size += size + -size % self.alignment
         return self._offsets[key]
 
     def write(self) -> Array:
         """Fills the block, once everything has been placed."""
         block = allocate_zeros(self.size)
-        unreleased = 0
-        for offset, type, write, sources in self._writers:
-            (size,) = numbers([type.bytes])
-            with np.errstate(all="ignore"):
-                write(block[offset : offset + size].view(type.dtype.numpy).reshape(numbers(type.shape)))
-            unreleased += size
-            if unreleased > 1 << 20:
-                unreleased = 0
-                for source in sources:
-                    release(source)
+        # Pages take memory only once they are written. So the largest go first, while there is room for their sources.
+        pieces = sorted(self._pieces, key=lambda piece: -piece.bytes)
+        threads = min(HOST.cores(), _MOST_THREADS, 1 + self.size // _BYTES_FOR_A_THREAD)
+        share_out("planish-pack", [partial(_write_run, run, block) for run in _runs(pieces)], threads)
         return block
+
+
+def _runs(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
+    """Small pieces go together, since each release of a file's pages costs a system call."""
+    run = []
+    size = 0
+    for piece in pieces:
+        run.append(piece)
+        size += piece.bytes
+        if size > _BYTES_AT_ONCE or piece is pieces[-1]:
+            yield run
+            run = []
+            size = 0
+
+
+def _write_run(run: list[_Piece], block: Array) -> None:
+    with np.errstate(all="ignore"):
+        for piece in run:
+            memory = block[piece.offset : piece.offset + piece.bytes]
+            piece.write(memory.view(piece.type.dtype.numpy).reshape(numbers(piece.type.shape)))
+    for piece in run:
+        for source in piece.sources:
+            release(source)
