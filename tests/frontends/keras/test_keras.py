@@ -140,6 +140,13 @@ def test_a_layer_with_code_is_refused_under_its_dotted_name_too(keras, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("axis", [0, -2])
+def test_the_steps_of_a_distributed_layer_stay_apart(keras, axis):
+    layer = keras.layers.TimeDistributed(keras.layers.Softmax(axis))
+    check(keras, keras.Sequential([keras.Input((3, 4), batch_size=2), layer]), (2, 3, 4))
+
+
+@pytest.mark.slow
 def test_a_model_with_code_of_its_own_is_traced(keras):
     class Doubled(keras.layers.Dense):
         def call(self, x):

@@ -96,6 +96,9 @@ def _step(node: Any) -> _Step:
         insist(layer, all(x.dtype == "float32" for x in tensors), "is given something other than float32")
     if type(layer).__name__ in layers.MERGES:
         insist(layer, len({len(x.shape) for x in tensors}) == 1, "joins tensors of several ranks")
+    if type(layer).__name__ == "TimeDistributed":  # it is read as one call, with the steps in the batch
+        axes = _FLATTENED(getattr(layer.layer, "axis", None))
+        insist(layer, 0 not in axes and 1 - len(tensors[0].shape) not in axes, "works along the batch")
     return _Step(layer.name, type(layer).__name__, apply, arguments, keywords, list(node.outputs))
 
 
