@@ -261,6 +261,16 @@ def damage(data, seed):
     return False
 
 
+def test_floats_where_integers_must_stand_are_refused():
+    m = Model()
+    y = m.op("LEAKY_RELU", [m.input((3,), "int8", 0.1)], m.tensor((3,), "float32", 0.1), "LeakyRelu", alpha=0.1)
+    with pytest.raises(ModelError, match="must hold quantised integers"):
+        planish.compile(m.bytes(y))
+    m = Model()
+    with pytest.raises(ModelError, match="the axis is f32"):
+        planish.compile(m.bytes(m.op("EXPAND_DIMS", [m.input((3,)), np.nan], m.tensor((1, 3)))))
+
+
 def test_a_damaged_file_gets_an_error_or_is_another_model():
     models = [loop(False), accumulator(), lstm("int8", "int8")[1]]
     assert sum(damage(data, seed) for data in models for seed in range(40)) > 30

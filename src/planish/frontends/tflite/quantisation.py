@@ -8,7 +8,7 @@ import numpy as np
 
 from planish import operators as ops
 from planish.base.dtypes import F32, I8, I32
-from planish.base.errors import UnsupportedError
+from planish.base.errors import ModelError, UnsupportedError
 from planish.frontends.tflite.registry import Operation
 from planish.frontends.tflite.structure import Tensor
 from planish.ir.graph import Value
@@ -43,6 +43,8 @@ def centred(x: Value, tensor: Tensor) -> Value:
 
 def saturated(steps: Value, tensor: Tensor, bounds: Bounds = UNBOUNDED) -> Value:
     """The tensor's integers for so many steps from its zero point, within its type's range and the real `bounds`."""
+    if not tensor.dtype.is_integer:
+        raise ModelError(f"the tensor '{tensor.name}' is {tensor.dtype}, but must hold quantised integers")
     lowest = int(tensor.dtype.lowest)
     highest = int(tensor.dtype.highest)
 

@@ -4,6 +4,7 @@ import math
 
 from planish import operators as ops
 from planish.base.dtypes import F32, I32
+from planish.base.errors import ModelError
 from planish.frontends.tflite.converters.layers import check_positive, check_rank
 from planish.frontends.tflite.quantisation import activate, rounded_steps
 from planish.frontends.tflite.registry import Operation, converter
@@ -23,6 +24,8 @@ def reshape(op: Operation, x: Value, shape: Value | None = None) -> Value:
 
 def number(x: Value, what: str) -> int:
     """The one element of a tensor that decides an axis or a count."""
+    if not x.dtype.is_integer:
+        raise ModelError(f"{what} is {x.dtype}, but must be an integer")
     return int(ops.static_values(ops.reshape(x, ()), what)[0])
 
 
