@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import numpy as np
+import onnx.parser
 import pytest
 from support import needs
 from support.hexagon import need_emulator, on_hexagon, packets, snr
@@ -54,6 +55,14 @@ def test_a_result_between_croutons_is_stored_in_them():
     program, (got,), (wanted,) = on_hexagon(lambda x: x * x + x, feeds, **options)
     np.testing.assert_array_equal(got, wanted)
     assert "stored in croutons" in str(program.report.to_dict())
+
+
+def test_an_input_that_is_also_an_output_is_in_croutons_on_both_sides():
+    need_emulator()
+    text = '<ir_version: 10, opset_import: ["" : 17]> g (int8[1,5,9] x) => (int8[1,5,9] x) {}'
+    x = np.arange(45, dtype=np.int8).reshape(1, 5, 9)
+    program = planish.compile(onnx.parser.parse_model(text), target="hexagon", croutons={"x": 2})
+    np.testing.assert_array_equal(program.run({"x": x})["x"], x)
 
 
 @pytest.mark.slow

@@ -103,7 +103,8 @@ def lay_out(
         if ends[name] in fixed:
             raise UnsupportedError(f"'{name}' cannot be in croutons, since a branch or a loop takes or gives it")
     named = {name: _named(name, ends[name], channel_axis) for name, channel_axis in wanted.items()}
-    layouts = {ends[name]: layout for name, layout in named.items()}
+    ports = zip([*inputs, *outputs], [*block.inputs, *block.outputs])  # an input and an output may share a name
+    layouts = {tensor: named[name] for name, tensor in ports if name in named}
     fixed.update(block.inputs, block.outputs, *(step.local for step in block.steps if isinstance(step, Group)))
     for stage in stages:
         if stage.target not in fixed and (layout := _inherited(stage, layouts)):
