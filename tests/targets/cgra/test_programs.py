@@ -84,11 +84,11 @@ _SIDE_BY_SIDE = """affine.for %i = 0 to 3 {
 }"""
 
 
-def test_loops_side_by_side_share_a_counter_if_the_array_can_divide(array_file):
+def test_loops_side_by_side_get_counters_even_if_the_array_cannot_divide(array_file):
     text, units = function("A 3x4xi32", _SIDE_BY_SIDE), ["add", "mul", "logic", "cmp", "sel", "phi", "grant", "return"]
     assert lowerings(check(text)) == ["counter"]
     lean = array_file(array={"ctrl_mem_items": 40}, tile={"fu_types": [*units, "mem_indexed"]})
-    assert lowerings(check(text, architecture=lean)) == ["general"]
+    assert lowerings(check(text, architecture=lean)) == ["counter"]
 
 
 def test_tasks_keep_all_three_orders():
