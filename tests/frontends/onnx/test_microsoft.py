@@ -71,7 +71,8 @@ def steps(*shape):
 @pytest.mark.parametrize(("domain", "op"), OPS)
 def test_signatures_are_onnxruntime_s(domain, op):
     schemas = needs.module("onnxruntime").capi._pybind_state.get_all_operator_schema()
-    (theirs,) = (schema for schema in schemas if (schema.domain, schema.name) == (domain, op))
+    versions = [schema for schema in schemas if (schema.domain, schema.name) == (domain, op)]
+    theirs = max(versions, key=lambda schema: schema.since_version)
     ours = microsoft_schema(domain, op)
     assert (ours.max_input, ours.max_output) == (theirs.max_input, theirs.max_output)
     for own, their in zip(ours.inputs, theirs.inputs, strict=True):
@@ -80,7 +81,8 @@ def test_signatures_are_onnxruntime_s(domain, op):
     assert ours.attributes.keys() == theirs.attributes.keys()
     for name, their in theirs.attributes.items():
         own, default = ours.attributes[name], onnx.AttributeProto.FromString(their._default_value)
-        assert (own.type.name, own.required) == (their.type.name, their.required)
+        has_no_default = op in ("ParametricSoftplus", "ScaledTanh")  # onnxruntime's kernels insist, not its schemas
+        assert (own.type.name, own.required) == (their.type.name, their.required or has_no_default)
         if default.type:
             assert onnx.helper.get_attribute_value(own.default_value) == onnx.helper.get_attribute_value(default)
 

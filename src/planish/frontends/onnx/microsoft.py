@@ -14,6 +14,7 @@ MICROSOFT = "com.microsoft"
 
 _FLOATS = ("float", "double", "float16", "bfloat16")
 _BYTES = ("int8", "uint8")
+_WIDE_INTEGERS = ("int32", "uint32", "int64", "uint64")
 _TYPES = {  # inputs that share one of these names have one element type
     "F": _FLOATS,
     "G": _FLOATS,
@@ -28,7 +29,8 @@ _TYPES = {  # inputs that share one of these names have one element type
     "bool": ("bool",),
     "cache": (*_BYTES, *_FLOATS, "float8e4m3fn"),
     "mixed": (*_BYTES, *_FLOATS),
-    "any": (*_BYTES, *_FLOATS, "int32", "int64", "bool"),
+    "wide": (*_FLOATS, *_WIDE_INTEGERS),
+    "any": (*_BYTES, "int16", "uint16", *_WIDE_INTEGERS, *_FLOATS, "bool", "string", "complex64", "complex128"),
 }
 _OPTIONS = {"?": OpSchema.FormalParameterOption.Optional, "*": OpSchema.FormalParameterOption.Variadic}
 _INT = OpSchema.AttrType.INT
@@ -97,7 +99,7 @@ _SIGNATURES = {
         },
     ),
     "FusedGemm": _Signature(
-        "A:F B:F C:F?",
+        "A:wide B:wide C:wide?",
         _PRODUCT
         | {"beta": 1.0, "activation": _STRING}
         | dict.fromkeys(("activation_alpha", "activation_beta", "activation_gamma"), _FLOAT),
