@@ -38,7 +38,9 @@ def test_reported_cycles_are_the_simulated_ones(name):
     assert whole.executable.measure(arrays).nanoseconds == [task["cycles"] for task in tasks_of(program)]
 
 
-@pytest.mark.parametrize("seed", [*range(16), *(pytest.param(n, marks=pytest.mark.slow) for n in range(16, 200))])
+@pytest.mark.parametrize(
+    "seed", [*range(16), 141, *(pytest.param(n, marks=pytest.mark.slow) for n in range(16, 200) if n != 141)]
+)
 def test_random_nest(seed):
     check(random_nest(seed), seed=seed)
 

@@ -136,8 +136,13 @@ class _Spiller:
 
 
 def through_memory(body: Body, allocate: Allocator, variable: Variables) -> Body | None:
-    """The same body, in which loops that stand side by side pass their scalars in memory, as kernels must."""
+    """The same body, in which loops that stand side by side pass their scalars in memory, as kernels must.
+
+    None if it has anything but loops that counters can drive.
+    """
     assigned = assignments(body)
+    if any(isinstance(s, If | While) and has_loop([s]) for s in statements(body)):
+        return None  # a branch or a while loop is never cut
     counts = [s.count for s in statements(body) if isinstance(s, For)]
     if not assigned.keys().isdisjoint(variables_in(*counts)):
         return None
