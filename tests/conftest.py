@@ -46,6 +46,32 @@ def cli(capsys):
     return run
 
 
+@pytest.fixture(scope="session")
+def browser():
+    """One Chromium for all the tests that drive a page, since starting it costs more than they do."""
+    from support import needs
+    from support.browser import Browser
+
+    browser = Browser(needs.program("chromium", "chromium-browser", "google-chrome"))
+    yield browser
+    browser.close()
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens the text of a page, which must raise no error and fetch nothing."""
+    path = tmp_path / "report.html"
+
+    def show(text):
+        path.write_text(text, "utf-8")
+        browser.open(path)
+
+    browser.resize()
+    yield show
+    assert browser.problems() == []
+    assert {url for url in browser.requests() if not url.startswith("data:")} == {path.as_uri()}
+
+
 @pytest.fixture
 def compilations(monkeypatch):
     """The name of each model that the compiler is run on."""

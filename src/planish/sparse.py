@@ -1,6 +1,7 @@
 """Sparse products and solves. Each can be traced, or called on arrays as it is."""
 
 import math
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,13 @@ from planish import operators, ops
 from planish.base.dtypes import integer_type
 from planish.base.errors import InputError
 from planish.frontends.trace.calls import traced
+from planish.frontends.trace.control import bounded_while_loop
 from planish.frontends.trace.promotion import is_python_number
 from planish.frontends.trace.recording import TraceError, is_tracing
 from planish.frontends.trace.spmv import Matrix, matrix_for
 from planish.frontends.trace.tracer import Tracer
 from planish.ir.graph import Value
-from planish.tracing import jit, scope, while_loop
+from planish.tracing import jit, scope
 
 __all__ = ["Solution", "pcg", "spmv"]
 
@@ -69,11 +71,12 @@ def pcg(A: Any, b: Any, *, x0: Any = None, rtol: Any = 1e-5, max_iterations: Any
             b = _vector(b, matrix, "b")
             x0 = None if x0 is None else _vector(x0, matrix, "x0")
             limit = 10 * matrix.shape[0] if max_iterations is None else max_iterations
+            most_trips = int(min(float(limit), _MOST_ITERATIONS)) if isinstance(limit, Real) else None
             limit = ops.astype(ops.minimum(limit, _MOST_ITERATIONS), np.int32)
-        return _solve(matrix, b, x0, rtol, limit)
+        return _solve(matrix, b, x0, rtol, limit, most_trips)
 
 
-def _solve(matrix: Matrix, b: Tracer, x0: Tracer | None, rtol: Any, limit: Tracer) -> Solution:
+def _solve(matrix: Matrix, b: Tracer, x0: Tracer | None, rtol: Any, limit: Tracer, most_trips: int | None) -> Solution:
     with scope("set-up"):
         scale = _power_of_two_near(b)  # so that squares neither overflow nor vanish; the scaling itself is exact
         b = b / scale
@@ -105,7 +108,7 @@ def _solve(matrix: Matrix, b: Tracer, x0: Tracer | None, rtol: Any, limit: Trace
     def goes_on(s: _State) -> Tracer:
         return s.is_definite & (s.rr > enough) & (s.iterations < limit)
 
-    end = while_loop(goes_on, iterate, start)
+    end = bounded_while_loop(goes_on, iterate, start, most_trips)
     with scope("residual"):
         left = b - matrix.times(end.x)
         residual = ops.sqrt(_dot(left, left) / ops.where(bb == 0, 1, bb))

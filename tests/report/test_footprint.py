@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from support import needs, small_onnx
-from support.browser import Browser
 
 import planish
 
@@ -21,18 +20,12 @@ def test_open_sizes_have_no_arena():
     assert planish.compile(small_onnx.two_layers()).report.to_dict()["footprint"]["arena_bytes"] is None
 
 
-def test_the_inspector_shows_counts_in_place_of_times(tmp_path):
+def test_the_inspector_shows_counts_in_place_of_times(browser, show):
     needs.program("qemu-system-arm")
     program = planish.compile(lambda x: x * 2, inputs={"x": "f32[4000]"}, target="cortex-m")
     profile = program.profile({"x": np.ones(4000, np.float32)})
-    (tmp_path / "page.html").write_text(profile.to_html(), "utf-8")
-    browser = Browser(needs.program("chromium", "chromium-browser", "google-chrome"))
-    try:
-        browser.open(tmp_path / "page.html")
-        summary, details = browser.texts("#summary")[0], browser.texts("#details")[0]
-        assert browser.problems() == []
-    finally:
-        browser.close()
+    show(profile.to_html())
+    summary, details = browser.texts("#summary")[0], browser.texts("#details")[0]
     assert f"{profile.to_dict()['counted']['total']:,} instructions" in summary
     assert "Arena" in details
     assert " ms" not in details

@@ -10,7 +10,12 @@ import tempfile
 import time
 
 _KEY_CODES = {"Backspace": 8, "Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "ArrowLeft": 37, "ArrowDown": 40}
-_PATIENCE = 60
+_PATIENCE = 120
+_FLAGS = [
+    *("--headless", "--no-sandbox", "--remote-debugging-pipe", "--enable-unsafe-webgpu", "--disable-gpu-watchdog"),
+    *("--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
+]
 
 
 class Browser:
@@ -19,11 +24,9 @@ class Browser:
         self._profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         (commands, self._writer), (self._reader, replies) = os.pipe(), os.pipe()
         ends = [fcntl.fcntl(end, fcntl.F_DUPFD, 10) for end in (commands, replies)]
-        flags = "--headless --no-sandbox --disable-gpu --remote-debugging-pipe --disable-background-networking"
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND"
         redirect = 'exec "$@" 3<&{} 4>&{}'.format(*ends)
         self._process = subprocess.Popen(
-            ["bash", "-c", redirect, "bash", program, *flags.split(), offline, f"--user-data-dir={self._profile.name}"],
+            ["bash", "-c", redirect, "bash", program, *_FLAGS, f"--user-data-dir={self._profile.name}"],
             pass_fds=ends,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -34,6 +37,9 @@ class Browser:
         self._session = self.send("Target.attachToTarget", targetId=target, flatten=True)["sessionId"]
         for domain in ("Page", "Runtime", "Log", "Network"):
             self.send(f"{domain}.enable")
+        self.resize(width, height)
+
+    def resize(self, width=1280, height=760):
         self.send("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
 
     def close(self):
@@ -64,10 +70,24 @@ class Browser:
         assert "error" not in message, message
         return message["result"]
 
-    def open(self, path):
+    def open(self, page):
+        """Takes a path or a URL."""
+        url = page if isinstance(page, str) else page.as_uri()
         self.events.clear()
-        self.send("Page.navigate", url=path.as_uri())
-        self.wait_for(f"location.href == {json.dumps(path.as_uri())} && document.readyState == 'complete'")
+        self.send("Page.navigate", url=url)
+        self.wait_for(f"location.href == {json.dumps(url)} && document.readyState == 'complete'")
+
+    def reload(self):
+        self.evaluate("window.isOld = true")
+        self.send("Page.reload")
+        self.wait_for("!window.isOld && document.readyState == 'complete'")
+
+    def travel(self, steps):
+        """Presses the browser's Back, with -1, or its Forward."""
+        history = self.send("Page.getNavigationHistory")
+        entry = history["entries"][history["currentIndex"] + steps]
+        self.send("Page.navigateToHistoryEntry", entryId=entry["id"])
+        self.wait_for(f"location.href == {json.dumps(entry['url'])}")
 
     def evaluate(self, expression):
         reply = self.send("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)

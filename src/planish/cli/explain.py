@@ -15,6 +15,7 @@ from planish.cli.terminal import note, showing_progress
 
 if TYPE_CHECKING:
     from planish.frontends.request import Request
+    from planish.report.diff import ProfileDiff
     from planish.report.report import Report
     from planish.targets.base import Options
 
@@ -87,7 +88,7 @@ def _safe(text: str) -> str:
     return "\n".join(lines)
 
 
-def show(report: "Report", as_json: bool, html: Path | None, outputs: Outputs) -> None:
+def show(report: "Report | ProfileDiff", as_json: bool, html: Path | None, outputs: Outputs) -> None:
     if html:
         with outputs.file(html, INSPECTOR) as stream:
             stream.write(report.to_html().encode())

@@ -13,6 +13,7 @@ from planish.ir.text import format_block, format_graph, format_host
 from planish.ir.verify import verified
 from planish.plan import plan
 from planish.report.collect import collect
+from planish.report.conditions import Deciders, find_deciders
 from planish.report.costs import operation_work
 from planish.rewrite import RULES, carry_halves_in_f32, expand_composites, rewrite
 from planish.rewrite.compress import compress_weights
@@ -45,6 +46,7 @@ def compile_model(
     observe("import", lambda: format_graph(graph))
     signature = Signature.of(graph)
     provenance = graph.provenance
+    deciders = find_deciders(graph)
     carry_halves_in_f32(graph)
     if options.quantize:
         announce("Quantising")
@@ -70,9 +72,13 @@ def compile_model(
     observe("host", lambda: format_host(program.steps))
 
     built = target.build(program, signature, provenance, options, observe)
-    return _with_report(built, options, program)
+    return _with_report(built, options, program, deciders)
 
 
-def _with_report(built: Built, options: Options, program: HostProgram | None = None) -> Compiled:
+def _with_report(
+    built: Built, options: Options, program: HostProgram | None = None, deciders: Deciders | None = None
+) -> Compiled:
     sections = {"footprint": built.footprint, **built.executable.report_sections()}
-    return Compiled(built.executable, collect(built.provenance, built.launches, options.target, program, sections))
+    report = collect(built.provenance, built.launches, options.target, program, sections, deciders or {}, built.steps)
+    built.executable.adopt_report(report)
+    return Compiled(built.executable, report)

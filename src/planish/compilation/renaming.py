@@ -1,6 +1,7 @@
 """Gives a cached program the name that its model has now, since the cache knows a model by its contents alone."""
 
 import re
+from pathlib import PurePath
 from typing import Any
 
 from planish.report.report import Report, private_parts
@@ -23,7 +24,11 @@ def renamed(compiled: Compiled, old: str, new: str) -> Compiled:
 
     for fault in artifact_of(compiled).host.faults.values():
         fault.places = [new if place == old else relocated(place) for place in fault.places]
-    data = relocated(compiled.report.to_dict())
+    before = compiled.report.to_dict()
+    data = relocated(before)
+    old_place, new_place = (f"({PurePath(name).name}:" for name in (old, new))  # a condition leaves out the folder
+    for launch, was in zip(data["launches"], before["launches"]):
+        launch["condition"] = [text.replace(old_place, new_place) for text in was["condition"]]
     if data["tree"]["name"] == old:
         data["tree"]["name"] = new
         for operation in data["operations"]:

@@ -54,13 +54,26 @@ class Copy:
     source: Tensor
 
 
+@dataclass(frozen=True)
+class Condition:
+    """What must be so for a side of a branch, or the body of a loop, to run."""
+
+    test: Size
+    """The branch's condition, or the loop's counter."""
+    origins: Origins
+    holds: bool = True
+    limit: Size | None = None
+    """Of a loop."""
+
+
 @dataclass(eq=False)
 class Launch:
     id: int
     group: Group
     origins: Origins
     """The group's, and those of the branches and loops around it."""
-    conditions: tuple[str, ...]
+    conditions: tuple[Condition | str, ...]
+    """A target states its own as text."""
 
 
 @dataclass(eq=False)
@@ -80,6 +93,7 @@ class Bind:
 class If:
     condition: Size
     bodies: tuple[list[Step], list[Step]]
+    origins: Origins
 
 
 @dataclass(eq=False)
@@ -90,6 +104,7 @@ class While:
     limit: Size
     flag: Tensor | None
     body: list[Step]
+    origins: Origins
 
 
 Step = Check | Allocate | View | Swap | Copy | Launch | ReadScalar | Bind | If | While

@@ -17,10 +17,10 @@ Home = int | tuple[Tensor, Size]  # a slot, or a place inside another tensor
 @dataclass(frozen=True)
 class _Context:
     origins: Origins = NO_ORIGINS
-    conditions: tuple[str, ...] = ()
+    conditions: tuple[host.Condition, ...] = ()
 
-    def inside(self, origins: Origins, condition: str) -> "_Context":
-        return _Context(self.origins | origins, (*self.conditions, condition))
+    def inside(self, condition: host.Condition) -> "_Context":
+        return _Context(self.origins | condition.origins, (*self.conditions, condition))
 
 
 def plan(block: Block) -> host.HostProgram:
@@ -107,13 +107,13 @@ class _Planner:
         """Each side writes its results where the branch's belong."""
         homes = [self._home(result) for result in step.results]
         bodies: list[list[host.Step]] = []
-        for body, relation in zip(step.bodies, ("!=", "==")):
+        for body, holds in zip(step.bodies, (True, False)):
             self.homes.update(zip(body.outputs, homes))
             steps: list[host.Step] = [*map(host.View, body.inputs, step.operands)]
-            steps += self.block(body, context.inside(step.origins, f"{step.condition} {relation} 0"))
+            steps += self.block(body, context.inside(host.Condition(step.condition, step.origins, holds)))
             steps += map(host.View, step.results, body.outputs)
             bodies.append([*steps, _bind_sizes(step.binds, step.results, body.outputs)])
-        return [host.If(step.condition, (bodies[0], bodies[1]))]
+        return [host.If(step.condition, (bodies[0], bodies[1]), step.origins)]
 
     def _repeat(self, step: loops.Repeat, context: _Context) -> list[host.Step]:
         """Stacked items, and state that is updated in place, lie in their results. The rest has two slots by turns."""
@@ -147,7 +147,7 @@ class _Planner:
                 before += self._place(stacked, origins)
         pairs = [(self._slot(tensor), self.arena.take(tensor.type.bytes)) for tensor in updated]
         self.bound.update([step.iteration], step.binds)
-        inside += self.block(body, context.inside(origins, f"{step.iteration} < {step.trips}"))
+        inside += self.block(body, context.inside(host.Condition(step.iteration, origins, limit=step.limit)))
         inside += [*map(host.View, state, updated), *map(host.Swap, pairs), _bind_sizes(step.binds, state, updated)]
         for result, last in zip((step.results[n] for n in alternating), state):
             after += [*self._place(result, origins), host.Copy(result, last)]
@@ -155,7 +155,7 @@ class _Planner:
             for slot in pair:
                 self.arena.give_back(slot)
         flag = body.inputs[0] if step.conditional else None
-        return [*before, host.While(step.iteration, step.limit, flag, inside), *after]
+        return [*before, host.While(step.iteration, step.limit, flag, inside, origins), *after]
 
 
 def _results(step: Group | loops.HostStep) -> list[Tensor]:

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from planish.base.origins import Operation, Origins, Provenance
-from planish.ir.host import HostProgram, Launch
+from planish.ir.host import HostProgram, Launch, Step
 from planish.ir.text import format_group
-from planish.report.costs import flops
+from planish.report.conditions import Deciders, condition_text, decided_by, most_trips
 from planish.report.dataflow import Dataflow
 from planish.report.footprint import planned_footprint
 from planish.report.formulas import formula
@@ -24,13 +24,20 @@ def collect(
     target: str,
     program: HostProgram | None,
     sections: Mapping[str, Any],
+    deciders: Deciders,
+    steps: list[Step] | None = None,
 ) -> Report:
-    """`program` is None for a target that does without the host IR. `sections` are the target's own entries."""
+    """`program` is None for a target that does without the host IR. `sections` are the target's own entries.
+
+    `steps` take the place of the program's, for a target whose launches are not those of the host IR.
+    """
     # Only the copy of an input or a weight that the model returns as it is can lack an operation.
     origins = [r.launch.origins or provenance.add(_result_name(r.launch), "Output") for r in records]
-    flow = Dataflow(program) if program else None
-    positions = {record.launch.id: position for position, record in enumerate(records)}
+    flow = Dataflow(program.steps, program.outputs, {}) if program else None
     traffic = flow.intermediate_traffic if flow else None
+    if program and steps is not None:
+        flow = Dataflow(steps, program.outputs, {r.launch.id: r.access for r in records if r.access})
+    positions = {record.launch.id: position for position, record in enumerate(records)}
     data: dict[str, Any] = {
         "format": FORMAT,
         "target": target,
@@ -41,7 +48,8 @@ def collect(
             for id, position in positions.items()
         ],
         "launches": [
-            _launch(n, record, origins[n], provenance.work, flow, positions) for n, record in enumerate(records)
+            _launch(n, record, origins[n], provenance.work, flow, positions) | _gating(record, deciders, provenance)
+            for n, record in enumerate(records)
         ],
         "decisions": [
             {"operations": sorted(d.origins), "choice": d.choice, "reason": d.reason} for d in provenance.decisions
@@ -52,7 +60,7 @@ def collect(
         },
         "sections": [],
     }
-    costs = _costs(provenance, records, flow, positions)
+    costs = _costs(provenance, records, flow, positions) | {"traffic": None if traffic is None else formula(traffic)}
     kernels = {record.kernel: record.code for record in records if record.code}
     texts = {name: text if isinstance(text, str) else text() for name, text in kernels.items()}
     code = {name: pack(text) for name, text in texts.items()}
@@ -131,40 +139,55 @@ def _launch(
     flow: Dataflow | None,
     positions: dict[int, int],
 ) -> dict[str, Any]:
-    producers = flow.producers.get(record.launch.id, ()) if flow else ()
+    launch = record.launch
+    producers: Sequence[int]
+    if isinstance(launch, Command):
+        producers = launch.reads_from
+        results = []
+    else:
+        producers = flow.producers.get(launch.id, ()) if flow else ()
+        results = list(record.access.writes) if record.access else launch.group.writes()
     return {
         "id": id,
         "kind": record.kind,
-        "group": record.launch.id,
+        "group": launch.id,
         "kernel": record.kernel,
         "language": record.language,
         "operations": sorted(origins),
         "heaviest": max(origins, key=lambda id: (work.get(id, 0), id)),
-        "results": [str(t.type) for t in record.launch.group.writes()] if isinstance(record.launch, Launch) else [],
+        "results": [str(tensor.type) for tensor in results],
         "geometry": record.geometry,
-        "condition": list(record.launch.conditions),
         "reads_from": [positions[producer] for producer in producers if producer in positions],
+    }
+
+
+def _gating(record: LaunchRecord, deciders: Deciders, provenance: Provenance) -> dict[str, Any]:
+    conditions = record.launch.conditions
+    return {
+        "condition": [condition_text(each, deciders, provenance) for each in conditions],
+        "decided_by": decided_by(conditions, deciders),
+        "trips": most_trips(conditions),
     }
 
 
 def _costs(
     provenance: Provenance, records: Sequence[LaunchRecord], flow: Dataflow | None, positions: dict[int, int]
 ) -> dict[str, Any]:
-    """What a profile needs beside its times. A group of several launches has its costs on the last."""
+    """What a profile needs beside its times."""
     launches = [(0, 0)] * len(records)
     for id, position in positions.items():
         launch = records[position].launch
         if flow and isinstance(launch, Launch):
-            launches[position] = formula(flow.bytes.get(id, 0)), formula(flops(launch.group))
+            launches[position] = formula(flow.bytes.get(id, 0)), formula(flow.flops.get(id, 0))
     last = len(records) - 1
-    buffers = [
-        (b.tensor.name, b.operation, positions[b.first], positions.get(b.last, last), formula(b.tensor.type.bytes))
-        for b in (flow.buffers if flow else ())
-        if b.first in positions
-    ]
+    buffers = []
+    for b in flow.buffers if flow else ():
+        if b.first in positions:
+            life = positions[b.first], positions.get(b.last, last)
+            later_writers = [positions[id] for id in b.later_writers]
+            buffers.append((b.tensor.name, b.operation, *life, formula(b.tensor.type.bytes), *later_writers))
     return {
         "launches": launches,
         "buffers": buffers,
-        "traffic": formula(flow.intermediate_traffic) if flow else None,
         "work": [provenance.work.get(operation.id, 0) for operation in provenance.operations],
     }

@@ -16,10 +16,10 @@ _COMPOSITE_COST = 10  # for each element; also the most for a function such as p
 
 def flops(group: Group) -> Size:
     """Of the direct algorithm. A multiply-add counts 2, and any other scalar function 1."""
-    return sum(map(_stage_flops, group.stages))
+    return sum(map(stage_flops, group.stages))
 
 
-def _stage_flops(stage: Stage) -> Size:
+def stage_flops(stage: Stage) -> Size:
     core = stage.core
     each = _applications(stage.body)
     if isinstance(core, loops.Attention):

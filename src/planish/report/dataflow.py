@@ -1,11 +1,12 @@
 """Follows the tensors that pass between launches: who writes and reads each, and how long it lives."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from planish.ir import host
 from planish.ir.tensors import Tensor
-from planish.report.costs import bytes_read, bytes_written
+from planish.report.costs import bytes_read, bytes_written, flops
+from planish.report.records import Access
 from planish.symbolic import Size, sum_of
 
 
@@ -17,20 +18,24 @@ class Buffer:
     """The launch that writes it."""
     last: int
     is_output: bool = False
+    later_writers: list[int] = field(default_factory=list)
+    """Launches that go on with the work of the first, or do it at other sizes."""
 
 
 class Dataflow:
-    """Each table is by the id of a host launch."""
+    """Each table is by the id of a launch. One that is not in `accesses` computes its whole group."""
 
-    def __init__(self, program: host.HostProgram) -> None:
+    def __init__(self, steps: list[host.Step], outputs: list[Tensor], accesses: Mapping[int, Access]) -> None:
+        self._accesses = accesses
         self.buffers: list[Buffer] = []
         self.producers: dict[int, list[int]] = {}
         self.bytes: dict[int, Size] = {}
+        self.flops: dict[int, Size] = {}
         self._held: dict[Tensor, list[Buffer]] = {}  # the result of a branch has one for each side
         self._reads: list[tuple[list[Buffer], Size]] = []
         self._latest = -1
-        self._walk(program.steps)
-        for buffer in self._behind(program.outputs):
+        self._walk(steps)
+        for buffer in self._behind(outputs):
             buffer.is_output = True
             buffer.last = self._latest
 
@@ -64,15 +69,25 @@ class Dataflow:
 
     def _launch(self, launch: host.Launch) -> None:
         group = launch.group
-        reads = bytes_read(launch.group)
+        access = self._accesses.get(launch.id) or Access(bytes_read(group), bytes_written(group), flops(group))
+        reads = access.reads
         self._latest = launch.id
         self._reads += [(self._behind([tensor]), size) for tensor, size in reads.items()]
         for buffer in self._behind(reads):
             buffer.last = launch.id
-        self.producers[launch.id] = sorted({buffer.first for buffer in self._behind(reads)})
-        self.bytes[launch.id] = sum(reads.values()) + sum(bytes_written(group).values())
-        for stage in group.stages:
-            if stage.target not in group.local:
-                owner = max(stage.origins or launch.origins, default=None)
-                self.buffers.append(Buffer(stage.target, owner, launch.id, launch.id))
-                self._held[stage.target] = [self.buffers[-1]]
+        writers = {id for buffer in self._behind(reads) for id in (buffer.first, *buffer.later_writers)}
+        self.producers[launch.id] = sorted(writers)
+        self.bytes[launch.id] = sum(reads.values()) + sum(access.writes.values())
+        self.flops[launch.id] = access.flops
+        origins = {stage.target: stage.origins for stage in group.stages}
+        for tensor in access.writes:
+            self._write(tensor, launch.id, max(origins.get(tensor) or launch.origins, default=None))
+
+    def _write(self, tensor: Tensor, launch: int, owner: int | None) -> None:
+        begun = next((buffer for buffer in self._behind([tensor]) if buffer.tensor is tensor), None)
+        if begun:
+            begun.later_writers.append(launch)
+            begun.last = launch
+        else:
+            self.buffers.append(Buffer(tensor, owner, launch, launch))
+            self._held[tensor] = [self.buffers[-1]]

@@ -1,4 +1,4 @@
-"""Assembles the inspector into one HTML file."""
+"""Assembles the inspector, or two profiles side by side, into one HTML file."""
 
 import base64
 import hashlib
@@ -10,7 +10,8 @@ from typing import Any
 
 from planish.report.text import printable
 
-_SCRIPTS = ("common.js", "tree.js", "graph.js", "details.js", "main.js")
+_INSPECTOR = ("elements.js", "common.js", "tree.js", "graph.js", "details.js", "history.js", "main.js")
+_DIFF = ("elements.js", "diff.js")
 
 
 def framed(document: str) -> str:
@@ -21,16 +22,26 @@ def framed(document: str) -> str:
 
 def page(report: dict[str, Any], packed: dict[str, bytes]) -> str:
     code = {name: base64.b64encode(listing).decode() for name, listing in packed.items()}
-    assets = files("planish.report") / "inspector"
-    script = "\n".join((assets / file).read_text("utf-8") for file in _SCRIPTS)
-    # With no "<" in it, no name can end the element that holds the data.
-    data = json.dumps({"report": report, "code": code}, separators=(",", ":")).replace("<", "\\u003c")
-    name = report["tree"]["name"]
-    template = (assets / "page.html").read_text("utf-8")
-    return template.format(
-        title=html.escape(printable(name if name.startswith("hf://") else PurePath(name).name or name)),
+    return _assembled(report["tree"]["name"], "inspector.html", _INSPECTOR, {"report": report, "code": code})
+
+
+def diff_page(diff: dict[str, Any]) -> str:
+    return _assembled(str(diff["after"]["model"]), "diff.html", _DIFF, diff)
+
+
+def _assembled(model: str, body: str, scripts: tuple[str, ...], data: dict[str, Any]) -> str:
+    script = "\n".join(map(_asset, scripts))
+    title = html.escape(printable(model if model.startswith("hf://") else PurePath(model).name or model))
+    return _asset("page.html").format(
+        title=title,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        style=(assets / "style.css").read_text("utf-8"),
-        data=data,
+        style=_asset("style.css"),
+        body=_asset(body).format(title=title),
+        # With no "<" in it, no name can end the element that holds the data.
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         script=script,
     )
+
+
+def _asset(name: str) -> str:
+    return (files("planish.report") / "inspector" / name).read_text("utf-8")

@@ -2,10 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from planish.base.errors import InputError
+from planish.report.diff import ProfileDiff
 from planish.report.formulas import value_of
 from planish.report.report import Report, private_parts
 from planish.report.text import all_scopes, count_of, format_profile
@@ -36,6 +38,7 @@ class Timing:
     runs: int
     counted: tuple[str, int] | None = None
     """A unit and the total of a call, where there are counts and no times. `launch_ms` has a nanosecond for each."""
+    measured_with: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Profile(Report):
@@ -49,6 +52,12 @@ class Profile(Report):
     def to_trace(self) -> dict[str, Any]:
         """The launches in the Trace Event format. Perfetto opens it once it is written as JSON."""
         return trace(self.to_dict())
+
+    def diff(self, other: "Profile") -> ProfileDiff:
+        """This profile beside a later one, by source operation."""
+        if not isinstance(other, Profile):
+            raise InputError(f"a profile is set beside another profile, not beside a {type(other).__name__}")
+        return ProfileDiff(self.to_dict(), other.to_dict())
 
 
 def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
@@ -70,6 +79,7 @@ def profile_of(report: Report, timing: Timing, peak: Peak | None) -> Profile:
         total_ms=sum(timing.launch_ms),
         run_ms=timing.run_ms,
         runs=timing.runs,
+        measured_with=dict(timing.measured_with),
         kinds=kinds,
         peak=asdict(peak) if peak else None,
         memory=_high_point(costs["buffers"], timing),
@@ -135,8 +145,8 @@ def _high_point(buffers: list[Any], timing: Timing) -> dict[str, Any]:
     """The launch at which the most memory is live, with the tensors that make it up."""
     made = [
         (name, owner, first, last, max(0, value_of(size, timing.sizes)))
-        for name, owner, first, last, size in buffers
-        if timing.calls[first]
+        for name, owner, first, last, size, *later_writers in buffers
+        if any(timing.calls[writer] for writer in (first, *later_writers))
     ]
     changes = [0] * (len(timing.calls) + 1)
     for _, _, first, last, size in made:

@@ -1,11 +1,13 @@
 """What a target tells the report."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from planish.base.origins import Origins
 from planish.ir.host import Launch
+from planish.ir.tensors import Tensor
+from planish.symbolic import Size
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,17 @@ class Command:
     origins: Origins
     body: str = ""
     conditions: tuple[str, ...] = ()
+    reads_from: tuple[int, ...] = ()
+    """The ids of the commands whose results it reads."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one run of a launch does: the bytes that it moves of each tensor, and its arithmetic."""
+
+    reads: dict[Tensor, Size]
+    writes: dict[Tensor, Size] = field(default_factory=dict)
+    flops: Size = 0
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,8 @@ class LaunchRecord:
     code: str | Callable[[], str] | None = None
     """The kernel's generated code. A function is called once for each `kernel`, while the report is made."""
     language: str = ""
+    access: Access | None = None
+    """For a launch that does not simply compute its whole group."""
 
 
 def llvm_functions(module: str) -> dict[str, str]:

@@ -21,7 +21,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _joined(lines: Iterable[str]) -> str:
+def joined(lines: Iterable[str]) -> str:
     return "\n".join(printable(line).rstrip() for line in lines)
 
 
@@ -98,7 +98,7 @@ def format_report(report: Entry) -> str:
     for launch in report["launches"]:
         lines.append(_launch_line(launch))
         lines += [_operation_line(operations[id]) for id in launch["operations"]]
-    return _joined([*lines, *_decisions(report), *_sections(report)])
+    return joined([*lines, *_decisions(report), *_sections(report)])
 
 
 def _launch_line(launch: Entry) -> str:
@@ -112,6 +112,9 @@ def _launch_line(launch: Entry) -> str:
     line += "".join(detail for detail in details if len(detail) < _LONGEST_SIZE)
     if launch["condition"]:
         line += f", if {' and '.join(launch['condition'])}"
+    trips = launch.get("trips", 1)  # a stored report may be older than this key
+    if trips not in (1, None) and len(str(trips)) < _LONGEST_SIZE:
+        line += f", at most {trips} times"
     return line
 
 
@@ -146,6 +149,16 @@ def count_of(entry: Entry) -> int:
     return round(entry["ms"] * 1e6)
 
 
+def setup_lines(profile: Entry) -> list[str]:
+    """What a profile was measured with."""
+    setup = profile["measured_with"]
+    machine = [profile["target"], setup.get("processor")]
+    if threads := setup.get("threads"):
+        machine.append("1 thread" if threads == 1 else f"{threads} threads")
+    inputs = [f"{name} {type}" for name, type in setup.get("inputs", {}).items()]
+    return [f"on {', '.join(filter(None, machine))}", *([f"inputs: {_some(inputs)}"] if inputs else [])]
+
+
 def format_profile(profile: Entry) -> str:
     total = profile["total_ms"]
     summary = f"{total:.3f} ms in launches; {profile['run_ms']:.3f} ms a call unprofiled (medians of {profile['runs']})"
@@ -153,7 +166,7 @@ def format_profile(profile: Entry) -> str:
     if counted := profile.get("counted"):
         summary = f"{counted['total']:,} {counted['unit']} a call: a count in software, not a time on hardware"
         table = partial(_count_table, counted["unit"])
-    lines = [headline(profile), summary, *_traffic(profile), *_footprint(profile)]
+    lines = [headline(profile), summary, *setup_lines(profile), *_traffic(profile), *_footprint(profile)]
     if peak := profile["peak"]:
         arithmetic = quantity(peak["flops_per_second"], "FLOP/s")
         memory = quantity(peak["bytes_per_second"], "B/s")
@@ -162,7 +175,7 @@ def format_profile(profile: Entry) -> str:
     lines += table("scope", _slowest_scopes(profile["tree"]), total)
     lines += table("kind of operation", kinds, total)
     lines += table("slowest launches", _slowest_launches(profile), total)
-    return _joined([*lines, *_live_tensors(profile), *_sections(profile), "", profile["attribution"]])
+    return joined([*lines, *_live_tensors(profile), *_sections(profile), "", profile["attribution"]])
 
 
 def _time_table(heading: str, rows: list[tuple[Entry, str]], total_ms: float) -> list[str]:

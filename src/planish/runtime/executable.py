@@ -9,6 +9,7 @@ from typing import Any
 
 from planish.base.dtypes import Array
 from planish.base.errors import InputError, UnsupportedError
+from planish.report.report import Report
 from planish.runtime.signature import Signature
 
 
@@ -21,6 +22,14 @@ class Measurement:
     """The last value of each symbol, by name."""
     counted: tuple[str, int] | None = None
     """On an emulator or a simulator: what it counts in place of time, and how many one whole call takes."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What a profile says that it was measured on."""
+
+    processor: str | None = None
+    threads: int | None = None
 
 
 class Executable:
@@ -56,6 +65,12 @@ class Executable:
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
         """Runs once, with a clock on each launch."""
         raise UnsupportedError("this target has no launches to time")
+
+    def hardware(self) -> Hardware:
+        return Hardware()
+
+    def adopt_report(self, report: Report) -> None:
+        """Offers the finished report to a target that writes it into an output format."""
 
     def report_sections(self) -> dict[str, Any]:
         """What this target adds to the report."""

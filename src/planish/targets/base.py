@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from planish.base.origins import Provenance
     from planish.frontends.request import Frontend, Request
     from planish.ir.graph import Graph
-    from planish.ir.host import HostProgram
+    from planish.ir.host import HostProgram, Step
     from planish.ir.loops import Block
     from planish.report.profile import Peak
     from planish.report.records import LaunchRecord
@@ -85,6 +85,8 @@ class Built:
     provenance: Provenance
     footprint: Mapping[str, int | None] = field(default_factory=dict)
     """Those of the report's figures that it knows better than the host program does."""
+    steps: list[Step] | None = None
+    """The views, launches and loops that it really makes, if its launches are not the host program's."""
 
 
 @dataclass(frozen=True)

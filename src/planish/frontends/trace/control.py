@@ -140,6 +140,13 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         while cond_fun(_copied(init_val)):
             init_val = body_fun(_copied(init_val))
         return _copied(init_val)
+    return bounded_while_loop(cond_fun, body_fun, init_val, None)
+
+
+def bounded_while_loop(
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, limit: int | None
+) -> Any:
+    """Traces a `while_loop` that also ends after `limit` trips, so that a GPU can be given all of them ahead."""
     with operation("while_loop", has_body=True):
         state = State(init_val)
 
@@ -150,7 +157,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         def build() -> list[Value]:
             first = state.start(init_val)
             goes_on = _predicate(cond_fun(state.nest(first)))
-            last, _ = ops.loop(None, [goes_on, *first], body, conditional=True)
+            last, _ = ops.loop(limit, [goes_on, *first], body, conditional=True)
             return last[1:]
 
         return state.nest(until_typed(build))

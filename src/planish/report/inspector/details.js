@@ -27,16 +27,17 @@ function listed(items, limit = Infinity) {
 }
 
 function measures(item) {
-  if (!timed || !item.ms) return [];
+  if (!timed) return [];
+  if (!item.ms && !item.bytes) return [item.calls === 0 && ["Calls", "0"]];
   const rate = (amount, unit) =>
-    countedUnit ? quantity(item[amount], unit) : `${quantity(item[amount], unit)} at ${quantity(item[amount] / (item.ms / 1e3), `${unit}/s`)}` +
+    countedUnit || !item.ms ? quantity(item[amount], unit) : `${quantity(item[amount], unit)} at ${quantity(item[amount] / (item.ms / 1e3), `${unit}/s`)}` +
     (item.share_of_peak ? `, ${percent(item.share_of_peak[amount])} of peak` : "");
   const kind = item.type === "launch" ? (countedUnit ? "counted" : "measured") : item === report.tree ? "" : "estimated";
   return [
     [countedUnit ? "Count" : "Time", [`${amountOf(item.ms)}, ${percent(item.ms / report.total_ms)} of the run `, faint(kind)]],
-    item.calls > 1 && ["Calls", String(item.calls)],
-    ["Arithmetic", rate("flops", "FLOP")],
-    ["Traffic", rate("bytes", "B")],
+    item.calls !== undefined && item.calls !== 1 && ["Calls", String(item.calls)],
+    item.flops > 0 && ["Arithmetic", rate("flops", "FLOP")],
+    item.bytes > 0 && ["Traffic", rate("bytes", "B")],
   ];
 }
 
@@ -79,6 +80,12 @@ function overview() {
     element("h2", {}, "Overview"),
     element("p", { class: "faint" }, "Choose an operation on the left, or a launch in the middle."),
     table([...measures(report.tree), traffic !== null && ["Between launches", quantity(traffic, "B")]]),
+    part("Measured with", table([
+      inputTypes.length > 0 && ["Inputs", inputTypes.map((input) => element("div", {}, input))],
+      setup.processor && ["Processor", setup.processor],
+      setup.threads && ["Threads", String(setup.threads)],
+      setup.version && ["Planish", setup.version],
+    ])),
     part("Footprint", table(Object.entries(FOOTPRINT).map(([key, title]) => report.footprint?.[key] > 0 && [title, quantity(report.footprint[key], "B")]))),
     part("Slowest launches", listed(slowest.slice(0, 5))),
     part("By kind of operation", table((report.kinds ?? []).slice(0, 8).map((each) => [amountOf(each.ms), `${each.kind} ×${each.count}`]))),
@@ -110,7 +117,7 @@ function operationDetails(operation) {
     element("p", { class: "faint" }, operation.path.slice(0, -1).join(" › ")),
     table([
       ["Kind", operation.kind],
-      source && ["Source", source.line ? `${source.file}:${source.line}` : source.file],
+      source && ["Source", placeOf(source)],
       ["Fate", [element("b", {}, operation.fate), " ", faint(FATES[operation.fate])]],
       ...measures(operation),
     ]),
@@ -131,7 +138,9 @@ function launchDetails(launch) {
       launch.results.length > 0 && ["Writes", folded(launch.results.join(", "))],
       ["Geometry", folded(Object.entries(launch.geometry).map(([name, value]) => `${name} ${value}`).join(", "))],
       launch.condition.length > 0 && ["Runs if", launch.condition.join(" and ")],
+      launch.trips !== 1 && launch.trips !== undefined && ["Trips", launch.trips === null ? "no limit" : folded(`at most ${launch.trips}`)],
     ]),
+    part("Decided by", listed((launch.decided_by ?? []).map((id) => operations[id]))),
     part("Operations", listed(members)),
     part("Loops", listings(launch, true)),
     reasons(members),

@@ -13,6 +13,7 @@ const graph = {
 
   draw() {
     const view = byId("graph");
+    this.margin = view.clientWidth < 340 ? 36 : 64;
     const width = Math.max(view.clientWidth - this.margin - 12, 120);
     const first = Math.max(0, Math.floor(view.scrollTop / this.step) - 2);
     const last = first + Math.ceil(view.clientHeight / this.step) + 4;

@@ -1,19 +1,25 @@
-// Selection, history and the keyboard.
-const visited = [];
-
-// A step that is `passing`, as with the arrow keys, is not one to go back to.
-function select(item, passing = false) {
-  if (visited.at(-1) === item || (passing && visited.length > 1)) visited.pop();
-  visited.push(item);
+// Selection and the keyboard.
+function show(item) {
   tree.reveal(item.type === "launch" ? leadingOperation(item) : item);
   graph.reveal(item.type === "launch" ? [item] : item === report.tree ? [] : item.launches);
-  showDetails(item, visited.length > 1);
+  showDetails(item, trail.addresses.length > 1);
+}
+
+function select(item, passing = false) {
+  trail.add(item, passing);
+  show(item);
 }
 
 function goBack() {
-  if (visited.length < 2) return;
-  visited.pop();
-  select(visited.pop());
+  if (trail.addresses.length < 2) return;
+  trail.undo();
+  show(trail.current());
+}
+
+function followUrl() {
+  const shown = trail.addresses.join();
+  trail.restore();
+  if (trail.addresses.join() !== shown) show(trail.current());
 }
 
 const search = byId("search");
@@ -45,11 +51,15 @@ document.onkeydown = (event) => {
 byId("summary").textContent = [
   `${counted(operations.length, "operation")} → ${counted(launches.length, "launch", "launches")} on ${report.target}`,
   timed ? amountOf(countedUnit ? report.run_ms : report.total_ms) : "bars count launches; a profile shows time",
-].join(" · ");
+  setup.processor,
+  setup.threads && counted(setup.threads, "thread"),
+].filter(Boolean).join(" · ");
 byId("all").checked = launches.length === 0;
 let trunk = report.tree;
 while (trunk?.type === "scope") {
   tree.open.add(trunk);
   trunk = trunk.children.find((child) => 2 * child.launches.length > launches.length);
 }
-select(report.tree);
+window.onpopstate = followUrl;
+trail.restore();
+show(trail.current());

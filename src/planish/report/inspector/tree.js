@@ -6,15 +6,14 @@ const tree = {
   cursor: null,
 
   layOut() {
-    const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+    const typed = byId("search").value.trim();
     const shown = (item) => byId("all").checked || item.launches.length > 0;
     this.rows = [];
-    if (words.length) {
-      const found = operations.filter((operation) => {
-        const text = `${operation.path.slice(1).join("/")} ${operation.kind} ${operation.fate}`.toLowerCase();
-        return words.every((word) => text.includes(word));
-      });
-      found.sort((a, b) => b.ms - a.ms || (b.launches.length > 0) - (a.launches.length > 0));
+    if (typed) {
+      const matches = matcher(typed);
+      const found = operations.filter(({ path, kind, fate, source }) => matches([path.slice(1).join("/"), kind, fate], source));
+      const exactness = ({ name }) => (name.trim() === typed) + (name.toLowerCase() === typed.toLowerCase());
+      found.sort((a, b) => exactness(b) - exactness(a) || b.ms - a.ms || (b.launches.length > 0) - (a.launches.length > 0));
       this.rows = found.map((item) => ({ item, depth: 0, label: item.name }));
     } else {
       const pending = [{ item: report.tree, depth: 0 }];
@@ -26,7 +25,7 @@ const tree = {
         for (const member of item.members.filter(shown).reverse()) pending.push({ item: member, depth: depth + 1 });
       }
     }
-    byId("matches").textContent = words.length ? counted(this.rows.length, "match", "matches") : "";
+    byId("matches").textContent = typed ? counted(this.rows.length, "match", "matches") : "";
     byId("rows").style.height = `${this.rows.length * ROW_HEIGHT}px`;
     this.draw();
   },
@@ -43,7 +42,7 @@ const tree = {
     const isOpen = this.open.has(item);
     const share = timed ? item.ms / report.total_ms : item.launches.length / launches.length;
     let amount = item.launches.length || isScope ? "" : item.fate;
-    if (item.launches.length) amount = timed ? amountOf(item.ms) : isScope ? String(item.launches.length) : "";
+    if (item.launches.length) amount = timed ? briefly(item.ms) : isScope ? String(item.launches.length) : "";
     if (item === this.cursor) byId("tree").setAttribute("aria-activedescendant", `row-${position}`);
     const attributes = {
       id: `row-${position}`,
@@ -53,14 +52,15 @@ const tree = {
       "aria-level": depth + 1,
       "aria-selected": item === this.cursor,
       ...(isScope && { "aria-expanded": isOpen }),
-      style: `top:${position * ROW_HEIGHT}px;padding-left:${8 + 12 * depth}px`,
+      style: `top:${position * ROW_HEIGHT}px;--depth:${depth}`,
       onclick: () => this.activate(item),
     };
     return element(
       "div",
       attributes,
       element("span", { class: "twisty", "aria-hidden": true }, isScope ? (isOpen ? "▾" : "▸") : ""),
-      element("span", { class: "name" }, element("bdi", {}, label, !isScope && !label.includes(item.kind) && faint(` ${item.kind}`))),
+      element("span", { class: "name" }, element("bdi", {}, label)),
+      element("span", { class: "kind faint" }, !isScope && !label.includes(item.kind) && item.kind),
       element("span", { class: "amount", title: timed ? (countedUnit ?? "Time") : "Launches" }, amount),
       element("span", { class: "bar" }, element("span", { style: `width:${100 * (share || 0)}%` })),
     );

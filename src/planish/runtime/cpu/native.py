@@ -14,7 +14,7 @@ from planish.runtime.cpu.frame import DATA_POINTER, Frame
 from planish.runtime.cpu.linker import Driver, Library, link
 from planish.runtime.cpu.repeats import has_shortcut, shortcut
 from planish.runtime.cpu.resources import available_cores, total_memory
-from planish.runtime.executable import Executable, Measurement
+from planish.runtime.executable import Executable, Hardware, Measurement
 from planish.runtime.signature import Signature
 from planish.system.forks import Lock
 
@@ -105,6 +105,9 @@ class NativeExecutable(Executable):
 
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
         return list(self.call(dict(zip(self.signature.inputs, arrays)), seed).values())
+
+    def hardware(self) -> Hardware:
+        return Hardware(self.artifact.processor, self.threads)
 
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
         frame = self._take_frame()

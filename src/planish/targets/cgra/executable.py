@@ -15,7 +15,7 @@ from planish.ir.declared import Declared
 from planish.ir.imperative.routines import Buffer
 from planish.ir.imperative.tasks import TaskGraph, dependences
 from planish.report.records import section
-from planish.runtime.executable import Executable, Measurement, seed_value
+from planish.runtime.executable import Executable, Hardware, Measurement, seed_value
 from planish.runtime.signature import Signature
 from planish.targets.cgra import text
 from planish.targets.cgra.formats import CONFIGURATION, TASKFLOW
@@ -63,6 +63,9 @@ class Simulated(Executable):
 
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
         return self._simulate(arrays, seed)[0]
+
+    def hardware(self) -> Hardware:
+        return Hardware(f"{self.tasks[0].architecture.name}, simulated" if self.tasks else None)
 
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
         cycles = self._simulate(arrays, seed)[1]

@@ -9,7 +9,7 @@ from planish.frontends.tasks import TaskFrontend
 from planish.ir import host
 from planish.ir.graph import Graph, Kind
 from planish.ir.imperative.routines import Buffer
-from planish.ir.imperative.tasks import Task, TaskGraph
+from planish.ir.imperative.tasks import Task, TaskGraph, dependences
 from planish.ir.imperative.text import format_body
 from planish.ir.verify import verified
 from planish.report.records import Command, LaunchRecord
@@ -74,9 +74,16 @@ def _compile(graph: TaskGraph, options: Options, observe: Observer, seed: Buffer
 
 def _finish(graph: TaskGraph, tasks: list[MappedTask], observe: Observer, seed: Buffer | None = None) -> Built:
     observe("mapped", partial(text.mapped_text, tasks))
+    order = dependences([(mapped.summary["reads"], mapped.summary["writes"]) for mapped in tasks])
+    producers: list[set[int]] = [set() for _ in tasks]
+    for first, second, kind, _ in order:
+        if kind == "read-after-write":
+            producers[second].add(first)
     records = [
         LaunchRecord(
-            Command(n, mapped.task.origins, "\n".join(format_body(mapped.task.body))),
+            Command(
+                n, mapped.task.origins, "\n".join(format_body(mapped.task.body)), reads_from=tuple(sorted(producers[n]))
+            ),
             mapped.lowering,
             f"task{n}",
             {key: str(mapped.summary[key]) for key in ("ii", "cycles")},

@@ -34,5 +34,4 @@ class Cuda(Target):
     ) -> Built:
         from planish.targets.cuda.compiler import compile_program
 
-        executable, launches = compile_program(program, signature, provenance, options, observe)
-        return Built(executable, launches, provenance)
+        return compile_program(program, signature, provenance, options, observe)

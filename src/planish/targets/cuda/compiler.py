@@ -12,9 +12,8 @@ from planish.codegen.maths import Maths
 from planish.ir.host import HostProgram
 from planish.ir.kernel import Function, Reg
 from planish.ir.text import format_function
-from planish.report.records import LaunchRecord
 from planish.runtime.signature import Signature
-from planish.targets.base import Observer, Options
+from planish.targets.base import Built, Observer, Options
 from planish.targets.cuda import codegen
 from planish.targets.cuda.attention import schedule_attention
 from planish.targets.cuda.contraction import schedule_contraction
@@ -57,7 +56,7 @@ CUDA = Device(
 
 def compile_program(
     program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
-) -> tuple[CudaExecutable, list[LaunchRecord]]:
+) -> Built:
     announce("Scheduling kernels")
     scheduler = Scheduler(CUDA, options.precision, special=(schedule_contraction, schedule_attention))
     assembler = Assembler(program, signature, provenance, scheduler)
@@ -80,4 +79,4 @@ def compile_program(
     announce("Packing weights")
     artifact = GpuArtifact(graph, assembler.weights.write())
     executable = CudaExecutable(artifact, signature, report_sections(graph, assembler.nodes))
-    return executable, launch_records(graph, assembler.nodes, "PTX")
+    return Built(executable, launch_records(graph, assembler.nodes, "PTX"), provenance, steps=assembler.reported)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from planish.base.dtypes import DTYPES, Array
-from planish.runtime.executable import Executable, Measurement, seed_value
+from planish.runtime.executable import Executable, Hardware, Measurement, seed_value
 from planish.runtime.signature import Signature
 from planish.targets.cuda.arrays import DeviceArray, on_device
 from planish.targets.cuda.driver import STREAM, Gpu, current_gpu
@@ -88,6 +88,9 @@ class CudaExecutable(Executable):
             walk = self._walk(resident, arrays, seed)
             outputs = zip(self.artifact.graph.outputs, walk.take_outputs())
             return [DeviceArray(buffer, walk.shape(port), DTYPES[port.dtype]) for port, buffer in outputs]
+
+    def hardware(self) -> Hardware:
+        return Hardware(current_gpu().name)
 
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
         with self._device(arrays) as resident:

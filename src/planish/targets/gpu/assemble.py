@@ -10,9 +10,11 @@ from planish.ir import host, scalars
 from planish.ir.loops import Group, Stage
 from planish.ir.tensors import Tensor
 from planish.ir.types import TensorType, axis, typical
+from planish.report.records import Access
 from planish.runtime.signature import Signature
 from planish.symbolic import Size, Symbol, round_up, symbols_of
 from planish.targets.gpu import commands
+from planish.targets.gpu.accesses import GroupAccesses, copying, on_stand_ins
 from planish.targets.gpu.commands import Command, CommandGraph, Port, Shader
 from planish.targets.gpu.gate import gate_kernel
 from planish.targets.gpu.kernel import CONTROL, Kernel
@@ -33,6 +35,7 @@ class Node:
     reads: list[str]
     writes: list[str]
     is_gated: bool
+    access: Access
 
 
 class Assembler:
@@ -52,6 +55,8 @@ class Assembler:
         self.kernels: list[Kernel] = []
         """The source of each of the graph's shaders."""
         self.nodes: list[Node] = []
+        self.reported: list[host.Step] = []
+        """The nodes' launches, with the views and loops by which the report follows tensors between them."""
         self._shaders: dict[Hashable, tuple[int, Shader]] = {}
         self._sizes = SizeTable()
         self._tensors: dict[Hashable, int] = {CONTROL: commands.CONTROL_TENSOR}
@@ -61,7 +66,7 @@ class Assembler:
         self._flags: dict[Symbol, Tensor] = {}
         self._gate: Kernel | None = None
         self._origins = NO_ORIGINS
-        self._conditions: tuple[str, ...] = ()
+        self._conditions: tuple[host.Condition | str, ...] = ()
         self._depth = 0  # of the gated regions that are open
         self._deepest = 0
 
@@ -166,13 +171,14 @@ class Assembler:
         return [commands.Allocate(self.tensor(step.tensor), step.slot, self.size(step.bytes), place, step.keep)]
 
     def _view(self, step: host.View) -> list[Command]:
+        self.reported.append(step)
         return [commands.View(self.tensor(step.tensor), self.tensor(step.base), self.size(step.offset))]
 
     def _bind(self, step: host.Bind) -> list[Command]:
         values = {symbol_name(symbol): self.size(value) for symbol, value in step.values.items()}
         return [commands.Bind(values)] if values else []
 
-    def _copy(self, step: host.Copy) -> list[Command]:
+    def _copy(self, step: host.Copy, access: Access | None = None) -> list[Command]:
         """A kernel, since a gate can switch off nothing else."""
         flat = TensorType(step.source.type.dtype, (step.source.type.size,))
         along = axis("i", step.source.type.size)
@@ -180,11 +186,18 @@ class Assembler:
         source = Tensor(step.source.name, flat)
         group = Group([Stage(target, (along,), (along,), scalars.load(source, [along]))], [(along,)])
         launch = host.Launch(0, group, self._origins, self._conditions)
-        return self._launch(launch, "copy", {target: step.target, source: step.source})
+        actual = {target: step.target, source: step.source}
+        return self._launch(launch, "copy", actual, access or copying(step.target, step.source))
 
     # Launches
 
-    def _launch(self, step: host.Launch, kind: str = "", actual: dict[Tensor, Tensor] | None = None) -> list[Command]:
+    def _launch(
+        self,
+        step: host.Launch,
+        kind: str = "",
+        actual: dict[Tensor, Tensor] | None = None,
+        access: Access | None = None,
+    ) -> list[Command]:
         try:
             plan, canonical = self.schedule(step.group)
         except UnsupportedError as error:
@@ -193,6 +206,7 @@ class Assembler:
             self.provenance.decide(step.group.origins, choice, reason)
         real = {stand_in: (actual or {}).get(t, t) for stand_in, t in canonical.tensors.items()}
         found = [self._scratch(real.get(t, t), n, size) for n, (t, size) in enumerate(plan.temporaries.items())]
+        accesses = GroupAccesses(step.group, [real.get(t, t) for t in plan.temporaries])
         for needed, kernels in groupby(plan.kernels, lambda kernel: kernel.needed):
             body: list[Command] = []
             launch = step if needed == 1 else replace(step, conditions=(*step.conditions, f"{needed} != 0"))
@@ -201,7 +215,8 @@ class Assembler:
                     tensors = [real.get(t, t) for t in kernel.operands]
                     orders = [plan.orders.get(t) for t in kernel.operands]
                     blamed = [step.origins, *(canonical.checks[check] for check in kernel.checks)]
-                    body += self._compute(launch, kind or kernel.kind, kernel, tensors, orders, blamed)
+                    moved = access or accesses.of(kernel, tensors)
+                    body += self._compute(launch, kind or kernel.kind, kernel, tensors, orders, blamed, moved)
             found += body if needed == 1 else [commands.Choose(self.size(needed), [body, []])]
         return found
 
@@ -213,6 +228,7 @@ class Assembler:
         tensors: list[Tensor],
         orders: list[tuple[int, ...] | None],
         blamed: list[Origins],
+        access: Access,
     ) -> Iterator[Command]:
         numbers = [*map(self.tensor, tensors, orders)]
         buffers: list[Hashable] = [("block", self._constants[n][0]) if n in self._constants else n for n in numbers]
@@ -230,11 +246,12 @@ class Assembler:
             yield from (self._scratch(pool, "pool", offset), *views)
             for at, member in pooled.items():
                 yield from self._copy(host.Copy(member, tensors[at]))
+            access = on_stand_ins(access, {tensors[at]: member for at, member in pooled.items()})
         distinct = list(dict.fromkeys(buffers))
         shader = self._shader(kernel, [*map(distinct.index, buffers)])
         reads = [tensor.name for tensor, is_written in zip(tensors, written) if not is_written]
         writes = [tensor.name for tensor, is_written in zip(tensors, written) if is_written]
-        id = self._node(launch, kind, shader, kernel.groups, reads, writes)
+        id = self._node(launch, kind, shader, kernel.groups, reads, writes, access)
         arguments = [*map(self.size, kernel.arguments)]
         places = [*map(self.provenance.describe, blamed)]
         yield commands.Compute(
@@ -263,10 +280,18 @@ class Assembler:
         return {at: Tensor(tensors[at].name, tensors[at].type) for at in chosen}
 
     def _node(
-        self, launch: host.Launch, kind: str, shader: int, groups: Size, reads: list[str], writes: list[str]
+        self,
+        launch: host.Launch,
+        kind: str,
+        shader: int,
+        groups: Size,
+        reads: list[str],
+        writes: list[str],
+        access: Access,
     ) -> int:
         id = len(self.nodes)
-        self.nodes.append(Node(replace(launch, id=id), kind, shader, groups, reads, writes, self._depth > 0))
+        self.nodes.append(Node(replace(launch, id=id), kind, shader, groups, reads, writes, self._depth > 0, access))
+        self.reported.append(self.nodes[-1].launch)
         return id
 
     # Control flow
@@ -281,9 +306,10 @@ class Assembler:
         kept = self._flags[step.symbol] = Tensor(step.source.name, step.source.type)  # the source's slot is reused
         return [self._scratch(kept, step.symbol, kept.type.bytes), *self._copy(host.Copy(kept, step.source))]
 
-    def _region(self, steps: list[host.Step], condition: str, *, gated: bool) -> list[Command]:
+    def _region(self, steps: list[host.Step], condition: host.Condition | str, *, gated: bool) -> list[Command]:
         outer_conditions = self._conditions
         outer_depth = self._depth
+        outer_origins = self._origins
         self._conditions = (*self._conditions, condition)
         if gated:
             self._depth += 1
@@ -291,18 +317,21 @@ class Assembler:
         found = self.steps(steps)
         self._depth = outer_depth
         self._conditions = outer_conditions
+        self._origins = outer_origins
         return found
 
     def _gate_node(self, step: host.If | host.While, flag: Tensor) -> int:
         origins = self.predicates.origins(step)
         launch = host.Launch(0, Group([], []), origins, self._conditions)
-        return self._node(launch, "gate", self._gate_number(), 1, [flag.name], ["indirect arguments"])
+        return self._node(
+            launch, "gate", self._gate_number(), 1, [flag.name], ["indirect arguments"], Access({flag: flag.type.bytes})
+        )
 
     def _if(self, step: host.If) -> list[Command]:
         flag = self._flags.get(step.condition) if isinstance(step.condition, Symbol) else None
         id = self._gate_node(step, flag) if flag else 0
-        sides = zip(step.bodies, ("!=", "=="))
-        bodies = [self._region(body, f"{step.condition} {test} 0", gated=bool(flag)) for body, test in sides]
+        sides = [host.Condition(step.condition, step.origins, holds) for holds in (True, False)]
+        bodies = [self._region(body, side, gated=bool(flag)) for body, side in zip(step.bodies, sides)]
         if flag:
             return [commands.Branch(id, self.tensor(flag), bodies)]
         if not symbols_of(step.condition) <= self.predicates.input_sizes:
@@ -313,30 +342,38 @@ class Assembler:
     def _while(self, step: host.While) -> list[Command]:
         carried = self.predicates.carried(step)
         origins = self.predicates.origins(step)
-        condition = f"{step.iteration} < {step.limit}"
+        self._origins = origins
         flag = self.tensor(step.flag) if step.flag else None
         repeat = commands.Repeat(0, symbol_name(step.iteration), self.size(step.limit), flag, [])
         if step.flag is None or carried is None:
             if step.flag:
                 reason = "the sizes of the state change from one iteration to the next"
                 self.provenance.decide(origins, "the host reads the predicate", reason)
-            repeat.body = self._region(step.body, condition, gated=False)
+            repeat.body = self._loop_body(step, gated=False)
             return [repeat]
-        self._origins = origins
-        before: list[host.Step] = []
+        found: list[Command] = []
         settle: list[host.Step] = []
+        spares: list[host.Step] = []
         for state, (spare, current) in carried:
             first = Tensor(state.name, state.type)
             last = Tensor(state.name, state.type)
-            before += [host.Allocate(first, current, state.type.bytes, origins), host.Copy(first, state)]
-            before.append(host.View(state, first))
+            found += self._allocate(host.Allocate(first, current, state.type.bytes, origins))
+            found += self._copy(host.Copy(first, state), copying(state, state))
+            found += self._view(host.View(state, first))
+            spares.append(host.View(last, state))
             settle += [host.Allocate(last, spare, state.type.bytes, origins), host.Copy(state, last)]
-        found = self.steps(before)
         start = len(self.nodes)
         repeat.id = self._gate_node(step, step.flag)
         repeat.gated = True
-        repeat.body = self._region(step.body, condition, gated=True)
+        repeat.body = self._loop_body(step, gated=True)
         repeat.launches = len(self.nodes) - start
         repeat.counts = self.predicates.is_counted(step)
+        self.reported += spares
         repeat.settle = self._region(settle, "the loop stopped an odd number of iterations early", gated=True)
         return [*found, repeat]
+
+    def _loop_body(self, step: host.While, *, gated: bool) -> list[Command]:
+        start = len(self.reported)
+        found = self._region(step.body, host.Condition(step.iteration, step.origins, limit=step.limit), gated=gated)
+        self.reported[start:] = [replace(step, body=self.reported[start:])]
+        return found

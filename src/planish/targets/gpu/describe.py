@@ -15,7 +15,7 @@ def launch_records(graph: CommandGraph, nodes: list[Node], language: str) -> lis
         shader = graph.kernels[node.kernel]
         dispatch = "indirect" if node.is_gated else "direct"
         geometry = {"workgroups": str(node.groups), "threads": str(shader.threads), "dispatch": dispatch}
-        records.append(LaunchRecord(node.launch, node.kind, shader.name, geometry, shader.code, language))
+        records.append(LaunchRecord(node.launch, node.kind, shader.name, geometry, shader.code, language, node.access))
     return records
 
 

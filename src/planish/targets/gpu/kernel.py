@@ -42,6 +42,8 @@ class Kernel:
     """Whether each workgroup has to finish before the next one starts."""
     needed: Size = 1
     """1 at the sizes for which this kernel runs, else 0."""
+    flops: Size = 0
+    """The arithmetic that the report counts for it."""
 
 
 class KernelBuilder:

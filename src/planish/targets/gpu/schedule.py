@@ -9,11 +9,13 @@ from planish.fusion.canonical import Canonical, Canonicaliser
 from planish.ir import loops
 from planish.ir.loops import Group, Stage
 from planish.ir.types import volume
+from planish.report.costs import flops, stage_flops
+from planish.symbolic import Size
 from planish.targets.gpu.attention import schedule_attention
 from planish.targets.gpu.contraction import schedule_contraction
 from planish.targets.gpu.device import Device
 from planish.targets.gpu.forests import schedule_forest
-from planish.targets.gpu.kernel import Plan
+from planish.targets.gpu.kernel import Kernel, Plan
 from planish.targets.gpu.ranking import schedule_ranking
 from planish.targets.gpu.rows import schedule_pointwise, schedule_reduction, schedule_rows
 from planish.targets.gpu.scan import schedule_scan
@@ -50,15 +52,27 @@ def _schedule_group(plan: Plan, group: Group, special: Sequence[SpecialSchedule]
             plan.orders[tensor] = tensor.dimensions
     can_fuse = len(stages) > 1 and all(isinstance(stage.core, loops.Reduction | None) for stage in stages)
     fused = schedule_rows(plan, group) if can_fuse else 0
+    _credit(plan.kernels, flops(group), fused)
     for _ in plan.when(1 - fused):
         for stage in stages:
             if stage.target in group.local:
                 plan.keep(stage.target)
             if volume(stage.axes) != 0:
+                first = len(plan.kernels)
                 _schedule_stage(plan, stage, special, long=can_fuse)
+                _credit(plan.kernels[first:], stage_flops(stage), 1 - fused)
     if len(stages) > 1 and fused == 0:
         reason = "a row is too long for one workgroup" if can_fuse else "a stage needs the whole device for itself"
         plan.notes.append(("a kernel for each stage", reason))
+
+
+def _credit(kernels: list[Kernel], arithmetic: Size, needed: Size) -> None:
+    """Counts some work once, whichever of its kernels run: on the first of them. `needed` says when any do."""
+    first_of: dict[Size, Kernel] = {}
+    for kernel in kernels:
+        first_of.setdefault(kernel.needed, kernel)
+    for kernel in [first_of[needed]] if needed in first_of else first_of.values():
+        kernel.flops = arithmetic
 
 
 def _schedule_stage(plan: Plan, stage: Stage, special: Sequence[SpecialSchedule], *, long: bool) -> None:

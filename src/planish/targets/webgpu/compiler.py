@@ -4,9 +4,8 @@ from planish.base.origins import Provenance
 from planish.base.progress import announce
 from planish.ir.host import HostProgram
 from planish.ir.text import format_function
-from planish.report.records import LaunchRecord
 from planish.runtime.signature import Signature
-from planish.targets.base import Observer, Options
+from planish.targets.base import Built, Observer, Options
 from planish.targets.gpu.assemble import Assembler
 from planish.targets.gpu.commands import GpuArtifact
 from planish.targets.gpu.describe import format_commands, launch_records, report_sections
@@ -21,7 +20,7 @@ WEBGPU = Device("WebGPU", apply=maths.apply)
 
 def compile_program(
     program: HostProgram, signature: Signature, provenance: Provenance, options: Options, observe: Observer
-) -> tuple[WebGpuExecutable, list[LaunchRecord]]:
+) -> Built:
     announce("Scheduling kernels")
     assembler = Assembler(program, signature, provenance, Scheduler(WEBGPU, options.precision))
     graph = assembler.assemble()
@@ -34,4 +33,4 @@ def compile_program(
     announce("Packing weights")
     artifact = GpuArtifact(graph, assembler.weights.write())
     executable = WebGpuExecutable(artifact, signature, report_sections(graph, assembler.nodes))
-    return executable, launch_records(graph, assembler.nodes, "WGSL")
+    return Built(executable, launch_records(graph, assembler.nodes, "WGSL"), provenance, steps=assembler.reported)

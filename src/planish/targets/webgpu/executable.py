@@ -10,7 +10,8 @@ import numpy as np
 
 from planish.base.dtypes import DTYPES, Array
 from planish.base.errors import UnsupportedError
-from planish.runtime.executable import Executable, Measurement, seed_value
+from planish.report.report import Report
+from planish.runtime.executable import Executable, Hardware, Measurement, seed_value
 from planish.runtime.signature import Signature
 from planish.targets.gpu.commands import SEED_NAME, GpuArtifact
 from planish.targets.gpu.walk import Frame, Place, Walk
@@ -68,6 +69,7 @@ class WebGpuExecutable(Executable):
         self.artifact = artifact
         self.signature = signature
         self._sections = sections or {}
+        self._report: Report | None = None
         self._resident: _Resident | None = None
 
     def arrays(self, feeds: Mapping[str, Any]) -> list[Any]:
@@ -87,6 +89,9 @@ class WebGpuExecutable(Executable):
             outputs = zip(self.artifact.graph.outputs, walk.take_outputs())
             return [DeviceArray(queue, buffer, walk.shape(port), DTYPES[port.dtype].numpy) for port, buffer in outputs]
 
+    def hardware(self) -> Hardware:
+        return Hardware(current_gpu().name)
+
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
         if not current_gpu().has_timestamps:
             raise UnsupportedError(f"{current_gpu().name} has no timestamp queries, which a profile needs")
@@ -94,6 +99,9 @@ class WebGpuExecutable(Executable):
         with self._call(arrays, seed, times) as (walk, _):
             walk.download()
         return Measurement(times[:, 0].tolist(), times[:, 1].tolist(), walk.symbols)
+
+    def adopt_report(self, report: Report) -> None:
+        self._report = report
 
     def report_sections(self) -> dict[str, Any]:
         return self._sections
@@ -103,7 +111,8 @@ class WebGpuExecutable(Executable):
             return super().export(format, path)
         from planish.targets.webgpu.web import write_site
 
-        write_site(self.artifact, Path(path))
+        assert self._report is not None
+        write_site(self.artifact, self._report, Path(path))
 
     @contextmanager
     def _call(

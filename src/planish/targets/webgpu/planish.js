@@ -12,6 +12,7 @@ export const ARRAY_TYPES = {
 };
 
 const HEADER_WORDS = 2;
+const [PROFILE_MS, FEWEST_RUNS, MOST_RUNS] = [1000, 3, 100];
 const roundUp = (size, unit) => Math.ceil(size / unit) * unit;
 const bytesOf = (dtype, shape) => shape.reduce((a, b) => a * b, ARRAY_TYPES[dtype].BYTES_PER_ELEMENT);
 
@@ -32,7 +33,7 @@ export async function load({ device, url = new URL(".", import.meta.url) } = {})
   weights.forEach((block, n) => {
     if (block.byteLength !== graph.weights[n]) throw new PlanishError(`weights-${n}.bin is not this program's`);
   });
-  return reportingErrors(device, () => new Program(device, graph, codes, weights));
+  return reportingErrors(device, () => new Program(device, graph, codes, weights, fetched));
 }
 
 async function openDevice() {
@@ -41,7 +42,8 @@ async function openDevice() {
     throw new PlanishError("there is no WebGPU adapter. Use a browser with WebGPU, on a page from https or localhost");
   }
   const { maxStorageBufferBindingSize, maxBufferSize } = adapter.limits;
-  return adapter.requestDevice({ requiredLimits: { maxStorageBufferBindingSize, maxBufferSize } });
+  const requiredFeatures = ["timestamp-query"].filter((feature) => adapter.features.has(feature));
+  return adapter.requestDevice({ requiredFeatures, requiredLimits: { maxStorageBufferBindingSize, maxBufferSize } });
 }
 
 // Error scopes are the device's own stack, so each is closed before anything else can run.
@@ -64,11 +66,13 @@ class Program {
   #kernels;
   #constants;
   #weights;
+  #fetched;
   #slots = { run: new Map(), encode: new Map() };
   #turn = Promise.resolve();
 
-  constructor(device, graph, codes, weights) {
+  constructor(device, graph, codes, weights, fetched) {
     this.device = device;
+    this.#fetched = fetched;
     this.#graph = graph;
     this.#kernels = new Kernels(device, graph, codes);
     this.#weights = weights.map((block) => filledBuffer(device, new Uint8Array(block), GPUBufferUsage.STORAGE));
@@ -85,13 +89,61 @@ class Program {
 
   /** Takes {name: {data or buffer, shape}}, and gives {name: {data, shape}}; with `onDevice`, {name: {buffer, shape}}. */
   run(feeds, { seed, onDevice = false } = {}) {
-    const result = this.#turn.then(() => this.#run(feeds, seed, onDevice));
+    return this.#inTurn(() => this.#run(feeds, seed, onDevice));
+  }
+
+  #inTurn(work) {
+    const result = this.#turn.then(work);
     this.#turn = result.catch(() => {});
     return result;
   }
 
-  async #run(feeds, seed, onDevice) {
-    const queue = new Queue(this.#kernels, null);
+  /** What became of each source operation, as `planish explain --json` gives it. */
+  async report() {
+    return (await this.#fetched("report.json")).json();
+  }
+
+  /** The report with the times of this device, as `planish profile --json` gives it. */
+  async profile(feeds) {
+    if (!this.device.features.has("timestamp-query")) {
+      throw new PlanishError('a profile needs a device that was requested with the feature "timestamp-query"');
+    }
+    const reading = this.#fetched("costs.json").then((response) => response.json());
+    const [{ addTiming }, report, costs] = await Promise.all([import("./profile.js"), this.report(), reading]);
+    const timing = await this.#inTurn(() => this.#measure(feeds));
+    const { vendor, architecture, description } = this.device.adapterInfo ?? {};
+    const processor = description || [vendor, architecture].filter(Boolean).join(" ") || null;
+    const typed = ({ name, dtype, shape }) => [name, `${dtype}[${feeds[name].shape ?? shape}]`];
+    const measured_with = { inputs: Object.fromEntries(this.inputs.map(typed)), processor, threads: null, version: costs.version };
+    return Object.assign(addTiming(report, costs, timing), { run_ms: timing.runMs, runs: timing.runs, measured_with });
+  }
+
+  /** The inspector for a profile or a report, as the text of one HTML file. */
+  async inspector(report) {
+    const [{ pageWith }, page] = await Promise.all([import("./profile.js"), this.#fetched("inspector.html")]);
+    return pageWith(report, await page.text());
+  }
+
+  // Gives means, not medians: browsers round timestamps, so that most runs of a short launch seem to take no time.
+  async #measure(feeds) {
+    await this.#run(feeds, 0, false); // it also compiles the shaders
+    const ms = Array(this.#graph.nodes).fill(0);
+    const deadline = performance.now() + PROFILE_MS;
+    let [runs, wholeMs, timer] = [0, 0, null];
+    for (; runs < FEWEST_RUNS || (runs < MOST_RUNS && performance.now() < deadline); runs++) {
+      const start = performance.now();
+      await this.#run(feeds, 0, false);
+      wholeMs += performance.now() - start;
+      timer = new Timer(this.#graph.nodes);
+      await this.#run(feeds, 0, false, timer);
+      await timer.finish();
+      timer.ms.forEach((each, launch) => (ms[launch] += each));
+    }
+    return { ms: ms.map((each) => each / runs), calls: timer.calls, sizes: timer.sizes, runMs: wholeMs / runs, runs };
+  }
+
+  async #run(feeds, seed, onDevice, timer = null) {
+    const queue = new Queue(this.#kernels, null, timer);
     const call = this.#call(queue, this.#slots.run, feeds, seed, onDevice ? {} : null);
     try {
       for (let bytes; ; ) {
@@ -140,6 +192,7 @@ class Program {
     const graph = this.#graph;
     const symbols = this.#bind(feeds);
     symbols.set("#seed", BigInt.asIntN(64, BigInt(seed ?? crypto.getRandomValues(new BigUint64Array(1))[0])));
+    if (queue.timer) queue.timer.sizes = symbols;
     const walk = new Walk(graph, queue, slots, this.#constants, symbols);
     if (queue.canRead) queue.clear(slots.get("control"));
     for (const port of graph.inputs) walk.places.set(port.tensor, this.#place(walk, port, feeds[port.name]));
@@ -255,14 +308,54 @@ class Kernels {
   }
 }
 
+// Adds up the time and the calls of each launch over one run.
+class Timer {
+  #readings = [];
+
+  constructor(launches) {
+    this.ms = Array(launches).fill(0);
+    this.calls = Array(launches).fill(0);
+  }
+
+  // Each launch has a pass of its own, since only passes can be timed.
+  time(queue, batch, encode) {
+    const { QUERY_RESOLVE, COPY_SRC } = GPUBufferUsage;
+    const count = 2 * batch.length;
+    const querySet = queue.retire(queue.device.createQuerySet({ type: "timestamp", count }));
+    batch.forEach((dispatch, n) => {
+      const timestampWrites = { querySet, beginningOfPassWriteIndex: 2 * n, endOfPassWriteIndex: 2 * n + 1 };
+      const pass = queue.encoder.beginComputePass({ label: "planish", timestampWrites });
+      encode(pass, dispatch);
+      pass.end();
+    });
+    const resolved = queue.retire(queue.device.createBuffer({ size: 8 * count, usage: QUERY_RESOLVE | COPY_SRC }));
+    queue.encoder.resolveQuerySet(querySet, 0, count, resolved, 0);
+    const ranges = [resolved, queue.indirect].filter(Boolean).map((buffer) => [[buffer, 0], buffer.size]);
+    this.#readings.push([batch, queue.read(ranges)]);
+  }
+
+  // A launch that its gate switched off takes a little time, but is no call.
+  async finish() {
+    for (const [batch, reading] of this.#readings) {
+      const found = await reading;
+      if (found instanceof Error) throw found;
+      const [stamps, workgroups] = [new BigInt64Array(found[0]), new Int32Array(found[1] ?? 0)];
+      batch.forEach(({ id, first, indirect }, n) => {
+        this.ms[id] += Math.max(Number(stamps[2 * n + 1] - stamps[2 * n]), 0) / 1e6;
+        if (!first && (indirect === undefined || workgroups[indirect / 4] > 0)) this.calls[id]++;
+      });
+    }
+  }
+}
+
 // Everything goes through one encoder, uploads too, so that it stays in order with a caller's own passes.
 class Queue {
   #encoder;
   #retired = [];
 
-  constructor(kernels, encoder) {
+  constructor(kernels, encoder, timer = null) {
     const { limits } = kernels.device;
-    Object.assign(this, { kernels, device: kernels.device, canRead: !encoder });
+    Object.assign(this, { kernels, timer, device: kernels.device, canRead: !encoder });
     this.maxGroups = limits.maxComputeWorkgroupsPerDimension;
     this.maxBytes = Math.floor(Math.min(limits.maxStorageBufferBindingSize, limits.maxBufferSize) / 256) * 256;
     this.#encoder = encoder;
@@ -311,18 +404,26 @@ class Queue {
     batch.forEach((d, n) => words.set([d.first, d.id, ...d.values, ...d.operands.map((p) => p[1])], (n * stride) / 4));
     const resource = { buffer: filled(words, GPUBufferUsage.UNIFORM), size: stride };
     const uniforms = device.createBindGroup({ layout: kernels.uniformLayout, entries: [{ binding: 0, resource }] });
-    const pass = this.encoder.beginComputePass({ label: "planish" });
-    batch.forEach((dispatch, n) => {
+    let number = 0;
+    const encode = (pass, dispatch) => {
       const { pipeline, layout, bindings } = kernels.get(dispatch.kernel);
       const entries = [];
       bindings.forEach((binding, at) => (entries[binding] = { binding, resource: { buffer: dispatch.operands[at][0] } }));
       pass.setPipeline(pipeline);
       pass.setBindGroup(0, device.createBindGroup({ layout, entries }));
-      pass.setBindGroup(1, uniforms, [n * stride]);
+      pass.setBindGroup(1, uniforms, [number++ * stride]);
       if (dispatch.indirect === undefined) pass.dispatchWorkgroups(dispatch.groups);
       else pass.dispatchWorkgroupsIndirect(this.indirect, dispatch.indirect);
-    });
-    pass.end();
+    };
+    if (this.timer) {
+      for (let first = 0; first < batch.length; first += MOST_LAUNCHES) {
+        this.timer.time(this, batch.slice(first, first + MOST_LAUNCHES), encode);
+      }
+    } else {
+      const pass = this.encoder.beginComputePass({ label: "planish" });
+      for (const dispatch of batch) encode(pass, dispatch);
+      pass.end();
+    }
     if (this.canRead) this.#send();
   }
 

@@ -9,7 +9,7 @@ import numpy as np
 from planish.base.dtypes import Array
 from planish.ir.checks import refusal
 from planish.ir.graph import SEED
-from planish.runtime.executable import Executable, Measurement, seed_value
+from planish.runtime.executable import Executable, Hardware, Measurement, seed_value
 from planish.runtime.signature import Signature
 from planish.targets.cpu.device.device import Image, Port
 from planish.targets.cpu.device.harness import Tally
@@ -61,6 +61,9 @@ class Emulated(Executable):
     def run(self, arrays: Sequence[Array], seed: int | None = None) -> list[Array]:
         memory = self._emulate(arrays, seed, counting=False)
         return [self._output(memory, port) for port in self.image.outputs]
+
+    def hardware(self) -> Hardware:
+        return Hardware(f"{self.image.device.cpu.name}, emulated", 1)
 
     def measure(self, arrays: Sequence[Array], seed: int | None = None) -> Measurement:
         """The total is that of the code that users get. A second run counts each launch."""
