@@ -62,9 +62,8 @@ def main() -> int:
     print(f"Until the page is painted, as medians of {arguments.rounds} rounds:")
     print(f"opening: {opening:.0f} ms (goal {OPEN_GOAL_MS})")
     typical = f"{statistics.median(selections):.0f} ms typically"
-    print(
-        f"selection: {typical}, and {max(selections):.0f} ms for the slowest of {len(selections)} (goal {SELECT_GOAL_MS})"
-    )
+    slowest = f"{max(selections):.0f} ms for the slowest of {len(selections)}"
+    print(f"selection: {typical}, and {slowest} (goal {SELECT_GOAL_MS})")
     return int(opening >= OPEN_GOAL_MS or max(selections) >= SELECT_GOAL_MS)
 
 

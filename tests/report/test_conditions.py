@@ -56,6 +56,27 @@ def test_a_predicate_is_followed_into_a_loop_and_to_an_input():
     assert launch["trips"] == 5
 
 
+@pytest.mark.parametrize(
+    "goes_on, step, trips",
+    [
+        (lambda i, v: (v.max() > 1) & (i < 7), 1, 5),
+        (lambda i, v: (np.int32(9) > i) & (i < 30) & (v.max() > 1), 1, 7),
+        (lambda i, v: (i < 7) | (v.max() > 1), 1, None),
+        (lambda i, v: (i < 7) & (v.max() > 1), 0, None),
+        (lambda i, v: (i < 7) & (v.max() > 1), -1, None),
+        (lambda i, v: (i > 0) & (v.max() > 1), 1, None),
+    ],
+)
+def test_a_counter_in_the_condition_limits_the_trips(goes_on, step, trips):
+    def halve(x):
+        return planish.while_loop(lambda s: goes_on(*s), lambda s: (s[0] + step, s[1] / 2), (np.int32(2), x))[1]
+
+    x = np.float32([3, 5000])
+    program = planish.compile(halve, inputs={"x": x})
+    assert launch_of(program.report.to_dict(), "divide")["trips"] == trips
+    assert program(x).tolist() == halve(x).tolist()
+
+
 def test_a_script_that_was_renamed_has_its_new_name_in_conditions():
     from planish.compilation.renaming import renamed
 

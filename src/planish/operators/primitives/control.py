@@ -21,6 +21,7 @@ from planish.operators.primitives.build import (
 )
 from planish.operators.primitives.pointwise import Cast, Elementwise, cast, maximum
 from planish.operators.primitives.sources import numbers
+from planish.operators.primitives.trips import most_trips
 from planish.operators.primitives.views import Concat, Reshape, Slice, narrow, reshape
 from planish.symbolic import Size, Symbol, symbols_of
 from planish.symbolic import maximum as larger
@@ -394,6 +395,8 @@ def loop(
     if conditional:
         trips = fresh_symbol()
         fresh += (trips,)
+        if isinstance(limit, int):  # with a limit, a GPU can be given every trip ahead
+            limit = min(limit, most_trips(state, region.inputs, after) or limit)
     carried = [*(state[i] for i in moving), *(constant(0, I64) for _ in marker)]
     still = [i for i in range(len(state)) if i not in moving]
     order = [*moving, *range(len(state), len(state) + len(marker)), *still]

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from planish import __version__
+from planish.base.version import __version__
 from planish.report.profile import ATTRIBUTION
 from planish.report.published import folder_remover, published
 from planish.report.report import Report, private_parts
