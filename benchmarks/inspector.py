@@ -31,6 +31,12 @@ SELECTIONS = """(async () => {
 })()""".replace("PAINTED", PAINTED)
 
 
+def busy_ms(browser) -> float:
+    """The processor time of the page's main thread, which other programs hardly change."""
+    metrics = browser.send("Performance.getMetrics")["metrics"]
+    return 1e3 * next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
+
+
 def main() -> int:
     from support.browser import Browser
 
@@ -47,12 +53,16 @@ def main() -> int:
         browser = Browser("chromium")
         openings = []
         rounds = []
+        busy = []
         try:
+            browser.send("Performance.enable")
             for _ in range(arguments.rounds):
                 browser.open("about:blank")
                 browser.open(page.resolve())
                 openings.append(browser.evaluate(PAINTED))
+                start = busy_ms(browser)
                 rounds.append(browser.evaluate(SELECTIONS))
+                busy.append((busy_ms(browser) - start) / len(rounds[-1]))
             assert not browser.problems(), json.dumps(browser.problems())
             print(f"{browser.texts('#summary')[0]}; {page.stat().st_size / 1e6:.1f} MB")
         finally:
@@ -64,6 +74,7 @@ def main() -> int:
     typical = f"{statistics.median(selections):.0f} ms typically"
     slowest = f"{max(selections):.0f} ms for the slowest of {len(selections)}"
     print(f"selection: {typical}, and {slowest} (goal {SELECT_GOAL_MS})")
+    print(f"processor time of a selection: {statistics.median(busy):.0f} ms on average")
     return int(opening >= OPEN_GOAL_MS or max(selections) >= SELECT_GOAL_MS)
 
 

@@ -28,7 +28,7 @@ def main() -> None:
         browser.press("/", *"layer.0/attention/self/Softmax launched", "Enter")
         browser.click("#details button.launch")
         browser.click("#search")
-        browser.evaluate("search.value = ''; search.blur(); tree.layOut()")
+        browser.evaluate("search.value = ''; search.blur(); tree.layOut(); tree.draw()")
         picture = Image.open(io.BytesIO(browser.screenshot())).convert("RGB")
     browser.close()
     picture.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(

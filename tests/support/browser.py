@@ -14,6 +14,7 @@ _PATIENCE = 120
 _FLAGS = [
     *("--headless", "--no-sandbox", "--remote-debugging-pipe", "--enable-unsafe-webgpu", "--disable-gpu-watchdog"),
     *("--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    "--disable-gpu-compositing",  # painting through a software GPU is many times slower
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
 ]
 

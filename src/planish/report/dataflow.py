@@ -81,7 +81,11 @@ class Dataflow:
         self.flops[launch.id] = access.flops
         origins = {stage.target: stage.origins for stage in group.stages}
         for tensor in access.writes:
-            self._write(tensor, launch.id, max(origins.get(tensor) or launch.origins, default=None))
+            original = access.originals.get(tensor, tensor)
+            owner = max(origins.get(original) or launch.origins, default=None)
+            if original not in origins and (copied := self._behind([original])):
+                owner = copied[-1].operation
+            self._write(tensor, launch.id, owner)
 
     def _write(self, tensor: Tensor, launch: int, owner: int | None) -> None:
         begun = next((buffer for buffer in self._behind([tensor]) if buffer.tensor is tensor), None)

@@ -29,6 +29,8 @@ class Access:
     reads: dict[Tensor, Size]
     writes: dict[Tensor, Size] = field(default_factory=dict)
     flops: Size = 0
+    originals: dict[Tensor, Tensor] = field(default_factory=dict)
+    """For a tensor that it writes as a copy of another or in its place, that one. Both have the same owner."""
 
 
 @dataclass(frozen=True)

@@ -88,6 +88,10 @@ def test_a_browsers_profile_is_pythons_and_opens_in_the_inspector(browser, in_pa
     assert 0 < found["iterations"] < MOST_ITERATIONS and profile["total_ms"] > 0
     assert {launch["calls"] for launch in iteration_launches(profile)} == {found["iterations"]}
     assert profile["measured_with"]["inputs"] == {"b": f"f32[{SIZE}]"}
+    owners = {
+        profile["operations"][t["operation"]]["kind"] for t in profile["memory"]["live"] if t["bytes"] >= B.nbytes
+    }
+    assert "spmv" in owners and "bitwise_and" not in owners  # though operands are copied for the fused kernel
 
     ms, calls = ([launch[key] for launch in profile["launches"]] for key in ("ms", "calls"))
     wanted = profile_of(solver.report, Timing(ms, calls, {}, profile["run_ms"], profile["runs"]), None).to_dict()

@@ -35,7 +35,8 @@ const amountOf = (ms) => (countedUnit ? `${briefly(ms)} ${countedUnit}` : briefl
 function kindsOf(launch) {
   const counts = new Map([[leadingOperation(launch).kind, 0]]);
   for (const id of launch.operations) counts.set(operations[id].kind, (counts.get(operations[id].kind) ?? 0) + 1);
-  return [...counts].map(([kind, count]) => (count > 1 ? `${kind}×${count}` : kind)).join(" + ");
+  const kinds = [...counts].map(([kind, count]) => (count > 1 ? `${kind}×${count}` : kind)).join(" + ");
+  return ["copy", "gate"].includes(launch.kind) ? `${launch.kind} for ${kinds}` : kinds;
 }
 const leadingOperation = (launch) => operations[launch.heaviest];
 

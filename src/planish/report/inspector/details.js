@@ -1,5 +1,6 @@
 // What the right-hand pane says about the model, a scope, an operation or a launch.
 const MOST_LISTED = 12;
+const PIECE_LINES = 40;
 const FATES = {
   launched: "It runs in the launches below.",
   merged: "It equals an earlier operation, whose result is used instead.",
@@ -60,9 +61,16 @@ async function unpack(packed) {
   return new Response(stream.readable).text();
 }
 
+// The browser lays out only the pieces in view, and a kernel can have thousands of lines.
+function inPieces(text) {
+  const lines = text.split(/^/m);
+  const pieces = Array.from({ length: Math.ceil(lines.length / PIECE_LINES) }, () => lines.splice(0, PIECE_LINES));
+  return pieces.map((piece) => element("span", { style: `--lines:${piece.length}` }, piece.join("")));
+}
+
 function listings(launch, isOpen) {
   const listing = element("pre", { class: "code", tabindex: 0 });
-  const load = () => listing.textContent || unpack(code[launch.kernel]).then((text) => (listing.textContent = text));
+  const load = () => listing.textContent || unpack(code[launch.kernel]).then((text) => listing.replaceChildren(...inPieces(text)));
   const summary = element("summary", {}, `Generated code${launch.language && ` (${launch.language})`}: ${launch.kernel}`);
   return [
     block(groups.get(launch.group)?.body, "loops"),

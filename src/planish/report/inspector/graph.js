@@ -4,6 +4,7 @@ const graph = {
   height: 38,
   margin: 64,
   near: new Set(),
+  drawnAt: 0,
   slowest: launches.reduce((most, launch) => Math.max(most, launch.ms ?? 0), 0),
   edges: launches.flatMap((launch) => launch.reads_from.map((from) => [from, launch.id])),
 
@@ -13,6 +14,7 @@ const graph = {
 
   draw() {
     const view = byId("graph");
+    this.drawnAt = view.scrollTop;
     this.margin = view.clientWidth < 340 ? 36 : 64;
     const width = Math.max(view.clientWidth - this.margin - 12, 120);
     const first = Math.max(0, Math.floor(view.scrollTop / this.step) - 2);

@@ -26,6 +26,7 @@ const search = byId("search");
 search.oninput = byId("all").onchange = () => {
   byId("tree").scrollTop = 0;
   tree.layOut();
+  tree.draw();
 };
 search.onkeydown = (event) => {
   if (!["Enter", "ArrowDown"].includes(event.key) || !tree.rows.length) return;
@@ -34,7 +35,7 @@ search.onkeydown = (event) => {
   byId("tree").focus();
 };
 for (const [id, view] of Object.entries({ tree, graph })) {
-  byId(id).onscroll = () => view.draw();
+  byId(id).onscroll = () => byId(id).scrollTop !== view.drawnAt && view.draw();
   byId(id).onkeydown = (event) => view.onKey(event);
   new ResizeObserver(() => view.draw()).observe(byId(id));
 }

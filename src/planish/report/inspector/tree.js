@@ -4,6 +4,7 @@ const tree = {
   rows: [],
   open: new Set([report.tree]),
   cursor: null,
+  drawnAt: 0,
 
   layOut() {
     const typed = byId("search").value.trim();
@@ -27,11 +28,11 @@ const tree = {
     }
     byId("matches").textContent = typed ? counted(this.rows.length, "match", "matches") : "";
     byId("rows").style.height = `${this.rows.length * ROW_HEIGHT}px`;
-    this.draw();
   },
 
   draw() {
     const view = byId("tree");
+    this.drawnAt = view.scrollTop;
     const first = Math.max(0, Math.floor(view.scrollTop / ROW_HEIGHT) - 5);
     const visible = this.rows.slice(first, first + Math.ceil(view.clientHeight / ROW_HEIGHT) + 10);
     byId("rows").replaceChildren(...visible.map((row, offset) => this.row(row, first + offset)));

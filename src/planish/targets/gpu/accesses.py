@@ -34,9 +34,9 @@ def on_stand_ins(access: Access, stand_ins: dict[Tensor, Tensor]) -> Access:
     """The same, where some tensors have been copied elsewhere for the kernel."""
     reads = {stand_ins.get(tensor, tensor): size for tensor, size in access.reads.items()}
     writes = {stand_ins.get(tensor, tensor): size for tensor, size in access.writes.items()}
-    return Access(reads, writes, access.flops)
+    return Access(reads, writes, access.flops, {stand_in: tensor for tensor, stand_in in stand_ins.items()})
 
 
 def copying(target: Tensor, source: Tensor) -> Access:
     size = source.type.bytes
-    return Access({source: size}, {target: size})
+    return Access({source: size}, {target: size}, originals={target: source})
