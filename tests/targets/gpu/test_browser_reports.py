@@ -91,7 +91,7 @@ def test_a_browsers_profile_is_pythons_and_opens_in_the_inspector(browser, in_pa
     owners = {
         profile["operations"][t["operation"]]["kind"] for t in profile["memory"]["live"] if t["bytes"] >= B.nbytes
     }
-    assert "spmv" in owners and "bitwise_and" not in owners  # though operands are copied for the fused kernel
+    assert "where" in owners and "bitwise_and" not in owners  # though operands are copied for the fused kernel
 
     ms, calls = ([launch[key] for launch in profile["launches"]] for key in ("ms", "calls"))
     wanted = profile_of(solver.report, Timing(ms, calls, {}, profile["run_ms"], profile["runs"]), None).to_dict()
