@@ -113,3 +113,15 @@ def test_a_browsers_profile_is_pythons_and_opens_in_the_inspector(browser, in_pa
     browser.wait_for("document.querySelector('#details h2').textContent.startsWith('Launch')")
     rows = {f"Calls{found['iterations']}", f"Tripsat most {MOST_ITERATIONS}", f"Runs if{launch['condition'][0]}"}
     assert rows <= set(browser.texts("#details tr"))
+
+
+def test_the_sample_page_links_to_a_profile(browser, in_page):
+    browser.wait_for("!document.querySelector('#profile').disabled")
+    browser.click("#profile")
+    browser.wait_for("!/^(Ready|Running)/.test(result.textContent)")
+    assert browser.texts("#result")[0].endswith("ms in launches")
+    browser.evaluate("measured.target = ''; measured.click()")
+    browser.wait_for("location.protocol == 'blob:' && document.querySelector('#details h2') !== null")
+    assert f"Inputsb f32[{SIZE}]" in browser.texts("#details tr")
+    browser.click("[data-launch='0']")
+    assert browser.evaluate("location.hash") == "#launch=0"
