@@ -42,6 +42,11 @@ $f = { param($v, $k = 2) $n = 1; $v * $k + $m }; $m = $n = 4; (& $f $x) + (& $f 
 function Double($v) { $v * 2 }; $fs = 'Double', { param($v) $v + 1 }; foreach ($f in $fs) { $x = & $f $x }; $x
 $script:n = 1; function Next { $n = 9; (++$script:n) }; $x * (Next) + (Next) + $n
 Set-StrictMode -Version 2.0; Write-Verbose "$x"; $i = 0; Write-Debug ($i++); $x | Out-Null; [void]3; $x + $i
+$r = 1..3 | ? { $_ -gt 5 }; $r | % { $x += 1 }; (1..3 | ? { $_ -gt 5 }) | % { $x += 2 }; $null | % { $x += 4 }; $x
+$a = @(1); $a += 1..3 | ? { $_ -gt 5 }; $r = if ($false) { 1 }; $a += $r; $a += $null; $x * $a.Count + @($r).Count
+$a = foreach ($i in 1..3) { if ($i -eq 1) { $null } else { $i } }; $x * $a[1] + $a.Count
+$b = $null; $a = 1..3 | % { $b; $_ }; function F { $null; 2 }; $p, $q = F; $x * $a[1] + @($b).Count + $q
+function F { }; switch (F) { default { $x += 1 } }; $x * $(switch ('', $null) { $null { 3 } default { 40 } })[0]
 """.strip().splitlines()
 
 

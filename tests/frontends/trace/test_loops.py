@@ -205,6 +205,73 @@ def test_a_loop_that_python_could_tell_from_a_kept_one_is_unrolled(function, mon
     assert not check(function, normal(N), target="reference")
 
 
+def counts_with_a_ufunc(x):
+    counts = np.zeros(N)
+    for i in range(N):
+        np.add.at(counts, [0, 1], 1)
+        x[i] *= 2
+    return x + counts
+
+
+def wraps_around(x):
+    for i in range(N):
+        x[i] += i * np.uint8(3)
+    return x
+
+
+def rounds_its_counter(x):
+    for i in range(N):
+        x[i] += (round(i / 3) + 2**60) % 7
+    return x
+
+
+def adds_truth_values(x):
+    for i in range(N):
+        x[i] *= (i / 2 > 5) + (i / 2 > 50)
+    return x
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("function", [counts_with_a_ufunc, wraps_around, rounds_its_counter, adds_truth_values])
+def test_what_a_kept_loop_would_compute_otherwise_is_unrolled(function, monkeypatch):
+    monkeypatch.setattr("planish.targets.reference.Reference.updates_in_place", True)
+    assert not check(function, normal(N), target="reference")
+
+
+def test_max_and_min_give_a_python_integer_that_the_other_operand_cannot_hold():
+    def function(x, narrow):
+        for i in range(N):
+            x[i] += max(narrow[i], 3 * i)
+        return x + min(narrow[0], -1)
+
+    assert check(function, normal(N), np.full(N, 100, np.uint8))
+
+
+def test_filling_one_array_leaves_the_others_readable_by_python():
+    def function(x):
+        y = np.zeros(3)
+        y[0] = x[0]
+        return y * np.array([2, 5]).tolist()[1] + np.ones(1).item()
+
+    check(function, normal(2), target="reference")
+
+
+def test_decorated_functions_and_callable_objects_can_fill_arrays():
+    class Twice:
+        @staticmethod
+        def __call__(x):
+            return 2 * x
+
+    @planish.scope("part")
+    @np.errstate(all="ignore")
+    def function(x):
+        y = np.zeros(3)
+        y[1] = Twice()(x[0])
+        return y
+
+    check(function, normal(2), target="reference")
+
+
 def test_layers_with_stacked_weights_are_unrolled_so_that_those_can_be_packed():
     def layers(x, w):
         for i in range(N):

@@ -106,6 +106,7 @@ class Assigner(Evaluator):
         variable.type = type or variable.type
         value = constants.convert(variable.type, value)
         variable.value = value
+        variable.is_nothing = value is None and self.is_nothing
         if isinstance(value, Tensor):
             self.dag.variables["/".join((*frame.scope, name))] = value
             if not frame.scope or name.lower() not in self.frames[0].variables:

@@ -29,6 +29,7 @@ class _Call(NamedTuple):
 class Caller(Runner):
     def pipeline_value(self, node: Syntax, wanted: int = 1) -> Any:
         output = self.output_of(node.at, lambda sink: self.run_pipeline(node, sink, wanted))
+        self.is_nothing = not output
         return collected(value for _, value in output)
 
     _command = _invoke = _pipeline = pipeline_value
@@ -41,8 +42,7 @@ class Caller(Runner):
     def _run_stages(self, stages: tuple[Syntax, ...], sink: Sink, wanted: int = 1) -> None:
         *earlier, last = stages
         if last.kind not in ("command", "invoke"):
-            value = self.value(last)
-            for item in value if isinstance(value, list) else [value]:
+            for item in self.items_output_by(last):
                 sink(None, item)
             return
         name, body = self._callee(last)
@@ -170,7 +170,7 @@ class Caller(Runner):
 
         def counted(_: str | None, value: Any) -> None:
             nonlocal count
-            count += 1
+            count += value is not None
             sink(None, value)
 
         self.run_body(call.body, counted)

@@ -59,7 +59,11 @@ class Runner(Assigner):
             case "command" | "invoke" | "pipeline":
                 self.run_pipeline(node, sink)
             case _:
-                self.write(node, items_of(self.value(node)), sink)
+                self.write(node, self.items_output_by(node), sink)
+
+    def items_output_by(self, expression: Syntax) -> list[Any]:
+        value = self.value(expression)
+        return [None] if value is None and not self.is_nothing else items_of(value)
 
     def write(self, node: Syntax, items: list[Any], sink: Sink) -> None:
         names = names_of(node)
@@ -85,6 +89,7 @@ class Runner(Assigner):
                 raise self.script.error(inner.at, "return cannot stand inside a value", "write the value alone")
         statement = node.children[0] if node.kind in ("array", "block") else node
         values = [value for _, value in self.output_of(node.at, lambda sink: self.run(statement, sink))]
+        self.is_nothing = not values
         return values if node.kind == "array" else collected(values)
 
     def _if_statement(self, node: Syntax, sink: Sink) -> None:
@@ -104,8 +109,7 @@ class Runner(Assigner):
     def _switch_statement(self, node: Syntax, sink: Sink) -> None:
         """Its children are the subject, labels and blocks in turn, and then perhaps the default's block."""
         subject, *clauses = node.children
-        value = self.value(subject)
-        for item in value if isinstance(value, list) else [value]:
+        for item in self.items_output_by(subject):
             self.count_steps(node)
             with self.current_item(item):
                 if not self._goes_on(partial(self._run_clauses, item, clauses, sink)):
@@ -117,8 +121,10 @@ class Runner(Assigner):
             with self.blaming(label):
                 if label.kind == "script":
                     matches = self.block_holds(label)
+                elif (wanted := self.value(label)) is None:
+                    matches = item is None
                 else:
-                    matches = constants.text(self.value(label)).lower() == constants.text(item).lower()
+                    matches = constants.text(wanted).lower() == constants.text(item).lower()
             if matches:
                 has_matched = True
                 self.run(block, sink)
@@ -161,6 +167,7 @@ class Runner(Assigner):
             hint = "loop over positions, as in foreach ($i in 0..2) { $w[$i] }"
             raise self.script.error(source.at, "foreach cannot loop over a tensor", hint)
         for item in items_of(items):
+            self.is_nothing = False
             with self.blaming(variable):
                 self.assign(variable, item)
             self.count_steps(variable)  # so that empty loops end too

@@ -63,7 +63,8 @@ class _Unroller(Caller):
         self.declares_inputs |= body.value.has_parameters
         for parameter in read_parameters(self, body):
             self.declare(parameter, self._given(parameter))
-        return self.output_of(body.at, lambda sink: self.run_body(body, sink)) or self.frames[-1].assigned
+        output = self.output_of(body.at, lambda sink: self.run_body(body, sink))
+        return [(name, value) for name, value in output if value is not None] or self.frames[-1].assigned
 
     def _given(self, parameter: Parameter) -> Any:
         """A parameter of the model is a constant if it has a default or is given a plain number, else an input."""

@@ -28,6 +28,7 @@ class Variable:
     name: str
     value: Any
     type: str = ""
+    is_nothing: bool = False
 
 
 @dataclass
@@ -53,13 +54,17 @@ class Evaluator:
         self.steps = 0
         self.has_nested_by_assignment = False
         """From then on, an array may have grown too large to walk since it was made."""
+        self.is_nothing = False
+        """Whether the last value was no output at all. It equals $null, but is not piped, output or appended."""
         self._is_in_message = False
 
     def value(self, node: Syntax) -> Any:
         """Evaluates a node with the method that is named after its kind, as `_binary` is; else as a statement."""
         self.count_steps(node)
+        self.is_nothing = False
         try:
             found = getattr(self, f"_{node.kind}", self.statement_value)(node)
+            self.is_nothing &= found is None
             return found if node.kind == "variable" and not self.has_nested_by_assignment else constants.bounded(found)
         except constants.NotConstantError as error:
             raise self.script.error(node.at, *error.args) from None
@@ -126,6 +131,8 @@ class Evaluator:
     def operate(self, symbol: str, at: int, a: Any, b: Any) -> Any:
         """The value of `a symbol b`: a constant, or with a tensor on either side, a call."""
         appends = isinstance(a, list) and symbol == "+"
+        if appends and b is None and self.is_nothing:
+            b = []
         tests_null = symbol in ("-eq", "-ne") and (a is None or b is None)
         if appends or tests_null or symbol not in _INFIX or not (isinstance(a, Tensor) or isinstance(b, Tensor)):
             self.steps += sum(len(side) for side in (a, b) if isinstance(side, list)) // constants.ITEMS_PER_STEP
@@ -163,6 +170,7 @@ class Evaluator:
             return constants.AUTOMATIC[key]
         for frame in reversed(frames):
             if key in frame.variables:
+                self.is_nothing = frame.variables[key].is_nothing
                 return frame.variables[key].value
         if key in _RESERVED:
             hint = "it is set only in ForEach-Object, a filter or a switch" if key == "_" else "declare a parameter"
@@ -229,6 +237,7 @@ class Evaluator:
         operand = self.value(node.children[0])
         type = node.value.removeprefix("system.")
         if type == "void":
+            self.is_nothing = True
             return None
         if isinstance(operand, Table) and type in ("ordered", "pscustomobject", "hashtable"):
             return operand if operand.kind == type else operand.as_kind(type)

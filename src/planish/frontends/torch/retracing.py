@@ -52,8 +52,8 @@ class Retraces(Generic[Trace]):
     def _types_for(self, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Types:
         exact = {**self._types, **{name: Declared(self._types[name].dtype, shape) for name, shape in shapes}}
         with tracing():
-            for types, trace in self._traces:
-                if _serves(trace.exported, types, exact):
+            for types, earlier in self._traces:
+                if _serves(earlier.exported, types, exact):
                     return types
             free = {(name, d) for name, d in self._free if _size(exact[name], d) > 1}
             trace = self._trace(exact, free) if free and len(self._traces) < _MOST_TRACES else None

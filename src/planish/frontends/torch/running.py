@@ -42,7 +42,7 @@ class Runner:
         self._inputs = [(name, places[name], captured.layouts.get(name)) for name in captured.types if name in places]
         self._storages = [(name, places[node.name]) for name, node in captured.stored.items()]
         self._results = [
-            (f"output_{number}", layout, example.device if layout and not example.is_cpu else None, example)
+            (f"output_{number}", layout, isinstance(example, torch.Tensor) and not example.is_cpu, example)
             for number, (layout, example) in enumerate(zip(captured.result_layouts, captured.results))
         ]
 
@@ -57,15 +57,15 @@ class Runner:
         seed = int(torch.randint(1 << 62, (), device="cpu")) if self._draws else None
         outputs = self._program.run(feeds, seed=seed, on_device=self._on_gpu)
         received = torch.from_dlpack if self._on_gpu else _tensor_of
-        results = []
-        for name, layout, device, example in self._results:
+        results: list[Any] = []
+        for name, layout, is_elsewhere, example in self._results:
             if example is None:
                 results.append(None)
             elif layout is None:
                 results.append(received(outputs[name]).item())
             else:
                 result = layout.from_program(received(outputs[name]))
-                results.append(result.to(example.device) if device or self._on_gpu else result)
+                results.append(result.to(example.device) if is_elsewhere or self._on_gpu else result)
         return results
 
 

@@ -37,8 +37,14 @@ def _is_complex(x: Any) -> bool:
     )
 
 
+def _is_one_truth(x: Any) -> bool:
+    return isinstance(x, bool) or (type(x) is Tracer and x.is_scalar and x.dtype == bool)
+
+
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     def apply(*operands: Any) -> Any:
+        if name == "add" and is_keeping_a_loop() and all(map(_is_one_truth, operands)):
+            raise NotKeptError("it adds truth values, of which Python makes a number and NumPy does not")
         if name not in ("index", "assign") and any(map(_is_complex, operands)):
             return LIBRARY["complex"](name, *(operands[::-1] if reflected else operands))
         return LIBRARY[name](*(operands[::-1] if reflected else operands))
@@ -148,7 +154,9 @@ class Tracer:
 
     def __getattr__(self, name: str) -> Any:
         if name in ("item", "tolist"):
-            self._unknown(f".{name}()")
+            if self.value.constant is None:
+                self._unknown(f".{name}()")
+            return getattr(self.value.constant, name)
         if name not in _METHODS.split():
             raise TraceAttributeError(f"a traced array has no attribute '{name}': planish.ops has what can be traced")
         return partial(LIBRARY[name], self)
@@ -195,8 +203,12 @@ class Tracer:
     __invert__ = _operator("invert")
     __getitem__ = _operator("index")
     __setitem__ = _operator("assign")
-    __round__ = _operator("round")
     __hash__ = object.__hash__
+
+    def __round__(self, *digits: int) -> "Tracer":
+        if self.weak and is_keeping_a_loop():
+            raise NotKeptError("it rounds a Python number")
+        return LIBRARY["round"](self, *digits)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and any(map(_is_complex, args)):
@@ -264,6 +276,8 @@ def _on_sizes(name: str, function: Callable[[Size, Size], Size], *, reflected: b
             if name in ("equal", "not_equal") and not isinstance(other, Tracer | float | np.ndarray | np.generic):
                 return NotImplemented
             return traced_operator(self, other)
+        if isinstance(other, np.int8 | np.int16 | np.unsignedinteger) and is_keeping_a_loop():
+            raise NotKeptError(f"its counter meets a {other.dtype}, which may wrap around")
         size = other.expression if isinstance(other, Length) else int(other)
         a, b = (size, self.expression) if reflected else (self.expression, size)
         if function in (operator.floordiv, operator.mod) and (b == 0 or not ops.is_known_nonnegative(b)):

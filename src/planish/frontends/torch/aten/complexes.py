@@ -33,8 +33,8 @@ _PART_BY_PART = {
 def _parts(x: Any, example: Any) -> tuple[Any, Any]:
     """Of a tensor, a number or a list of tensors, complex or not."""
     if isinstance(x, list | tuple):
-        real, imaginary = zip(*map(_parts, x, example))
-        return list(real), list(imaginary)
+        reals, imaginaries = zip(*map(_parts, x, example))
+        return list(reals), list(imaginaries)
     if is_complex(example):
         real, imaginary = (ops.squeeze(part, -1) for part in ops.split(x, -1, (1, 1)))
         return real, imaginary

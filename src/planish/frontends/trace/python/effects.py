@@ -94,6 +94,8 @@ def without_effects(function: Any) -> Callable[..., Any]:
         raise NotKeptError(f"it calls {name}, which may have an effect")
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if name == "at" and isinstance(args[0], np.ndarray):  # a ufunc's `at` writes even to a read-only array
+            raise NotKeptError("it changes a ndarray, which is not traced")
         return function(*map(_read_only, args), **{key: _read_only(x) for key, x in kwargs.items()})
 
     return call

@@ -1,16 +1,18 @@
 """What a function with hooks calls. Outside a trace they change nothing, since a closure may outlive its trace."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from functools import partial, reduce
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, CellType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from planish import symbolic
+from planish.base.dtypes import I32
 from planish.frontends.trace import arithmetic
-from planish.frontends.trace.promotion import size
+from planish.frontends.trace.promotion import fits, lift, size
 from planish.frontends.trace.python.effects import check_helper, without_effects
 from planish.frontends.trace.python.made import AS_NUMPY_MAKES
 from planish.frontends.trace.python.rolling import RangeLoop
@@ -29,7 +31,7 @@ def callee(function: Any) -> Any:
         return MethodType(callee(function.__func__), function.__self__)
     if _is_users(function):
         return _users(function)
-    if isinstance(type(function).__call__, FunctionType) and _is_users(type(function).__call__):
+    if _is_users(type(function).__call__) and _is_users(inspect.getattr_static(type(function), "__call__")):
         return MethodType(callee(type(function).__call__), function)
     if stand_in := _STAND_INS.get(id(function)):
         return stand_in
@@ -43,7 +45,22 @@ def callee(function: Any) -> Any:
         return without_effects(function)
     if type(function) is partial:
         return partial(callee(function.func), *function.args, **function.keywords)
+    if isinstance(function, FunctionType) and _is_users(inspect.unwrap(function)):
+        return _with_hooks_inside(function)
     return function
+
+
+def _with_hooks_inside(wrapper: Any) -> FunctionType:
+    """What a library's decorator, such as `planish.scope`, has made of a function of the user's."""
+    inner = wrapper.__wrapped__
+    empty = CellType()
+    cells = tuple(
+        CellType(callee(inner)) if cell != empty and cell.cell_contents is inner else cell
+        for cell in wrapper.__closure__ or ()
+    )
+    hooked = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, cells)
+    hooked.__kwdefaults__ = wrapper.__kwdefaults__
+    return hooked
 
 
 def _is_users(function: Any) -> bool:
@@ -91,10 +108,21 @@ def _extreme(builtin: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return length((symbolic.maximum if builtin is max else symbolic.minimum)(*map(size, args)))
 
     def better(best: Any, other: Any) -> Any:
+        if _may_not_hold(lift(best), lift(other)) or _may_not_hold(lift(other), lift(best)):
+            best = arithmetic.astype(best, np.int64)
+            other = arithmetic.astype(other, np.int64)
         chosen = arithmetic.where(other > best if builtin is max else other < best, other, best)
         return Tracer(chosen.value, chosen.weak)
 
     return reduce(better, args)
+
+
+def _may_not_hold(x: Tracer, number: Tracer) -> bool:
+    """Python would give its own integer as it is, however narrow the type of x."""
+    dtype = x.value.dtype
+    if not (number.weak and number.value.dtype.is_integer and dtype.is_integer) or dtype.bits == 64:
+        return False
+    return dtype is not I32 if number.value.constant is None else not fits(number, dtype)
 
 
 def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
