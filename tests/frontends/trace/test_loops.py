@@ -288,6 +288,16 @@ def test_a_loop_over_a_symbolic_size_serves_every_size():
         np.testing.assert_allclose(jitted(normal(n, n), normal(n)), forward_substitution(normal(n, n), normal(n)))
 
 
+@pytest.mark.parametrize("inputs", [None, {"a": "f64[N,2]"}])
+def test_a_write_through_a_reshape_inside_a_loop_reaches_the_argument(inputs):
+    def function(a):
+        for i in range(len(a)):
+            a.reshape(-1)[:i] = i
+        return a * 2
+
+    assert check(function, normal(N, 2), inputs=inputs)
+
+
 def test_a_loop_that_must_be_kept_and_cannot_says_why():
     def count(x):
         total = 1

@@ -175,8 +175,11 @@ class _Attempt:
             trace.kept_depth -= 1
         for shared, count in writes.items():
             holders = [m for m in (*self.readable, *self.borrowed) if m.counter is shared]
-            if shared.writes != count and (len(holders) > 1 or holders[0] not in self.readable):
+            if shared.writes == count:
+                continue
+            if len(holders) > 1 or holders[0] not in self.readable:
                 raise NotKeptError("it changes an array that may share memory with another")
+            holders[0].check_is_known()  # the write may have gone to a reshape of it, which ends with the trip
         after = {name: variables[name] for name in self.start}
         self._check_variables(before, after)
         try:
@@ -190,7 +193,7 @@ class _Attempt:
     def _check_variables(self, before: dict[str, Any], after: dict[str, Any]) -> None:
         """The program's loop carries values. So no variable may stand for memory that another can reach."""
         started, given, made = (describe(nested, "")[1] for nested in (self.start, before, after))
-        if any(x.shown.memory.is_written for x in given.values()):
+        if any(x.shown.memory.counter.writes for x in given.values()):
             raise NotKeptError("it changes an array, and then gives its name to another")
         taken = {memory.counter for memory in (*self.readable, *(x.shown.memory for x in given.values()))}
         for path, x in made.items():
