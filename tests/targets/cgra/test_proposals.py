@@ -6,6 +6,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.mlir import EXAMPLES, check, compiled, tasks_of
 
@@ -154,6 +155,22 @@ def test_kernels_stored_in_format_1_are_still_found(kernel_folder):
     shutil.copytree(STORED / "format1", kernel_folder)
     assert author() == "accepted"
     assert tasks_of(check((EXAMPLES / "four_tasks.mlir").read_text()))[3]["author"] == "accepted"
+
+
+@pytest.mark.parametrize("n", [7, 20])
+@pytest.mark.parametrize("is_weight", [True, False])
+def test_a_kernel_stored_with_its_sizes_in_memory_serves_once_they_are_constants(kernel_folder, n, is_weight):
+    shutil.copytree(STORED / "format1_sizes", kernel_folder)
+    text = (kernel_folder / "sized.mlir").read_text()
+    x = np.arange(32, dtype=np.int32)
+    feeds = {"x": x, "y": np.zeros_like(x)}
+    if is_weight:
+        program = compiled(text, "cgra", weights={"n": np.int64(n)})
+    else:  # it waits for the memrefs' sizes, and so takes n from the call too
+        program = compiled(text.replace("32xi32", "?xi32"), "cgra")
+        feeds["n"] = np.int64(n)
+    np.testing.assert_array_equal(program.run(feeds)["y"], x + n)
+    assert tasks_of(program)[0]["author"] == "accepted"
 
 
 @pytest.mark.parametrize(

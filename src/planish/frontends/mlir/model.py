@@ -1,10 +1,12 @@
 """An MLIR module as a front end."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from planish import operators as ops
-from planish.base.errors import InputError, NeedsValuesError, suggestion
+from planish.base.errors import InputError, NeedsValuesError, PlanishError, suggestion
+from planish.base.origins import Provenance
 from planish.frontends.mlir.attributes import attribute, text_of
 from planish.frontends.mlir.graph import add_tasks
 from planish.frontends.mlir.parsing import read_module
@@ -15,7 +17,7 @@ from planish.frontends.tasks import INPUT_NAMES, OUTPUT_NAMES, TaskFrontend
 from planish.ir.declared import Declared
 from planish.ir.graph import Graph, Value
 from planish.ir.imperative.routines import Buffer
-from planish.ir.imperative.tasks import TaskGraph
+from planish.ir.imperative.tasks import Task, TaskGraph
 from planish.ir.verify import verified
 
 
@@ -23,6 +25,13 @@ def _stated(function: Any, key: str) -> list[str]:
     """The names that Planish wrote on a function, where MLIR's own could not hold them."""
     found = attribute(function, key)
     return [] if found is None else [text_of(name) for name in found.data]
+
+
+def _by_name(graph: TaskGraph) -> dict[str, list[Task]]:
+    found = defaultdict(list)
+    for task in graph.tasks:
+        found[task.name].append(task)
+    return found
 
 
 class MlirModel(TaskFrontend):
@@ -68,6 +77,8 @@ class MlirModel(TaskFrontend):
         reader = Reader(self.module, graph.provenance)
         reader.resources = {name: buffers[name] for name in resources}
         tasks = reader.read(function, [buffers[name] for name in arguments], sizes)
+        if wants_bounds and len(open_sizes) < len(sizes):
+            self._add_unsized(tasks, function, [buffers[name] for name in arguments], reader.resources)
         tasks.inputs = {name: buffer for name, buffer in buffers.items() if buffer.initial is None}
         if names := _stated(function, OUTPUT_NAMES):
             tasks.outputs = dict(zip(names, tasks.outputs.values()))
@@ -78,6 +89,22 @@ class MlirModel(TaskFrontend):
                     raise InputError(f"{self.name} has no memref or result '{name}'{suggestion(name, known)}")
             tasks.outputs = {name: known[name] for name in request.outputs}
         return graph, {buffers[name]: x for name, x in values.items()}, verified(tasks)
+
+    def _add_unsized(
+        self, graph: TaskGraph, function: Any, arguments: list[Buffer], resources: dict[str, Buffer]
+    ) -> None:
+        """Reads the function again with its sizes left open, since a kernel may have been stored for that form."""
+        reader = Reader(self.module, Provenance(self.name))
+        reader.resources = resources
+        try:
+            unsized = _by_name(reader.read(function, arguments))
+        except PlanishError:  # it has no such form, as when a size decides an allocation
+            return
+        for name, tasks in _by_name(graph).items():
+            others = unsized.get(name, [])
+            if len(others) == len(tasks):
+                for task, other in zip(tasks, others):
+                    task.unsized = other.body if {b.name for b in other.reads} != {b.name for b in task.reads} else ()
 
     def tasks(self, request: Request) -> TaskGraph:
         return self._read(request, wants_bounds=True)[2]

@@ -94,6 +94,8 @@ class Task:
     is_named_product: bool = False
     """The source called it a matrix product; `body` is still its meaning."""
     convolution: Convolution | None = None
+    unsized: Body = ()
+    """If `body` has numbers for size arguments: the same task, reading those from memory."""
 
     @property
     def reads(self) -> list[Buffer]:

@@ -37,7 +37,7 @@ def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTa
         gemm = match.gemm
         fill = match.fill
         if gemm and fill:
-            task = replace(task, body=fill.body + task.body, origins=fill.origins | task.origins)
+            task = replace(task, body=fill.body + task.body, origins=fill.origins | task.origins, unsized=())
             gemm = replace(gemm, overwrites=True)
         mapped = compiler.template(task, gemm) if gemm else None
         if mapped and fill:

@@ -57,7 +57,9 @@ class MappedTask:
     def run(self, memory: Memory, limit: float = inf) -> int:
         """Simulates the kernels, and gives their cycles. Raises TimeoutError once those pass `limit`."""
         scratch = {buffer.name: np.zeros(buffer.size, buffer.dtype.numpy).tolist() for buffer in self.scratch}
-        return simulate_in_turn(self.configurations, self.architecture, {**memory, **scratch}, limit)
+        absent = [buffer for name, buffer in self.buffers.items() if name not in memory]
+        sizes = {buffer.name: np.ravel(buffer.initial).tolist() for buffer in absent if buffer.initial is not None}
+        return simulate_in_turn(self.configurations, self.architecture, {**memory, **sizes, **scratch}, limit)
 
     def _actions(self) -> list[Action]:
         return [each.action for configuration in self.configurations for each in configuration.instructions]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from planish.base.errors import PlanishError
+from planish.ir.imperative.routines import buffers_of
 from planish.ir.imperative.text import format_body
 from planish.targets.cgra.hardware import fields
 from planish.targets.cgra.mapping.mapped import MappedTask
@@ -65,8 +66,13 @@ class Improver:
     def _adopt(self, kernels: list[PlacedKernel]) -> None:
         if not kernels:
             raise RejectedError("illegal: there is no kernel")
+        # A kernel for the task's unsized form loads the sizes, which are constants.
+        sizes = {b.name: b for b in buffers_of(self.best.task.unsized) if b.initial is not None}
+        buffers = self.best.buffers | {name: b for name, b in sizes.items() if name not in self.best.buffers}
         try:
-            candidate = replace(self.best, kernels=kernels, strategy="template", author="accepted", proved=False)
+            candidate = replace(
+                self.best, kernels=kernels, buffers=buffers, strategy="template", author="accepted", proved=False
+            )
         except PlanishError as error:
             raise RejectedError(f"illegal: {error}") from None
         self.vetter.vet(candidate)
@@ -74,14 +80,21 @@ class Improver:
 
     def reuse(self) -> str | None:
         """A file may have been edited, so it is vetted again. Gives the reason if one is passed over."""
+        reason = self._reuse(unsized=False)
+        if self.best.task.unsized and self.best.author != "accepted":
+            other = self._reuse(unsized=True)
+            return None if self.best.author == "accepted" else reason or other
+        return reason
+
+    def _reuse(self, *, unsized: bool) -> str | None:
         try:
-            kernels = store.load(self.best)
+            kernels = store.load(self.best, unsized=unsized)
             if kernels is not None:
                 self._adopt(kernels)
         except PlanishError as error:
-            self.may_store = not isinstance(error, store.NewerFormatError)
+            self.may_store &= unsized or not isinstance(error, store.NewerFormatError)
             if not str(error).startswith("not faster"):
-                warnings.warn(f"{store.path_for(self.best)} is not used: {error}", stacklevel=2)
+                warnings.warn(f"{store.path_for(self.best, unsized=unsized)} is not used: {error}", stacklevel=2)
             return str(error)
         return None
 

@@ -13,7 +13,7 @@ import platformdirs
 
 from planish.base.errors import InputError
 from planish.ir import scalars
-from planish.ir.imperative.routines import Body, Buffer
+from planish.ir.imperative.routines import Body, Buffer, buffers_of
 from planish.targets.cgra.hardware.fields import ConfigurationError, field
 from planish.targets.cgra.mapping.mapped import MappedTask
 from planish.targets.cgra.mapping.placed import PlacedKernel
@@ -57,8 +57,9 @@ def _canonical(body: Body) -> list[Any]:
     return [visit(body), entries]
 
 
-def path_for(mapped: MappedTask) -> Path:
-    identity = json.dumps([_canonical(mapped.task.body), mapped.architecture.to_dict()], sort_keys=True)
+def path_for(mapped: MappedTask, *, unsized: bool = False) -> Path:
+    body = mapped.task.unsized if unsized else mapped.task.body
+    identity = json.dumps([_canonical(body), mapped.architecture.to_dict()], sort_keys=True)
     return folder() / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.json"
 
 
@@ -80,15 +81,16 @@ class NewerFormatError(ConfigurationError):
     """The file must be left as it is."""
 
 
-def load(mapped: MappedTask) -> list[PlacedKernel] | None:
-    """The kernels that were accepted for this task, on its own buffers."""
+def load(mapped: MappedTask, *, unsized: bool = False) -> list[PlacedKernel] | None:
+    """The kernels that were accepted for this task, or for its `unsized` form, on its own buffers."""
     try:
-        data = json.loads(path_for(mapped).read_bytes())
+        data = json.loads(path_for(mapped, unsized=unsized).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError) as error:
         raise ConfigurationError(f"it cannot be read: {error}") from None
     if field(data, "format", int) > FORMAT:
         raise NewerFormatError(f"it has format {data['format']}, from a newer Planish")
-    names = dict(zip(map(str, field(data, "buffers", list)), mapped.buffers))
+    own = [buffer.name for buffer in buffers_of(mapped.task.unsized)] if unsized else mapped.buffers
+    names = dict(zip(map(str, field(data, "buffers", list)), own))
     return [PlacedKernel.from_dict(k).renamed(lambda name: names.get(name, name)) for k in field(data, "kernels", list)]
