@@ -9,3 +9,7 @@ listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", defa
 def announce(activity: str) -> None:
     if listen := listener.get():
         listen(activity)
+
+
+def unobserved(stage: str, text: Callable[[], str]) -> None:
+    """The observer of a compilation whose stages nobody reads. A target need keep nothing for it."""

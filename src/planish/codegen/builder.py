@@ -60,6 +60,7 @@ class Builder:
         self._numbers = count()
         self._scopes = [_Scope(Block())]
         self._constants: dict[Any, Reg] = {}
+        self._operate = self.op  # bound once, and not for each register
         self.symbols: dict[Symbol, Reg] = {}
         self.resolve: Callable[[Symbol], Reg] | None = None
         """Gives a value to a symbol that has none yet."""
@@ -71,7 +72,7 @@ class Builder:
     # Values
 
     def _register(self, dtype: DType, lanes: int, block: Block, constant: Any = None) -> Reg:
-        return Reg(dtype, lanes, next(self._numbers), block, self.op, constant)
+        return Reg(dtype, lanes, next(self._numbers), block, self._operate, constant)
 
     def add_parameter(self, dtype: DType) -> Reg:
         self.parameters.append(self._register(dtype, 1, self.function.body))

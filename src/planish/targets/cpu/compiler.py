@@ -6,7 +6,7 @@ from functools import partial
 from planish.base.dtypes import I32
 from planish.base.errors import UnsupportedError
 from planish.base.origins import Provenance
-from planish.base.progress import announce
+from planish.base.progress import announce, unobserved
 from planish.ir.graph import Graph, Kind
 from planish.ir.host import HostProgram
 from planish.ir.loops import Block, Group
@@ -62,7 +62,7 @@ def build(
 ) -> Built:
     cpu = processor_named(options.cpu, options.triple)
     announce("Scheduling kernels")
-    with CodeGenerator(cpu) as generator:
+    with CodeGenerator(cpu, keeps_kernels=observe is not unobserved) as generator:
         generator.add_routines([(ENTRY, partial(driver, cpu))])
         assembler = Assembler(program, provenance, Scheduler(cpu, options.precision, generator.add_kernel))
         table = assembler.assemble()

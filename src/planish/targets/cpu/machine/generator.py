@@ -8,7 +8,7 @@ from typing import Self
 
 from planish.base.background import Background, Job
 from planish.base.progress import announce
-from planish.ir.kernel import Function
+from planish.ir.kernel import Block, Function
 from planish.report.records import llvm_functions
 from planish.system.forks import in_forked_children
 from planish.targets.cpu.machine import llvm
@@ -24,8 +24,10 @@ _usual_switch_seconds: list[float] = []  # from before a compile last lowered it
 class CodeGenerator:
     """A context manager, for the length of one compilation."""
 
-    def __init__(self, cpu: Processor) -> None:
+    def __init__(self, cpu: Processor, *, keeps_kernels: bool) -> None:
+        """Unless it `keeps_kernels`, it empties each once it is rendered. Their IR is much of a compile's memory."""
         self.cpu = cpu
+        self._keeps_kernels = keeps_kernels
         self.listings: dict[str, str] = {}
         self._kernels: list[Function] = []
         self._batches: list[Job[bytes]] = []
@@ -58,6 +60,10 @@ class CodeGenerator:
             text = llvm.llvm_text(waiting, self.cpu)
             self.listings |= llvm_functions(text)
             self._batches.append(self._submit(text, in_order=True))
+            if not self._keeps_kernels:
+                for kernel in waiting:
+                    kernel.parameters = []
+                    kernel.body = Block()
 
     def finish(self) -> tuple[list[bytes], dict[str, bytes]]:
         """The object code of the kernels, and of each routine."""
