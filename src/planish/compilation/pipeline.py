@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from planish.base.errors import InputError
-from planish.base.progress import announce
+from planish.base.progress import announce, unobserved
 from planish.frontends.request import Frontend, Request
 from planish.fusion import lower
 from planish.ir.host import HostProgram
@@ -26,12 +26,8 @@ Probe = Callable[[Block, Signature], Signature]
 """Adds outputs to a program once it is fused, and gives its new signature."""
 
 
-def _unobserved(stage: str, text: Callable[[], str]) -> None:
-    pass
-
-
 def compile_model(
-    frontend: Frontend, request: Request, options: Options, observe: Observer = _unobserved, probe: Probe | None = None
+    frontend: Frontend, request: Request, options: Options, observe: Observer = unobserved, probe: Probe | None = None
 ) -> Compiled:
     """Compiles one variant of a model, without the cache. `observe` is offered the text of each stage."""
     target = target_named(options.target)
