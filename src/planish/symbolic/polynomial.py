@@ -232,7 +232,7 @@ def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[tuple[str, int]]]
     return -len(term[0]), [*map(_rank, term[0])]
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=1 << 11)
 def _add(left: Expr, right: Size) -> Size:
     if isinstance(right, Expr):
         total = dict(left.terms)
@@ -246,7 +246,7 @@ def _add(left: Expr, right: Size) -> Size:
     return _from_ordered((*terms, ((), right)) if right else terms)
 
 
-@lru_cache(maxsize=1 << 15)
+@lru_cache(maxsize=1 << 11)
 def _multiply(left: Expr, right: Size) -> Size:
     if not isinstance(right, Expr):
         return _from_ordered(tuple([(monomial, c * right) for monomial, c in left.terms])) if right else 0
