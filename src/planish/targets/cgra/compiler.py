@@ -30,7 +30,9 @@ def compile_tasks(graph: TaskGraph, architecture: Architecture) -> list[MappedTa
     """Maps each task, and then lets accepted kernels and proposers improve on the result."""
     compiler = _Compiler(graph, architecture)
     matches = match_patterns(graph)
-    compiler.names.update(buffer.name for match in matches for buffer in buffers_of(match.task.body))
+    compiler.names.update(
+        buffer.name for match in matches for buffer in buffers_of(match.task.body + match.task.unsized)
+    )
     plan: dict[Task, MappedTask | None] = {}
     for match in matches:
         task = match.task

@@ -67,7 +67,7 @@ class Improver:
         if not kernels:
             raise RejectedError("illegal: there is no kernel")
         # A kernel for the task's unsized form loads the sizes, which are constants.
-        sizes = {b.name: b for b in buffers_of(self.best.task.unsized) if b.initial is not None}
+        sizes = {b.name: b for b in buffers_of(self.best.task.unsized) if b.initial is not None and not b.shape}
         buffers = self.best.buffers | {name: b for name, b in sizes.items() if name not in self.best.buffers}
         try:
             candidate = replace(
