@@ -5,6 +5,7 @@ import pytest
 from support import small_onnx
 
 import planish
+from planish.report.diff import ProfileDiff
 from planish.report.profile import Timing, profile_of
 
 MARKUP = '</script><img src=x onerror="f()">'
@@ -84,3 +85,11 @@ def test_the_page_shows_both_and_names_stay_text(browser, show, before, after):
     assert "as in the model → f16" in browser.texts(".change")[0]
     browser.evaluate("search.value = 'second'; by.value = 'scopes'; by.onchange()")
     assert browser.texts(".change .number") == ["1.00 ms", "0.250 ms", "−0.750 ms"]
+
+
+def test_inputs_are_said_to_differ_only_if_both_profiles_give_them(before):
+    known, other, unknown = (before.to_dict() for _ in range(3))
+    other["measured_with"]["inputs"] = {"x": "f32[20,32]"}
+    del unknown["measured_with"]
+    assert "different inputs" in str(ProfileDiff(other, known))
+    assert "different inputs" not in str(ProfileDiff(unknown, known))

@@ -47,7 +47,8 @@ class ProfileDiff:
     def __str__(self) -> str:
         data = self.to_dict()
         lines = [f"{side + ':':7} {_describe(data[side])}" for side in ("before", "after")]
-        if data["before"]["inputs"] != data["after"]["inputs"]:
+        inputs = data["before"]["inputs"], data["after"]["inputs"]
+        if None not in inputs and inputs[0] != inputs[1]:
             lines.append("They were measured with different inputs.")
         if data["change_in"] == "share":
             lines.append("Their units differ, so each change is in the share of the whole.")

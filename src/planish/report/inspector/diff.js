@@ -33,8 +33,9 @@ function showRuns() {
   });
   byId("runs").replaceChildren(headings([""], ["Before"], ["After"]), ...rows.filter(Boolean));
   byId("summary").textContent = SIDES.map((side) => totalOf(diff[side])).join(" → ");
+  const [before, after] = SIDES.map((side) => diff[side].inputs);
   byId("cautions").textContent = [
-    JSON.stringify(diff.before.inputs) !== JSON.stringify(diff.after.inputs) && "They were measured with different inputs.",
+    before && after && JSON.stringify(before) !== JSON.stringify(after) && "They were measured with different inputs.",
     diff.change_in === "share" && "Their units differ, so each change is in the share of the whole.",
   ].filter(Boolean).join(" ");
 }
