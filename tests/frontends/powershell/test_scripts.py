@@ -150,6 +150,7 @@ def test_bytes_that_are_not_text(tmp_path):
         ("try { $x }", "1:1", "end it with return"),
         ("$h = @{ a = 1 }; foreach ($k in $h.Keys) { $x }", "1:36", "[ordered]"),
         ("$x[0] = 1", "1:7", "ScatterND"),
+        ("$h = [ordered]@{ a = 1 }; $h.a = $h.Values; $x", "1:32", "deep"),
         ("$x * (1 -shl 31)", "1:9", "32 bits"),
         ("$c = 'Get-' + 'Date'; & $c", "1:23", "no command Get-Date"),
         ("Conv1D $x[0] $w", "1:1", "[batch, channel, time]"),

@@ -33,6 +33,7 @@ function Put($list, [int[]]$typed) { $list[0] = 7; $typed[1] = 8 }; $a = 1, 2; P
 $a = 1, 2, 3; foreach ($k in $a) { $a[2] = 10; $x += $k }; $x
 $h = @{ 1 = 2 }; foreach ($i in 2, 3) { $h[$i] = $h[$i - 1] * $x }; $h[3]
 $h = [ordered]@{ Z = 2; a = 3 }; $h.m = 4; $h.z++; foreach ($k in $h.Keys) { $x = $x * $h.$k + 1 }; $x + $h.Values[0]
+$h = [ordered]@{ a = 2 }; $k = $h.Keys; $v = $h.Values; $c = @($v); $h.b = 3; $h.a = 5; $x * $k.Count + $v[0] * $c[0]
 $h = @{ k = 2 }; $o = [pscustomobject]$h; $p = $o; $p.K = 3; $x * $o.k + $h.k
 $h = @{ 'a1.5' = 2; 'True-1 2' = 3; '"x$' = 4 }; $i = 1.5; $l = 1, 2; $x * $h["a${i}"] + $h."$true-$l" + $h["`"x`$"]
 $h = @{ w3 = 2; '0.333333333333333' = 5; '1E-07' = 7 }; $x * $h['w' + 3] + $h["$(1 / 3)"] + $h["$(1e-7)"]

@@ -11,12 +11,19 @@ class MissingError(NotConstantError):
     """Where PowerShell would give $null. Only `??` takes it so, since it is mostly a slip."""
 
 
+class _View(list[Any]):
+    """The keys or the values of a table, which only the table changes."""
+
+
 class Table(dict[str | int, Any]):
     """A `hashtable`, an `ordered` one, or a `pscustomobject`. Its keys are in lower case."""
 
     def __init__(self, kind: str = "hashtable") -> None:
         self.kind = kind
-        self.spellings: dict[str | int, str | int] = {}
+        self.positions: dict[str | int, int] = {}
+        self.spellings = _View()
+        self.in_order = _View()
+        """These two are its .Keys and .Values, which show later changes too."""
 
     def key(self, given: Any) -> str | int:
         if isinstance(given, str):
@@ -26,8 +33,13 @@ class Table(dict[str | int, Any]):
         return given
 
     def put(self, given: Any, value: Any) -> None:
-        self.spellings.setdefault(self.key(given), given)
-        self[self.key(given)] = value
+        key = self.key(given)
+        if key not in self:
+            self.positions[key] = len(self)
+            self.spellings.append(given)
+            self.in_order.append(value)
+        self[key] = value
+        self.in_order[self.positions[key]] = value
 
     def entry(self, given: Any) -> Any:
         if self.key(given) not in self:
@@ -37,8 +49,8 @@ class Table(dict[str | int, Any]):
 
     def as_kind(self, kind: str) -> "Table":
         found = Table(kind)
-        for key, value in self.items():
-            found.put(self.spellings[key], value)
+        for key, value in zip(self.spellings, self.values()):
+            found.put(key, value)
         return found
 
 
@@ -86,7 +98,7 @@ def member(container: Any, name: str) -> Any:
             return len(container)
         if container.kind != "ordered":
             raise NotConstantError(f"the .{name} of a hashtable have no fixed order", "make it [ordered]@{ ... }")
-        return list(container.spellings.values() if wanted == "keys" else container.values())
+        return container.spellings if wanted == "keys" else container.in_order
     if wanted in ("count", "length") and isinstance(container, list | int | float):
         return len(container) if isinstance(container, list) else 1
     raise NotConstantError(f"{spell(container)[:60]} has no .{name}", "arrays have .Count; for a tensor use Shape")
@@ -98,8 +110,10 @@ def store(container: Any, key: Any, value: Any, *, is_member: bool) -> Any:
         if container.kind == "pscustomobject":
             container.entry(key)  # an object gets no new properties in this way
         container.put(key, value)
+        if isinstance(value, list):
+            bounded(value)  # it may now hold itself, through .Values
         return value
-    if not isinstance(container, list) or is_member:
+    if not isinstance(container, list) or isinstance(container, _View) or is_member:
         hint = "only arrays and hashtables can be changed; for a tensor use ScatterND, Where or Concat"
         raise NotConstantError(f"cannot assign to a part of {spell(container)[:60]}", hint)
     stored = convert(container.element_type, value) if isinstance(container, TypedArray) else value
