@@ -112,7 +112,8 @@ class Windows(Python):
         self.env |= {
             "WINEPREFIX": str(home / "wine"),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",  # Wine 8's C runtime lacks functions that NumPy calls
+            # Wine 8's C runtime lacks functions that NumPy calls.
+            "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml=",
             "WINEPATH": f"Z:{home}/Library/bin;Z:{home}/Scripts",
             "HF_HUB_ETAG_TIMEOUT": str(
                 min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 2**31 // 1000)
@@ -140,7 +141,9 @@ class Windows(Python):
     def wine(self, *arguments: object) -> None:
         """Between pipes, since Python cannot start under Wine with a file or nothing for a standard stream."""
         command = shlex.join(["wine", *map(str, arguments)])
-        run("bash", "-o", "pipefail", "-c", f"true | {command} 2>&1 | cat", env=self.env)
+        # Wine's desktop would inherit the pipes of whichever child started it, and keep them open.
+        overrides = {"WINEDLLOVERRIDES": self.env["WINEDLLOVERRIDES"] + ";explorer.exe="}
+        run("bash", "-o", "pipefail", "-c", f"true | {command} 2>&1 | cat", env=self.env | overrides)
 
 
 class Arm(Python):

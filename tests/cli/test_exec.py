@@ -21,7 +21,8 @@ def test_a_program_gets_planish_its_arguments_and_its_own_traceback(program, tmp
     command = [sys.executable, "-m", "planish", "exec", *program, "--help", "-m", "--", "two words"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stdout) == (1, "__main__ ['--help', '-m', '--', 'two words'] Program\nTrue\n")
-    assert 'job.py", line 5' in done.stderr.split("\n")[1] and "missing input: 'x'" in done.stderr
+    first_frame = done.stderr.partition("Traceback")[2].split("\n")[1]
+    assert 'job.py", line 5' in first_frame and "missing input: 'x'" in done.stderr
 
 
 POOL = """import multiprocessing, sys, typing
