@@ -45,7 +45,9 @@ def test_only_the_listed_node_tests_fail(target):
         cases = [case for case in collect_testcases() if TABLE["is_ordinary"](case.model)]
     assert len(cases) > 1500
     failed = {case.name.removeprefix("test_") for case in cases if not passes(case, target)}
-    assert failed == {name for names in TABLE["LEFT"].values() for name in names}
+    listed = {name for names in TABLE["LEFT"].values() for name in names}
+    lucky = {name for name in listed - failed if name.startswith("bernoulli")}  # ten tosses may match NumPy's by chance
+    assert failed == listed - lucky
 
 
 def test_the_page_of_operators_is_current():

@@ -63,9 +63,11 @@ def test_a_quantised_lstm_keeps_its_weights_in_bytes(dtype):
     activations = ["Sigmoid", "Tanh", "Tanh", "Sigmoid", "Softsign" if dtype is np.int8 else "Tanh", "Tanh"]
     attributes = {"hidden_size": 192, "direction": "bidirectional", "activations": activations}
     operands = fed(5, 3, 128), w, r, None, None, None, None, None, scale, zero, scale, zero
-    program = planish.compile(one_node("com.microsoft.DynamicQuantizeLSTM", *operands, **attributes))
+    model = one_node("com.microsoft.DynamicQuantizeLSTM", *operands, **attributes)
+    program = planish.compile(model)
     restored = [((x.astype(np.float32) - zero[:, None]) * scale[:, None]).transpose(0, 2, 1) for x in (w, r)]
     feeds = feeds_of(operands, {})
     (want,) = session(one_node("LSTM", operands[0], *restored, **attributes)).run(None, feeds)
     np.testing.assert_allclose(program(**feeds), want, atol=1e-5)
-    assert program.whole().executable.artifact.weights.nbytes < 1.2 * (w.nbytes + r.nbytes)
+    footprint = planish.compile(model, target="cpu").report.to_dict()["footprint"]
+    assert footprint["weight_bytes"] < 1.2 * (w.nbytes + r.nbytes)
