@@ -118,13 +118,17 @@ def test_ctrl_c_stops_a_long_loop_and_the_program_stays_usable(target, nested):
 
     counting = planish.compile(Built(function, ["i64", "i64"]), target=target)
     assert counting(0, 3) == 3
-    key = threading.Timer(0.3, signal.raise_signal, (signal.SIGINT,))
+    # Python drops an interrupt that lands in a finaliser or in a callback of the garbage collector, so press again.
+    presses = [threading.Timer(seconds, signal.raise_signal, (signal.SIGINT,)) for seconds in (0.3, 10, 20, 40)]
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     try:
         with pytest.raises(KeyboardInterrupt):
-            key.start()
+            for press in presses:
+                press.start()
             counting(0, 2**62)
     finally:
+        for press in presses:
+            press.cancel()
         signal.signal(signal.SIGINT, handler)
     assert counting(1, 4) == 5
 
