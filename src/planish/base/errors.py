@@ -1,7 +1,8 @@
 """Errors raised on purpose. Any other exception that escapes is a fault in Planish."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -36,6 +37,17 @@ class NeedsValuesError(UnsupportedError):
         """Of those shapes, only the sizes 0 and 1 need to be fixed."""
         self.narrowed: Callable[[dict[str, tuple[int, ...]]], dict[str, Any]] | None = None
         """Gives the types to compile those shapes with, if the front end knows wider ones that serve them."""
+
+
+@contextmanager
+def blamed_on(name: str) -> Iterator[None]:
+    """Puts a model's name before the errors that are raised about it."""
+    try:
+        yield
+    except NeedsValuesError:
+        raise
+    except ModelError as error:
+        raise type(error)(f"{name}: {error}") from error.__cause__
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

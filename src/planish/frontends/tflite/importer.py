@@ -2,13 +2,12 @@
 
 import base64
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from planish import operators as ops
 from planish.base.dtypes import Array, dtype_of
-from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError, suggestion
+from planish.base.errors import InputError, ModelError, UnsupportedError, blamed_on, suggestion
 from planish.base.origins import NO_ORIGINS
 from planish.frontends.request import Frontend, Request
 from planish.frontends.tflite.reading import read
@@ -31,19 +30,10 @@ class TfliteModel(Frontend):
     def __init__(self, data: Array, name: str, *, keeps_batch: bool = False) -> None:
         self.name = name
         self._keeps_batch = keeps_batch
-        with self._naming_errors():
+        with blamed_on(self.name):
             self.model = read(data)
         self.metadata: dict[str, Any] = {"state": {}} if _may_keep_state(self.model) else {}
         """Known after `build`: the variables, as `runtime.state` reads them, and the scales of inputs and outputs."""
-
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except NeedsValuesError:
-            raise
-        except ModelError as error:
-            raise type(error)(f"{self.name}: {error}") from error.__cause__
 
     def _entry(self, request: Request) -> tuple[Subgraph, dict[str, int], dict[str, int]]:
         """The subgraph to run, and the tensors of its inputs and outputs by name."""
@@ -83,7 +73,7 @@ class TfliteModel(Frontend):
 
     def declared(self, request: Request) -> tuple[dict[str, Declared], dict[str, Declared | None]]:
         graph, inputs, outputs = self._entry(request)
-        with self._naming_errors():
+        with blamed_on(self.name):
             types = {name: request.types.get(name, own) for name, own in self._inputs(graph, inputs, request).items()}
         return {name: type for name, type in types.items() if name not in request.weights}, dict.fromkeys(outputs)
 
@@ -92,7 +82,7 @@ class TfliteModel(Frontend):
         state: dict[str, Array] = {}
         while True:
             graph = request.new_graph(self.name)
-            with self._naming_errors(), ops.building(graph):
+            with blamed_on(self.name), ops.building(graph):
                 variables = self._build(graph, request, state)
                 if variables.changed.keys() <= state.keys():
                     self.metadata = self._metadata(request, state)

@@ -18,7 +18,7 @@ from torch.utils import _pytree
 
 from planish import operators as ops
 from planish.base import llvm  # noqa: F401  (its lock comes first, since torch.compile takes it under its own)
-from planish.base.errors import InputError, ModelError, NeedsValuesError, UnsupportedError, suggestion
+from planish.base.errors import InputError, ModelError, UnsupportedError, blamed_on, suggestion
 from planish.frontends.convention import LAYOUTS, Convention, Tree, describe, describe_result
 from planish.frontends.request import Frontend, Request
 from planish.frontends.torch.arithmetic import evaluate, typed
@@ -242,16 +242,6 @@ def add_writes(request: Request, changed: Mapping[str, Value]) -> dict[str, str]
 
 def named_layouts(request: Request, names: Sequence[str], layouts: Mapping[int, str]) -> dict[str, str]:
     return {names[place]: layout for place, layout in layouts.items() if names[place] not in request.weights}
-
-
-@contextmanager
-def blamed_on(name: str) -> Iterator[None]:
-    try:
-        yield
-    except NeedsValuesError:
-        raise
-    except ModelError as error:
-        raise type(error)(f"{name}: {error}") from error.__cause__
 
 
 class ExportedModel(Frontend):

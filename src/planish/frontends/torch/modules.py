@@ -13,7 +13,15 @@ from torch.export import Dim, ExportedProgram
 
 from planish import operators as ops
 from planish.base.dtypes import dtype_of
-from planish.base.errors import InputError, ModelError, NeedsValuesError, PlanishError, UnsupportedError, suggestion
+from planish.base.errors import (
+    InputError,
+    ModelError,
+    NeedsValuesError,
+    PlanishError,
+    UnsupportedError,
+    blamed_on,
+    suggestion,
+)
 from planish.frontends.convention import Convention, Tree, describe, describe_result
 from planish.frontends.request import Frontend, Request
 from planish.frontends.torch.aten.recurrent import WholeRecurrentLayers
@@ -21,7 +29,6 @@ from planish.frontends.torch.exported import (
     Exported,
     add_outputs,
     add_writes,
-    blamed_on,
     decomposed,
     first_line,
     named_layouts,
