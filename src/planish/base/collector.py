@@ -8,7 +8,7 @@ from threading import get_ident
 from planish.system.forks import Lock, in_forked_children
 
 # Young objects are still looked at, once, so that short-lived cycles do not pile up, in any thread.
-_RARELY = (50_000, 1_000_000, 1_000_000)
+_RARELY = (500_000, 1_000_000, 1_000_000)
 
 _lock = Lock()
 _holders: list[int] = []  # a thread stands here once for each block that it is in

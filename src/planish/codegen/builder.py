@@ -69,6 +69,13 @@ class Builder:
         self.parameters = [self._register(dtype, 1, self._scopes[0].block) for dtype in parameters]
         self.function = Function(name, self.parameters, self._scopes[0].block, returns)
 
+    def finished(self) -> Function:
+        """The function. What the builder remembers of it is dropped, so that `Function.empty` frees its code."""
+        self._scopes[0].known.clear()
+        self._constants.clear()
+        self.symbols.clear()
+        return self.function
+
     # Values
 
     def _register(self, dtype: DType, lanes: int, block: Block, constant: Any = None) -> Reg:

@@ -5,7 +5,6 @@ Nodes are visited from the outputs back, so every read of a value is known when 
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from planish.base.origins import Origins
 from planish.fusion.epilogues import Epilogue, find_epilogues
@@ -17,7 +16,7 @@ from planish.ir.scalars import Scalar
 from planish.ir.tensors import Tensor
 from planish.ir.types import Index, axes_in, loop_index
 from planish.operators.primitives.sources import Constant
-from planish.symbolic import Size, Symbol, evaluate, hint, terms_of
+from planish.symbolic import Size, Symbol, evaluate, hint, remembering, terms_of
 
 MAX_DEPTH = 48  # of one expression; bounds both the recursion and the size of a kernel
 MAX_READS = 24  # distinct reads of one inlined value
@@ -44,7 +43,7 @@ class _Read:
     depth: int
 
 
-@lru_cache(maxsize=1 << 12)
+@remembering(1 << 12)
 def _estimate(size: Size) -> int:
     """No symbol counts as 1, or broadcasting along it would seem free."""
     return max(1, evaluate(size, lambda atom: max(atom.hint, 2) if isinstance(atom, Symbol) else 0))

@@ -202,3 +202,13 @@ class Function:
     returns: DType | None = None
     callees: dict[str, Callable[[], Function]] = field(default_factory=dict)
     """The shared routines that it calls, and how to build each."""
+
+    def empty(self) -> None:
+        """Drops its code. Registers and their blocks hold each other, and would wait for Python's collector."""
+        self.parameters = []
+        blocks = [self.body]
+        for block in blocks:
+            for statement in block.statements:
+                if not isinstance(statement, Instruction):
+                    blocks += [statement.body] if isinstance(statement, Loop) else statement.bodies
+            block.statements = []

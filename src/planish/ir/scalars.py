@@ -78,17 +78,15 @@ class Scalar:
 
     def substitute(self, mapping: Mapping[Symbol, Size]) -> Scalar:
         """The expression with these symbols replaced in all of its sizes."""
-        done: dict[Scalar, Scalar] = {}
+        return self._substituted(mapping, {})
 
-        def visit(part: Scalar) -> Scalar:
-            if part.symbols.isdisjoint(mapping):
-                return part
-            if part not in done:
-                sizes = tuple(substitute(size, mapping) for size in part.sizes)
-                done[part] = part.rebuild(tuple(map(visit, part.args)), sizes)
-            return done[part]
-
-        return visit(self)
+    def _substituted(self, mapping: Mapping[Symbol, Size], done: dict[Scalar, Scalar]) -> Scalar:
+        if self.symbols.isdisjoint(mapping):
+            return self
+        if self not in done:
+            sizes = tuple([substitute(size, mapping) for size in self.sizes])
+            done[self] = self.rebuild(tuple([arg._substituted(mapping, done) for arg in self.args]), sizes)
+        return done[self]
 
     def text(self, args: list[str]) -> str:
         """Its text form, given that of each of its `args`."""

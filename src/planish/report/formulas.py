@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
-from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, hint, terms_of
+from planish.symbolic import FloorDiv, Max, Min, Mod, Size, Symbol, hint, remembering, terms_of
 
 Formula = Any
 """A number, the name of a symbol, or an operator followed by its operands."""
@@ -22,7 +21,7 @@ _OPERATORS: dict[str, Callable[[list[int]], int]] = {
 }
 
 
-@lru_cache(maxsize=1 << 10)
+@remembering(1 << 10)
 def formula(size: Size) -> Formula:
     if isinstance(size, int):
         return size

@@ -6,6 +6,7 @@ A `Size` is an `int` or an interned polynomial over symbols, floor divisions, re
 """
 
 from planish.symbolic.bounds import interval, proves_at_most, proves_nonnegative
+from planish.symbolic.caching import forget_arithmetic, remembering
 from planish.symbolic.polynomial import (
     Atom,
     Expr,
@@ -17,7 +18,6 @@ from planish.symbolic.polynomial import (
     Size,
     Symbol,
     atoms_of,
-    forget_arithmetic,
     linear_in,
     product,
     sum_of,
@@ -70,6 +70,7 @@ __all__ = [
     "proves_at_most",
     "proves_nonnegative",
     "recombine",
+    "remembering",
     "round_up",
     "select",
     "substitute",

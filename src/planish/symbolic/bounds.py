@@ -1,8 +1,8 @@
 """What is certain about a size, given the bounds of its symbols. Every divisor is taken to be positive."""
 
-from functools import lru_cache
 from math import inf
 
+from planish.symbolic.caching import remembering
 from planish.symbolic.polynomial import (
     Atom,
     Expr,
@@ -86,7 +86,7 @@ def proves_at_most(smaller: Size, larger: Size) -> bool:
     return proves_nonnegative(larger - smaller)
 
 
-@lru_cache(maxsize=1 << 15)
+@remembering(1 << 15)
 def _proves(size: Size, depth: int) -> bool:
     """Replaces one atom by its worst case, and goes on with what is left."""
     low, high = interval(size)

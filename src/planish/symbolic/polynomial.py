@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeAlias
 from weakref import WeakValueDictionary
+
+from planish.symbolic.caching import remembering
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
@@ -232,7 +233,7 @@ def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[tuple[str, int]]]
     return -len(term[0]), [*map(_rank, term[0])]
 
 
-@lru_cache(maxsize=1 << 11)
+@remembering(1 << 11)
 def _add(left: Expr, right: Size) -> Size:
     if isinstance(right, Expr):
         total = dict(left.terms)
@@ -246,22 +247,20 @@ def _add(left: Expr, right: Size) -> Size:
     return _from_ordered((*terms, ((), right)) if right else terms)
 
 
-@lru_cache(maxsize=1 << 11)
+@remembering(1 << 11)
 def _multiply(left: Expr, right: Size) -> Size:
     if not isinstance(right, Expr):
         return _from_ordered(tuple([(monomial, c * right) for monomial, c in left.terms])) if right else 0
+    return from_terms(_times(left.terms, right.terms))
+
+
+def _times(left: Iterable[tuple[Monomial, int]], right: Terms) -> dict[Monomial, int]:
     total: dict[Monomial, int] = {}
-    for second, b in right.terms:
-        for first, a in left.terms:
+    for first, a in left:
+        for second, b in right:
             monomial = tuple(sorted(first + second, key=_rank)) if first and second else first or second
             total[monomial] = total.get(monomial, 0) + a * b
-    return from_terms(total)
-
-
-def forget_arithmetic() -> None:
-    """Drops the remembered sums and products. Through an `Opaque`, one may keep a whole model in memory."""
-    _add.cache_clear()
-    _multiply.cache_clear()
+    return total
 
 
 def from_terms(coefficients: Mapping[Monomial, int]) -> Size:
@@ -321,6 +320,18 @@ def sum_of(sizes: Iterable[Size]) -> Size:
     for size in sizes:
         for monomial, coefficient in terms_of(size):
             total[monomial] = total.get(monomial, 0) + coefficient
+    return from_terms(total)
+
+
+def sum_of_products(terms: Iterable[tuple[int, Sequence[Size]]]) -> Size:
+    """Each term is a coefficient and its factors. No product on the way is interned."""
+    total: dict[Monomial, int] = {}
+    for coefficient, factors in terms:
+        expanded: Iterable[tuple[Monomial, int]] = [((), coefficient)]
+        for factor in factors:
+            expanded = _times(expanded, terms_of(factor)).items()
+        for monomial, scale in expanded:
+            total[monomial] = total.get(monomial, 0) + scale
     return from_terms(total)
 
 

@@ -4,10 +4,11 @@ A divisor must be positive wherever the result is used. Generated code divides b
 """
 
 from collections.abc import Iterable
-from functools import lru_cache, reduce
+from functools import reduce
 from math import gcd
 
 from planish.symbolic.bounds import interval, proves_at_most, proves_nonnegative
+from planish.symbolic.caching import remembering
 from planish.symbolic.polynomial import (
     Expr,
     FloorDiv,
@@ -47,7 +48,7 @@ def _within(size: Size, limit: Size) -> bool:
     return proves_nonnegative(size) and proves_at_most(size, limit - 1)
 
 
-@lru_cache(maxsize=1 << 14)
+@remembering(1 << 14)
 def _divmod(numerator: Size, divisor: Size) -> tuple[Size, Size]:
     if isinstance(divisor, Expr):
         return _divmod_by_polynomial(numerator, divisor)

@@ -100,7 +100,7 @@ class KernelBuilder:
     def finish(self, kind: str, work: Size) -> Kernel:
         arguments = list(self._arguments)
         scratch = maximum(self._most_scratch, self._scratch_bytes) if self._most_scratch != 0 else self._scratch_bytes
-        return Kernel(self.b.function, kind, arguments, self._checks, self.tasks, work, scratch, self.notes)
+        return Kernel(self.b.finished(), kind, arguments, self._checks, self.tasks, work, scratch, self.notes)
 
     def _argument(self, wanted: Tensor | Size) -> Reg:
         b = self.b

@@ -166,7 +166,7 @@ def _build(tile: Microkernel) -> Function:
         first.set(first.get() + height)
     if listed:
         listed.save_place()
-    return b.function
+    return b.finished()
 
 
 def _step(

@@ -8,14 +8,16 @@ from typing import Self
 
 from planish.base.background import Background, Job
 from planish.base.progress import announce
-from planish.ir.kernel import Block, Function
+from planish.ir.kernel import Function
 from planish.report.records import llvm_functions
 from planish.system.forks import in_forked_children
 from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.processor import Processor
 
+_Callees = dict[str, Callable[[], Function]]
+
 _KERNELS_AT_ONCE = 6  # in one LLVM module, whose memory is freed before the next is built
-_compiled_routines: dict[tuple[Processor, str], tuple[Function, bytes]] = {}  # each is compiled once in a process
+_compiled_routines: dict[tuple[Processor, str], tuple[_Callees, bytes]] = {}  # each is compiled once in a process
 # LLVM's thread takes Python's lock between its calls, and by default waits 5 ms for it: a sixth of ResNet's compile.
 _SWITCH_SECONDS = 0.0002
 _usual_switch_seconds: list[float] = []  # from before a compile last lowered it
@@ -31,10 +33,11 @@ class CodeGenerator:
         self.listings: dict[str, str] = {}
         self._kernels: list[Function] = []
         self._batches: list[Job[bytes]] = []
-        self._routines: dict[str, tuple[Function, bytes | Job[bytes]]] = {}
+        self._routines: dict[str, tuple[_Callees, bytes | Job[bytes]]] = {}
+        self._routine_builders: _Callees = {}
 
     def functions(self) -> list[Function]:
-        return self._kernels + [function for function, _ in self._routines.values()]
+        return self._kernels + [build() for build in self._routine_builders.values()]
 
     def add_kernel(self, function: Function) -> None:
         self._kernels.append(function)
@@ -46,11 +49,14 @@ class CodeGenerator:
     def add_routines(self, callees: Iterable[tuple[str, Callable[[], Function]]]) -> None:
         for name, build in callees:
             if name not in self._routines:
+                self._routine_builders[name] = build
                 self._routines[name] = _compiled_routines.get((self.cpu, name)) or self._start(build())
-                self.add_routines(self._routines[name][0].callees.items())
+                self.add_routines(self._routines[name][0].items())
 
-    def _start(self, routine: Function) -> tuple[Function, Job[bytes]]:
-        return routine, self._submit(llvm.llvm_text([routine], self.cpu), in_order=False)
+    def _start(self, routine: Function) -> tuple[_Callees, Job[bytes]]:
+        text = llvm.llvm_text([routine], self.cpu)
+        routine.empty()
+        return routine.callees, self._submit(text, in_order=False)
 
     def _submit(self, text: str, *, in_order: bool) -> Job[bytes]:
         return self._llvm.submit(partial(llvm.object_from_text, text, self.cpu, in_order=in_order))
@@ -62,8 +68,7 @@ class CodeGenerator:
             self._batches.append(self._submit(text, in_order=True))
             if not self._keeps_kernels:
                 for kernel in waiting:
-                    kernel.parameters = []
-                    kernel.body = Block()
+                    kernel.empty()
 
     def finish(self) -> tuple[list[bytes], dict[str, bytes]]:
         """The object code of the kernels, and of each routine."""
@@ -72,9 +77,9 @@ class CodeGenerator:
         for number, batch in enumerate(self._batches):
             announce(f"Generating code: {number * _KERNELS_AT_ONCE} of {len(self._kernels)} kernels")
             objects.append(batch.result())
-        for name, (function, code) in self._routines.items():
+        for name, (callees, code) in self._routines.items():
             routines[name] = code if isinstance(code, bytes) else code.result()
-            _compiled_routines[self.cpu, name] = function, routines[name]
+            _compiled_routines[self.cpu, name] = callees, routines[name]
         return objects, routines
 
     def __enter__(self) -> Self:
