@@ -25,32 +25,32 @@ class DType:
     def __reduce__(self) -> str:
         return self.name.upper()
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.numpy.itemsize
 
-    @property
+    @cached_property
     def bits(self) -> int:
         return 8 * self.numpy.itemsize
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "f" in self.name
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.name[0] in "iu"
 
-    @property
+    @cached_property
     def is_signed(self) -> bool:
         return self.name[0] == "i"
 
-    @property
+    @cached_property
     def is_half(self) -> bool:
         """Whether this is a 16-bit float."""
         return self in (F16, BF16)
 
-    @property
+    @cached_property
     def compute(self) -> DType:
         """The type that arithmetic on this one is done in: 16-bit floats are only stored."""
         return F32 if self.is_half else self

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from itertools import count
+from functools import reduce
+from itertools import count, groupby
+from operator import add, attrgetter, mul
 from typing import Any, Unpack
 
 import numpy as np
@@ -23,11 +25,14 @@ from planish.symbolic import (
     Symbol,
     hint,
     interval,
+    proves_at_most,
     proves_nonnegative,
-    terms_of,
 )
 from planish.symbolic.polynomial import Binary
 
+Leaf = Callable[[Atom], Reg | None]
+
+_NEUTRAL = {"add": 0, "mul": 1}
 _COMPARISONS = frozenset({"eq", "ne", "lt", "le", "overflows"})
 
 
@@ -38,6 +43,7 @@ class _Scope:
     guards_memory: bool = True
     """Whether a load may be valid only in here, or see what was stored in here."""
     is_rare: bool = False
+    positive: Sequence[Size] = ()
     known: dict[Any, Reg] = field(default_factory=dict)
 
 
@@ -87,9 +93,11 @@ class Builder:
 
     def constant(self, value: Any, dtype: DType = I64, lanes: int = 1) -> Reg:
         """`value` is a number, or a tuple with one for each lane."""
-        # A repr tells the two zeros apart, but not the two NaNs.
-        signs = np.signbit(np.asarray(value, np.float64)).tobytes() if dtype.is_float else None
-        key = (repr(value), signs, dtype, lanes)
+        key: Any = value, dtype, lanes
+        if type(value) is not int:
+            # A repr tells the two zeros apart, but not the two NaNs.
+            signs = np.signbit(np.asarray(value, np.float64)).tobytes() if dtype.is_float else None
+            key = repr(value), signs, dtype, lanes
         if key not in self._constants:
             self._constants[key] = self._register(dtype, lanes, self.function.body, value)
         return self._constants[key]
@@ -99,12 +107,12 @@ class Builder:
 
     def coerce(self, value: Any, dtype: DType, lanes: int = 1) -> Reg:
         """A number, a size or a register, as a register of this type with so many lanes."""
+        if isinstance(value, Reg):
+            assert value.dtype is dtype, f"{value.dtype} where {dtype} is needed"
+            return value if value.lanes == lanes else self.splat(value, lanes)
         if isinstance(value, Expr):
             return self.splat(self.size(value), lanes)
-        if not isinstance(value, Reg):
-            return self.constant(value, dtype, lanes)
-        assert value.dtype is dtype, f"{value.dtype} where {dtype} is needed"
-        return self.splat(value, lanes)
+        return self.constant(value, dtype, lanes)
 
     def splat(self, value: Reg, lanes: int) -> Reg:
         if value.lanes == lanes:
@@ -117,12 +125,15 @@ class Builder:
     def pure(self, op: str, dtype: DType, lanes: int, *operands: Reg, **attributes: Unpack[Attributes]) -> Reg:
         """An instruction that depends only on its operands. A load is one, where memory is not changing."""
         key = (op, dtype, lanes, *attributes.values(), *operands)
-        needed = max([operand.block.depth for operand in operands], default=0)
+        needed = 0
+        for operand in operands:
+            if operand.block.depth > needed:
+                needed = operand.block.depth
         for scope in self._scopes[needed:]:
             if key in scope.known:
                 return scope.known[key]
         scope = self._outermost(needed, reads_memory=op == "load")
-        result = scope.known[key] = self._register(dtype, lanes, scope.block)
+        result = scope.known[key] = Reg(dtype, lanes, next(self._numbers), scope.block, self._operate)
         scope.block.statements.append(Instruction(op, result, operands, **attributes))
         return result
 
@@ -148,16 +159,24 @@ class Builder:
 
     def op(self, name: str, *operands: Any, **attributes: Unpack[Attributes]) -> Reg:
         """Arithmetic. Numbers take the type of the registers, and scalars are spread over the lanes."""
+        first = operands[0]
+        last = operands[-1]
+        values: Sequence[Reg] = operands
+        is_pair = len(operands) == 2 and type(first) is type(last) is Reg
+        if not is_pair or first.lanes != last.lanes or first.dtype is not last.dtype:
+            values = self._alike(operands)
+        dtype = values[0].dtype
+        if name in _NEUTRAL and dtype.is_integer:
+            if values[1].constant == _NEUTRAL[name]:
+                return values[0]
+            if values[0].constant == _NEUTRAL[name]:
+                return values[1]
+        return self.pure(name, BOOL if name in _COMPARISONS else dtype, values[0].lanes, *values, **attributes)
+
+    def _alike(self, operands: Sequence[Any]) -> list[Reg]:
         registers = [x for x in operands if isinstance(x, Reg)]
-        dtype = registers[0].dtype
         lanes = max([x.lanes for x in registers])
-        values = [self.coerce(x, dtype, lanes) for x in operands]
-        if dtype.is_integer and name in ("add", "mul"):
-            neutral = 1 if name == "mul" else 0
-            for same, other in (values, values[::-1]):
-                if other.constant == neutral:
-                    return same
-        return self.pure(name, BOOL if name in _COMPARISONS else dtype, lanes, *values, **attributes)
+        return [self.coerce(x, registers[0].dtype, lanes) for x in operands]
 
     def fma(self, a: Any, b: Any, c: Any) -> Reg:
         return self.op("fma", a, b, c)
@@ -208,25 +227,30 @@ class Builder:
 
     # Sizes
 
-    def size(self, size: Size, leaf: Callable[[Atom], Reg | None] | None = None) -> Reg:
+    def size(self, size: Size, leaf: Leaf | None = None) -> Reg:
         """Computes a size. `leaf` may supply atoms: indirect indices, and the symbol that stands for the lanes."""
         return self._polynomial(size, leaf, {})
 
-    def _polynomial(self, size: Size, leaf: Callable[[Atom], Reg | None] | None, done: dict[Atom, Reg]) -> Reg:
+    def _polynomial(self, size: Size, leaf: Leaf | None, done: dict[Atom, Reg]) -> Reg:
         """Nested sizes share their atoms, so without `done` the work would double with each level."""
+        if not isinstance(size, Expr):
+            return self.constant(int(size))
+        return reduce(add, self._terms(size, leaf, done))
+
+    def _terms(self, size: Expr, leaf: Leaf | None, done: dict[Atom, Reg]) -> list[Reg]:
+        """Outer terms first, so that their sum leaves the inner loops; the constant last, to become a displacement."""
         terms = []
-        for monomial, coefficient in terms_of(size):
-            term = self.constant(coefficient)
+        for monomial, coefficient in size.terms:
             for atom in monomial:
                 if atom not in done:
                     done[atom] = self._atom(atom, leaf, done)
-            for factor in sorted(map(done.__getitem__, monomial), key=_hoisting_order):
-                term = term * factor
-            terms.append(term)
-        # Outer terms first, so that their sum leaves the inner loops; the constant last, to become a displacement.
-        return sum(sorted(terms, key=lambda term: (term.constant is not None, _hoisting_order(term))), self.constant(0))
+            factors = sorted(map(done.__getitem__, monomial), key=_hoisting_order)
+            if coefficient != 1 or not factors:
+                factors.insert(0, self.constant(coefficient))
+            terms.append(reduce(mul, factors))
+        return sorted(terms, key=_summing_order) if len(terms) > 1 else terms
 
-    def _atom(self, atom: Atom, leaf: Callable[[Atom], Reg | None] | None, done: dict[Atom, Reg]) -> Reg:
+    def _atom(self, atom: Atom, leaf: Leaf | None, done: dict[Atom, Reg]) -> Reg:
         supplied = leaf(atom) if leaf else None
         if supplied is not None:
             return supplied
@@ -274,13 +298,15 @@ class Builder:
 
     # Memory
 
-    def address(self, pointer: Reg, offset: Size | Reg, dtype: DType) -> Reg:
+    def address(self, pointer: Reg, offset: Size | Reg, dtype: DType, leaf: Leaf | None = None) -> Reg:
         """`pointer` plus `offset` elements of this type. A vector of offsets gives a vector of pointers."""
         if isinstance(offset, Reg):
             return self.pure("address", POINTER, offset.lanes, pointer, offset, element=dtype)
-        constant = dict(terms_of(offset)).get((), 0)
-        for part in (offset - constant, constant):
-            pointer = pointer if part == 0 else self.address(pointer, self.size(part), dtype)
+        if not isinstance(offset, Expr):
+            return self.address(pointer, self.constant(int(offset)), dtype) if offset else pointer
+        # The terms of each loop are added in that loop. An inner one then steps an index, and adds nothing.
+        for _, terms in groupby(self._terms(offset, leaf, {}), _summing_order):
+            pointer = self.address(pointer, reduce(add, terms), dtype)
         return pointer
 
     def load(
@@ -381,7 +407,7 @@ class Builder:
             counter: Axis = axis(f"%{next(self._numbers)}", extent)
             self.symbols[counter] = self._register(I64, 1, body)
             yield counter
-        self._scopes[-1].block.statements.append(Loop(self.symbols[counter], limit, body))
+        self._scopes[-1].block.statements.append(Loop(self.symbols[counter], limit, body, self._may_be_empty(extent)))
 
     @contextmanager
     def forever(self) -> Iterator[Reg]:
@@ -420,15 +446,25 @@ class Builder:
         statement.bodies.append(body)
         statements.append(statement)
 
-    def unless_empty(self, *extents: Size) -> AbstractContextManager[Conditional]:
+    @contextmanager
+    def unless_empty(self, *extents: Size) -> Iterator[Conditional]:
         """A scope that runs only if every extent is positive, and that no load leaves."""
         condition = self.constant(True, BOOL)
-        for extent in dict.fromkeys(extents):
-            if not proves_nonnegative(extent - 1):
-                positive = self.size(extent) > 0
-                condition = positive if condition.constant else condition & positive
-        return self.when(condition)
+        tested = [extent for extent in dict.fromkeys(extents) if not proves_at_most(1, extent)]
+        for extent in filter(self._may_be_empty, tested):
+            positive = self.size(extent) > 0
+            condition = positive if condition.constant else condition & positive
+        with self.when(condition) as statement:
+            self._scopes[-1].positive = tested
+            yield statement
+
+    def _may_be_empty(self, extent: Size) -> bool:
+        """False where an enclosing scope has tested it."""
+        return not any(extent in scope.positive for scope in self._scopes)
 
 
-def _hoisting_order(value: Reg) -> tuple[int, int]:
-    return value.lanes, value.block.depth
+_hoisting_order: Callable[[Reg], tuple[int, int]] = attrgetter("lanes", "block.depth")
+
+
+def _summing_order(term: Reg) -> tuple[bool, int, int]:
+    return term.constant is not None, term.lanes, term.block.depth

@@ -8,7 +8,7 @@ from functools import reduce
 from operator import and_
 from typing import Protocol
 
-from planish.base.dtypes import BOOL, I32, I64, U64
+from planish.base.dtypes import BOOL, I32, I64, U8, U64, DType
 from planish.codegen.builder import Builder
 from planish.codegen.emitter import ScalarEmitter
 from planish.codegen.wrapping import Unwrapping
@@ -103,17 +103,17 @@ class Evaluator(ScalarEmitter[Builder]):
             take(second)
         return found.get()
 
-    def _place(self, offset: Size) -> tuple[Size | None, Reg]:
-        """The stride between lanes and the first lane's offset; or None, and every lane's."""
+    def _place(self, tensor: Tensor, offset: Size, dtype: DType) -> tuple[Reg, Size | Reg, bool]:
+        """A pointer, an offset from it, and whether every lane has the same. Neighbours need only the first's."""
+        pointer = self.memory.pointer(tensor)
         linear = linear_in(offset, self.lane)
-        if linear is not None and linear[0] in (0, 1):
-            return linear[0], self.size(linear[1])
-        return None, self.size(offset)
+        if linear is None or linear[0] not in (0, 1):
+            return pointer, self.size(offset), False
+        return self.b.address(pointer, linear[1], U8 if dtype is BOOL else dtype, self.emit_atom), 0, linear[0] == 0
 
     def emit_load(self, load: scalars.Load) -> Reg:
-        stride, offset = self._place(load.sizes[0])
-        pointer = self.memory.pointer(load.tensor)
-        if stride == 0:
+        pointer, offset, is_uniform = self._place(load.tensor, load.sizes[0], load.dtype)
+        if is_uniform:
             return self.b.load(pointer, offset, load.dtype)
         return self.b.load(pointer, offset, load.dtype, self.lanes, self.mask)
 
@@ -126,9 +126,9 @@ class Evaluator(ScalarEmitter[Builder]):
         with ExitStack() as stack:
             if unwrapping.conditions and self._is_contiguous(quick):
                 with b.when(self._all_hold(unwrapping.conditions)) as statement:
-                    b.store(self.memory.pointer(tensor), self._place(quick)[1], value, self.mask)
+                    b.store(*self._place(tensor, quick, value.dtype)[:2], value, self.mask)
                 stack.enter_context(b.otherwise(statement))
-            b.store(self.memory.pointer(tensor), self._place(offset)[1], value, self.mask)
+            b.store(*self._place(tensor, offset, value.dtype)[:2], value, self.mask)
 
     def _is_contiguous(self, offset: Size) -> bool:
         linear = linear_in(offset, self.lane)

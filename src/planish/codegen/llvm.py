@@ -26,8 +26,13 @@ def _vector(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
+@cache
+def _type(dtype: DType, lanes: int) -> str:
+    return _vector(element_type(dtype), lanes)
+
+
 def type_of(value: Reg) -> str:
-    return _vector(element_type(value.dtype), value.lanes)
+    return _type(value.dtype, value.lanes)
 
 
 def _suffix(value: Reg) -> str:
@@ -36,13 +41,15 @@ def _suffix(value: Reg) -> str:
 
 
 def _number(value: float, dtype: DType) -> str:
-    if dtype in (F16, BF16):
+    if dtype.is_integer:
+        return str(int(value) % (1 << dtype.bits))
+    if dtype.is_half:
         return str(np.array(value, dtype.numpy).view(np.int16))
     if dtype.is_float:
         return "0x" + struct.pack(">d", dtype.numpy.type(value)).hex()
     if dtype is BOOL:
         return "true" if value else "false"
-    return "null" if dtype is POINTER else str(int(value) % (1 << dtype.bits))
+    return "null"
 
 
 def name_of(value: Reg) -> str:
@@ -56,7 +63,7 @@ def name_of(value: Reg) -> str:
 
 
 def typed(value: Reg) -> str:
-    return f"{type_of(value)} {name_of(value)}"
+    return f"{_type(value.dtype, value.lanes)} {name_of(value)}"
 
 
 def render(functions: Sequence[Function], vector_bits: int, module: "Module | None" = None) -> str:
@@ -118,8 +125,11 @@ class Module:
         label = f"loop{next(self.serials)}"
         counter = name_of(loop.counter)
         kind = type_of(loop.counter)
-        enters = "true" if loop.count is None else self.temporary(f"icmp slt {kind} 0, {name_of(loop.count)}")
-        self.emit(f"br i1 {enters}, label %{label}.before, label %{label}.done")
+        if loop.count is not None and loop.may_be_empty:
+            enters = self.temporary(f"icmp slt {kind} 0, {name_of(loop.count)}")
+            self.emit(f"br i1 {enters}, label %{label}.before, label %{label}.done")
+        else:
+            self.emit(f"br label %{label}.before")
         self.emit(f"{label}.before:", f"br label %{label}")
         self.emit(f"{label}:", f"{counter} = phi {kind} [0, %{label}.before], [{counter}.next, %{label}.next]")
         self.exits.append(f"{label}.done")
@@ -153,7 +163,9 @@ class Module:
         op = i.op
         dtype = x.dtype
         kind = type_of(x)
-        operands = ", ".join([typed(x), *map(name_of, others)])
+        operands = f"{kind} {', '.join(map(name_of, i.operands))}"
+        if op in ("add", "sub", "mul") and not dtype.is_float:
+            return f"{op} {operands}"
         sign = "s" if dtype.is_signed else "u"
         if dtype.is_float:
             if op in _FLOAT_INTRINSICS:

@@ -5,7 +5,7 @@ costs at worst a compilation.
 """
 
 import contextlib
-import copy
+import json
 import os
 import re
 import threading
@@ -77,7 +77,7 @@ def keep(key: str, package: Package) -> None:
     size = sum(map(len, package.blobs))
     if size >= limit:
         return
-    entry = Package(copy.deepcopy(package.description) | {"key": key}, package.blobs)
+    entry = Package(json.loads(json.dumps(package.description)) | {"key": key}, package.blobs)
     with contextlib.suppress(OSError):
         path = folder() / f"{key}.planish"
         path.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from planish.base.dtypes import Array, DType
 from planish.base.origins import NO_ORIGINS, Origins, Provenance
+from planish.base.walks import operands_first
 from planish.ir.loops import Core
 from planish.ir.requirements import Requirement
 from planish.ir.scalars import Scalar
@@ -285,6 +286,8 @@ class Node:
         self.outputs = [Value(graph, type, self) for type in types]
         for value in inputs:
             value.users[self] = None
+        if op.regions:
+            graph.may_have_regions = True
 
     @property
     def output(self) -> Value:
@@ -336,6 +339,8 @@ class Graph:
         self.table: dict[Any, Node] = {}
         self.origins: Origins = NO_ORIGINS
         """Given to the nodes that are built now."""
+        self.may_have_regions = False
+        """Whether any node with regions was ever made. Otherwise no walk need look for them."""
         self.created: list[Node] | None = None
 
     def add_input(self, name: str, type: TensorType) -> Value:
@@ -361,23 +366,16 @@ class Graph:
 
     def predecessors(self, node: Node) -> list[Node]:
         found = [value.node for value in node.inputs if value.node]
-        return found + self.binders_of(node.symbols()) if self.binders else found
+        if self.binders and not self.binders.keys().isdisjoint(symbols := node.symbols()):
+            found += self.binders_of(symbols)
+        return found
 
     def nodes(self) -> list[Node]:
         """The live nodes, each after those that it needs."""
         # Requirements come first and in their order, so that each is checked before any node that relies on it.
         roots = [binder for check in self.requirements for binder in self.binders_of(check.symbols)]
         roots += [value.node for value in self.outputs if value.node]
-        order: dict[Node, None] = {}
-        pending = [(root, False) for root in reversed(roots)]
-        while pending:
-            node, ready = pending.pop()
-            if ready:
-                order[node] = None
-            elif node not in order:
-                pending.append((node, True))
-                pending += [(before, False) for before in reversed(self.predecessors(node)) if before not in order]
-        return list(order)
+        return operands_first(roots, self.predecessors)
 
     def prune(self) -> list[Node]:
         """Forgets dead nodes, so that use counts are exact, and returns the live ones in order."""
@@ -441,5 +439,6 @@ class Graph:
         """This graph and every region inside it."""
         graphs = [self]
         for graph in graphs:
-            graphs += [region for node in graph.nodes() for region in node.op.regions]
+            if graph.may_have_regions:
+                graphs += [region for node in graph.nodes() for region in node.op.regions]
         return graphs

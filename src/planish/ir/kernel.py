@@ -182,6 +182,7 @@ class Loop:
     counter: Reg
     count: Reg | None
     body: Block
+    may_be_empty: bool = True
 
 
 @dataclass(eq=False, slots=True)

@@ -12,10 +12,10 @@ import numpy as np
 
 from planish.base.dtypes import BOOL, I64, DType
 from planish.base.origins import Origins
+from planish.base.walks import operands_first
 from planish.ir.tensors import Tensor
 from planish.symbolic import (
     Atom,
-    Expr,
     Opaque,
     Size,
     Symbol,
@@ -60,9 +60,10 @@ class Scalar:
             found.args = args
             found.sizes = sizes
             found.symbols = symbols_of(*sizes).union(*[arg.symbols for arg in args])
-            atoms = (atom for size in sizes for atom in atoms_of(size, nested=True))
-            found.lookups = tuple(lookup_of(atom) for atom in atoms if isinstance(atom, Opaque))
-            digests = [part.digest if isinstance(part, Scalar | Expr) else part for part in args + sizes]
+            found.lookups = tuple(
+                [lookup_of(atom) for size in sizes for atom in atoms_of(size, nested=True) if type(atom) is Opaque]
+            )
+            digests = [getattr(part, "digest", part) for part in args + sizes]
             found.digest = hash((zlib.crc32(label.encode(errors="replace")), *digests))
             found = _interned.setdefault(key, found)
         return found
@@ -350,16 +351,11 @@ def _lookup(check: Scalar, extent: Size) -> Size:
 
 def walk(*roots: Scalar) -> list[Scalar]:
     """Every distinct part of these expressions, operands first."""
-    order: dict[Scalar, None] = {}
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        part, ready = pending.pop()
-        if ready:
-            order[part] = None
-        elif part not in order:
-            pending.append((part, True))
-            pending += [(child, False) for child in reversed(part.args + part.lookups)]
-    return list(order)
+    return operands_first(roots, _parts)
+
+
+def _parts(expression: Scalar) -> tuple[Scalar, ...]:
+    return expression.args + expression.lookups
 
 
 def loads_in(*roots: Scalar) -> list[Load]:

@@ -10,11 +10,13 @@ from planish.symbolic.polynomial import (
     Max,
     Min,
     Mod,
+    Monomial,
     Opaque,
     Size,
     Symbol,
     atoms_of,
     split_on,
+    terms_of,
 )
 
 Interval = tuple[float, float]  # exact ints, or infinities
@@ -83,6 +85,10 @@ def proves_nonnegative(size: Size) -> bool:
 
 
 def proves_at_most(smaller: Size, larger: Size) -> bool:
+    low, high = interval(smaller)
+    least, most = interval(larger)
+    if high <= least or low > most:
+        return high <= least
     return proves_nonnegative(larger - smaller)
 
 
@@ -92,9 +98,13 @@ def _proves(size: Size, depth: int) -> bool:
     low, high = interval(size)
     if low >= 0 or high < 0 or depth == 0:
         return low >= 0
+    if all(_is_free(monomial) for monomial, _ in terms_of(size)):
+        return False  # the interval is exact
     # Compound atoms go first, outermost first, since their bounds bring in the parts that may cancel.
     candidates = sorted(atoms_of(size), key=lambda atom: (isinstance(atom, Symbol), -len(atom.symbols), -atom.leaves))
     for atom in candidates:
+        if isinstance(atom, Symbol) and atom.high is None:
+            continue
         slope, rest = split_on(size, atom)
         slope_low, slope_high = interval(slope)
         if slope_low < 0 < slope_high:
@@ -104,6 +114,11 @@ def _proves(size: Size, depth: int) -> bool:
             proofs = (_proves(case, depth - 1) for case in worst_cases)
             return all(proofs) if needs_all else any(proofs)
     return False
+
+
+def _is_free(monomial: Monomial) -> bool:
+    """Whether it is a constant, or one symbol whose bounds depend on no other."""
+    return len(monomial) < 2 and all(isinstance(atom, Symbol) and not isinstance(atom.high, Expr) for atom in monomial)
 
 
 def _worst_cases(atom: Atom, slope: Size, rest: Size, *, rising: bool) -> tuple[list[Size], bool]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -22,13 +24,22 @@ _interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 class Expr:
     """A polynomial that is not a constant. Equal polynomials are the same object."""
 
-    __slots__ = ("__weakref__", "digest", "interval", "symbols", "terms")
+    __slots__ = ("__weakref__", "_digest", "interval", "nested_atoms", "symbols", "terms")
     terms: Terms
     symbols: frozenset[Symbol]
-    digest: int  # the same in every process, so that terms always stand in one order
+    # These three are found on first use, since most sizes are only steps on the way to another.
+    _digest: int | None
     interval: tuple[float, float] | None
+    nested_atoms: tuple[Atom, ...] | None
     divide: ClassVar[Callable[[Size, Size], Size]]  # set by `simplify`, which builds on this module
     remainder: ClassVar[Callable[[Size, Size], Size]]
+
+    @property
+    def digest(self) -> int:
+        """A hash that is the same in every process, so that terms always stand in one order."""
+        if self._digest is None:
+            self._digest = hash(tuple([(2 * c, *[atom._digest for atom in monomial]) for monomial, c in self.terms]))
+        return self._digest
 
     def __add__(self, other: Size) -> Size:
         return _add(self, other if isinstance(other, Expr) else int(other))
@@ -40,13 +51,13 @@ class Expr:
     __rmul__ = __mul__
 
     def __neg__(self) -> Size:
-        return self * -1
+        return _multiply(self, -1)
 
     def __sub__(self, other: Size) -> Size:
-        return self + -other
+        return _subtract(self, other) if isinstance(other, Expr) else _add(self, -int(other))
 
     def __rsub__(self, other: Size) -> Size:
-        return -self + other
+        return _subtract(int(other), self)
 
     def __floordiv__(self, other: Size) -> Size:
         return Expr.divide(self, other)
@@ -95,11 +106,12 @@ class Atom(Expr):
             found = object.__new__(cls)
             found.fields = fields
             found.interval = None
+            found.nested_atoms = None
             found.terms = (((found,), 1),)
             found.symbols = frozenset([found]) if symbols is None else symbols  # type: ignore[list-item]
-            found.digest = hash((zlib.crc32(label.encode(errors="replace")), *map(_digest, fields)))
+            found._digest = hash((zlib.crc32(label.encode(errors="replace")), *map(_digest, fields)))
             found.leaves = sum(map(_leaves, fields)) if issubclass(cls, Binary) else 1
-            found.rank = (label, found.digest)
+            found.rank = (label, found._digest)
             found = _interned.setdefault(key, found)
         return found
 
@@ -143,6 +155,8 @@ class Binary(Atom):
     template: ClassVar[str]
 
     def __new__(cls, left: Size, right: Size) -> Self:
+        if (found := _interned.get((cls, (left, right)))) is not None:
+            return found
         return cls._intern((left, right), "~" + cls.template, symbols_of(left) | symbols_of(right))
 
     @property
@@ -222,18 +236,21 @@ def _digest(field: Size | Payload | str | None) -> int:
 
 
 def _leaves(size: Size) -> int:
-    return sum(sum(atom.leaves for atom in monomial) or 1 for monomial, _ in terms_of(size)) or 1
+    if isinstance(size, Atom):
+        return size.leaves
+    if not isinstance(size, Expr):
+        return 1
+    return sum([sum([atom.leaves for atom in monomial]) or 1 for monomial, _ in size.terms])
 
 
-def _rank(atom: Atom) -> tuple[str, int]:
-    return atom.rank
+_rank: Callable[[Atom], tuple[str, int]] = attrgetter("rank")
 
 
 def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[tuple[str, int]]]:
     return -len(term[0]), [*map(_rank, term[0])]
 
 
-@remembering(1 << 11)
+@remembering(1 << 12)
 def _add(left: Expr, right: Size) -> Size:
     if isinstance(right, Expr):
         total = dict(left.terms)
@@ -247,8 +264,18 @@ def _add(left: Expr, right: Size) -> Size:
     return _from_ordered((*terms, ((), right)) if right else terms)
 
 
-@remembering(1 << 11)
+@remembering(1 << 12)
+def _subtract(left: Size, right: Expr) -> Size:
+    total = dict(terms_of(left))
+    for monomial, coefficient in right.terms:
+        total[monomial] = total.get(monomial, 0) - coefficient
+    return from_terms(total)
+
+
+@remembering(1 << 12)
 def _multiply(left: Expr, right: Size) -> Size:
+    if right == 1:
+        return left
     if not isinstance(right, Expr):
         return _from_ordered(tuple([(monomial, c * right) for monomial, c in left.terms])) if right else 0
     return from_terms(_times(left.terms, right.terms))
@@ -282,9 +309,10 @@ def _from_ordered(terms: Terms) -> Size:
     if found is None:
         found = Expr()
         found.terms = terms
+        found._digest = None
         found.interval = None
-        found.symbols = frozenset().union(*[atom.symbols for monomial, _ in terms for atom in monomial])
-        found.digest = hash(tuple([(2 * c, *[atom.digest for atom in monomial]) for monomial, c in terms]))
+        found.nested_atoms = None
+        found.symbols = _NO_SYMBOLS.union(*[atom.symbols for monomial, _ in terms for atom in monomial])
         found = _interned.setdefault(terms, found)
     return found
 
@@ -297,21 +325,29 @@ def terms_of(size: Size) -> Terms:
 
 
 def symbols_of(*sizes: Size) -> frozenset[Symbol]:
+    if len(sizes) == 1:
+        return sizes[0].symbols if isinstance(sizes[0], Expr) else _NO_SYMBOLS
     sets = [size.symbols for size in sizes if isinstance(size, Expr)]
     return sets[0] if len(sets) == 1 else _NO_SYMBOLS.union(*sets)
 
 
-def atoms_of(size: Size, *, nested: bool = False) -> list[Atom]:
+def atoms_of(size: Size, *, nested: bool = False) -> Sequence[Atom]:
     """The distinct atoms of a size; with `nested`, those inside divisions, minima and maxima too."""
-    found: dict[Atom, None] = {}
-    pending = [size]
-    while pending:
-        for monomial, _ in terms_of(pending.pop()):
-            for atom in monomial:
-                if nested and atom not in found and isinstance(atom, Binary):
-                    pending += atom.fields
-                found[atom] = None
-    return list(found)
+    if not isinstance(size, Expr):
+        return ()
+    if not nested:
+        return [*{atom: None for monomial, _ in size.terms for atom in monomial}]
+    if size.nested_atoms is None:
+        found: dict[Atom, None] = {}
+        pending: list[Size] = [size]
+        while pending:
+            for monomial, _ in terms_of(pending.pop()):
+                for atom in monomial:
+                    if atom not in found and isinstance(atom, Binary):
+                        pending += atom.fields
+                    found[atom] = None
+        size.nested_atoms = tuple(found)
+    return size.nested_atoms
 
 
 def sum_of(sizes: Iterable[Size]) -> Size:
@@ -336,10 +372,7 @@ def sum_of_products(terms: Iterable[tuple[int, Sequence[Size]]]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    result: Size = 1
-    for size in sizes:
-        result = result * size
-    return result
+    return math.prod(sizes)  # type: ignore[type-var]
 
 
 def split_on(size: Size, atom: Atom) -> tuple[Size, Size]:

@@ -128,7 +128,7 @@ def _long_division(numerator: Size, divisor: Expr) -> tuple[Size, Size]:
 
 def recombine(size: Size) -> Size:
     """Undoes the splitting of an index: (x // n) * n + x % n  ->  x."""
-    while True:
+    while isinstance(size, Expr):
         atoms = atoms_of(size)
         for atom in atoms:
             if isinstance(atom, Mod) and (quotient := floor_div(atom.left, atom.right)) != 0:
@@ -138,7 +138,8 @@ def recombine(size: Size) -> Size:
                     size = joined
                     break
         else:
-            return size
+            break
+    return size
 
 
 def _divisions(size: Size) -> int:

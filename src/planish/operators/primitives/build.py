@@ -81,9 +81,10 @@ def emit_all(op: Op, *operands: Value) -> list[Value]:
                 folded.name = folded.name or inputs[0].name
             return [folded]
         types = [types]
-    node = graph.table.get((op, *inputs))
+    key = op, *inputs
+    node = graph.table.get(key)
     if node is None:
-        node = graph.table[op, *inputs] = Node(graph, op, inputs, types, graph.origins)
+        node = graph.table[key] = Node(graph, op, inputs, types, graph.origins)
         graph.binders.update(dict.fromkeys(op.binds, node))
         if graph.created is not None:
             graph.created.append(node)
@@ -113,9 +114,9 @@ def capture(value: Value, graph: Graph | None = None) -> Value:
 
 def fold(op: Op, inputs: list[Value], type: TensorType) -> Value | None:
     """The result as a constant or as symbolic sizes, where the operands allow."""
-    size = type.size
-    if not all(isinstance(extent, int) for extent in type.shape):
+    if symbols_of(*type.shape):
         return None
+    size = type.size
     assert isinstance(size, int)
     if size == 0:
         return constant(np.zeros(type.shape, type.dtype.numpy))
@@ -152,8 +153,10 @@ def constant(array: Any, dtype: DType | None = None) -> Value:
     """A tensor of known elements. It may share the memory of `array`, which must not change afterwards."""
     array = np.asarray(array)
     wanted = (dtype or dtype_of(array.dtype)).numpy
-    with np.errstate(all="ignore"):
-        return emit(Constant(array.astype(wanted, copy=False)))
+    if array.dtype != wanted:
+        with np.errstate(all="ignore"):
+            array = array.astype(wanted)
+    return emit(Constant(array))
 
 
 def sizes(values: Any, dtype: DType = I64) -> Value:
@@ -213,6 +216,8 @@ def escaped(text: str) -> str:
 
 def require_equal(a: Size, b: Size, message: str, *shown: Size, is_broadcast: bool = False) -> None:
     """As `require`. Without `shown`, the message has a {} for each of the two sizes."""
+    if a == b:
+        return
     for difference in (a - b, b - a):
         require(difference, message, *(shown or (a, b)), is_broadcast=is_broadcast)
 

@@ -15,17 +15,16 @@ atomic
 """
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any, Unpack
 
 from planish.base.dtypes import BOOL, I32, I64, U8, U32, DType
-from planish.codegen.builder import Builder
+from planish.codegen.builder import Builder, Leaf
 from planish.ir.kernel import POINTER, Attributes, Loop, Reg
 from planish.ir.types import Axis, axis
 from planish.symbolic import (
-    Atom,
     Opaque,
     Size,
     Symbol,
@@ -84,7 +83,7 @@ class GpuBuilder(Builder):
         low = self.argument((size + INDEX_LIMIT) % (1 << 32) - INDEX_LIMIT)
         return self.cast(self.size(size // (1 << 32)), I64) << 32 | self.cast(self.bitcast(low, U32), I64)
 
-    def size(self, size: Size, leaf: Callable[[Atom], Reg | None] | None = None) -> Reg:
+    def size(self, size: Size, leaf: Leaf | None = None) -> Reg:
         """`leaf` supplies the indices that come from tensors."""
         done: dict[Size, Reg] = {}
 
@@ -113,6 +112,15 @@ class GpuBuilder(Builder):
             return reduce(operator.add, sorted(terms, key=_outermost_first))
 
         return visit(size)
+
+    def address(self, pointer: Reg, offset: Size | Reg, dtype: DType, leaf: Leaf | None = None) -> Reg:
+        """A constant term is added last, where it becomes a displacement."""
+        if isinstance(offset, Reg):
+            return super().address(pointer, offset, dtype)
+        constant = dict(terms_of(offset)).get((), 0)
+        for part in (offset - constant, constant):
+            pointer = pointer if part == 0 else super().address(pointer, self.size(part, leaf), dtype)
+        return pointer
 
     def below(self, size: Size, extent: Size) -> Size:
         """A size that the caller knows to lie in [0, extent), as one symbol."""

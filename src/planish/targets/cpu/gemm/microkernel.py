@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from planish.base.dtypes import F32, I32, I64
 from planish.codegen.builder import Builder, Variable
@@ -142,21 +143,19 @@ def _build(tile: Microkernel) -> Function:
                     prefetcher.advance(unroll)
                 if listed:
                     listed.advance()
-                for offset in range(unroll):
-                    _step(b, tile, sums, rows, panels, i * unroll + offset)
+                _steps(b, tile, sums, rows, panels, i * unroll, unroll)
             if unroll > 1:
                 with b.loop(steps % unroll) as i:
-                    _step(b, tile, sums, rows, panels, steps // unroll * unroll + i)
+                    _steps(b, tile, sums, rows, panels, steps // unroll * unroll + i, 1)
 
         row_stride = b.name(out_stride)
-        places = [
-            (s, (start + r) * row_stride + v * tile.lanes) for r, row in enumerate(sums) for v, s in enumerate(row)
-        ]
+        starts = [b.address(out, (start + r) * row_stride, dot.total) for r in range(height)]
+        places = [(total, at, v * tile.lanes) for at, totals in zip(starts, sums) for v, total in enumerate(totals)]
         with b.when(accumulate.differs(0)):
-            for total, place in places:
-                total.set(total.get() + b.load(out, place, dot.total, tile.lanes, changing=True))
-        for total, place in places:
-            b.store(out, place, total.get())
+            for total, at, offset in places:
+                total.set(total.get() + b.load(at, offset, dot.total, tile.lanes, changing=True))
+        for total, at, offset in places:
+            b.store(at, offset, total.get())
 
     with b.loop(tiles) as number:
         height = fewest + b.cast(b.size(number) < taller, I64)
@@ -169,19 +168,31 @@ def _build(tile: Microkernel) -> Function:
     return b.finished()
 
 
-def _step(
-    b: Builder, tile: Microkernel, sums: list[list[Variable]], rows: list[Reg], panels: list[Reg], step: Size
+def _steps(
+    b: Builder,
+    tile: Microkernel,
+    sums: list[list[Variable]],
+    rows: list[Reg],
+    panels: list[Reg],
+    first: Size,
+    count: int,
 ) -> None:
-    """Adds one dot product to every sum."""
+    """Adds so many dot products to every sum."""
     dot = tile.dot
     width = tile.lanes * dot.terms
-    places = [step * tile.step_elements + v * width for v in range(tile.vectors)]
-    stored = [b.load(panel, place, tile.weights.stored, width) for panel in panels for place in places]
-    columns = [convert(b, column, dot.right) for column in stored]
-    for row, totals in zip(rows, sums):
-        terms = broadcast_terms(b, dot, b.address(row, step * tile.stride * dot.terms, dot.left), tile.lanes)
-        for column, total in zip(columns, totals):
-            total.set(dot.emit(b, total.get(), terms, column))
+    row_step = tile.stride * dot.terms
+    rows = [b.address(row, first * row_step, dot.left) for row in rows]
+    panels = [b.address(panel, first * tile.step_elements, tile.weights.stored) for panel in panels]
+    values = [[total.get() for total in totals] for totals in sums]
+    for step in range(count):
+        places = [step * tile.step_elements + v * width for v in range(tile.vectors)]
+        stored = [b.load(panel, place, tile.weights.stored, width) for panel in panels for place in places]
+        columns = [convert(b, column, dot.right) for column in stored]
+        for number, row in enumerate(rows):
+            terms = broadcast_terms(b, dot, b.address(row, step * row_step, dot.left), tile.lanes)
+            values[number] = [dot.emit(b, value, terms, column) for value, column in zip(values[number], columns)]
+    for total, value in zip(chain(*sums), chain(*values)):
+        total.set(value)
 
 
 def broadcast_terms(b: Builder, dot: DotProduct, pointer: Reg, lanes: int) -> Reg:

@@ -82,7 +82,7 @@ class _Tile:
 
 
 @contextmanager
-def each_tile(tiling: Tiling, size: Callable[[Dimension, Size], Size]) -> Iterator[tuple[list[Size], list[Size]]]:
+def _each_tile(tiling: Tiling, size: Callable[[Dimension, Size], Size]) -> Iterator[tuple[list[Size], list[Size]]]:
     """Loops over the tiles of a box. Gives a tile's number, and its first position, along each axis."""
     b = tiling.k.b
     number = []
@@ -100,7 +100,7 @@ def each_tile(tiling: Tiling, size: Callable[[Dimension, Size], Size]) -> Iterat
 @contextmanager
 def _each_vector(tiling: Tiling, size: Callable[[Dimension, Size], Size], channels: Size) -> Iterator[_Tile]:
     lanes = tiling.tile.lanes
-    with each_tile(tiling, size) as (number, first), tiling.k.b.loop(ceil_div(channels, lanes)) as vector:
+    with _each_tile(tiling, size) as (number, first), tiling.k.b.loop(ceil_div(channels, lanes)) as vector:
         yield _Tile(tiling, number, first, vector * lanes)
 
 

@@ -8,7 +8,7 @@ from typing import assert_never
 
 import numpy as np
 
-from planish.base.origins import NO_ORIGINS, Provenance
+from planish.base.origins import NO_ORIGINS, Origins, Provenance
 from planish.ir import host
 from planish.ir.graph import SEED
 from planish.ir.loops import Cache, Group, ScaledContraction
@@ -46,6 +46,7 @@ class Assembler:
         self.body: list[Row] = []
         self.records: list[int] = []
         self.faults: dict[int, Fault] = {}  # by the identity of the row
+        self.plain_faults: dict[Origins, Fault] = {}
         self.scheduled: dict[int, Scheduled] = {}
         self.kernel_cells: dict[str, int] = {}
         self.addresses: dict[Tensor | int, int] = {}
@@ -196,7 +197,9 @@ class Assembler:
 
     def add(self, rows: list[Row], row: Row, fault: Fault | None = None) -> None:
         rows.append(row)
-        self.faults[id(row)] = fault or Fault([self.provenance.describe(self.origins)])
+        if fault is None and self.origins not in self.plain_faults:
+            self.plain_faults[self.origins] = Fault([self.provenance.describe(self.origins)])
+        self.faults[id(row)] = fault or self.plain_faults[self.origins]
 
     # Steps
 

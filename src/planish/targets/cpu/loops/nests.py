@@ -1,17 +1,18 @@
 """Loop nests for a whole stage. For a pointwise one, chooses the axis that vectors run along."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from planish.codegen.axes import simplify, substituted
-from planish.codegen.builder import Builder
 from planish.codegen.evaluate import Evaluator
 from planish.codegen.sequential import emit_ranking, emit_scan, emit_scatter, open_loops
 from planish.ir import loops, scalars
 from planish.ir.loops import Stage
+from planish.ir.scalars import Scalar
 from planish.ir.types import Axis, axis, typical
-from planish.symbolic import ceil_div, clamp, linear_in, symbols_of
+from planish.symbolic import Size, ceil_div, clamp, linear_in, maximum, minimum, select, symbols_of
 from planish.targets.cpu.kernel import KernelBuilder
 from planish.targets.cpu.loops.reductions import emit_reduction
 from planish.targets.cpu.loops.transposing import emit_transposing, unconditional_loads
@@ -40,9 +41,7 @@ def emit_stage(k: KernelBuilder, stage: Stage) -> None:
         _emit_updates(k, stage, core)
         return
     if core is None or isinstance(core, loops.Scatter):
-        for piece in _split_at_guards(k.b, replace(stage, core=None), _MAX_PIECES):
-            with k.b.unless_empty(*(a.extent for a in piece.axes)):
-                _emit_pointwise(k, simplify(piece))
+        _emit_pieces(k, replace(stage, core=None), _MAX_PIECES)
         if core:
             _emit_updates(k, stage, core)
         return
@@ -68,36 +67,59 @@ def _emit_updates(k: KernelBuilder, stage: Stage, core: loops.Scatter) -> None:
         vector_loop(k, along, lanes, lanes, at, partial(store_element, updates))
 
 
-def _split_at_guards(b: Builder, stage: Stage, pieces: int) -> list[Stage]:
+def _emit_pieces(k: KernelBuilder, stage: Stage, pieces: int) -> None:
     """Cuts the loops where a padding or a concatenation changes its source, so that no piece has to test."""
+    b = k.b
     body = stage.body
-    if not isinstance(body, scalars.Guard) or body.lookups or pieces <= 1:
-        return [stage]
-    for condition in body.sizes:
-        moving = [a for a in stage.axes if a in symbols_of(condition)]
-        linear = linear_in(condition, moving[0]) if len(moving) == 1 else None
+    limits = _limits(stage.axes, body.sizes) if isinstance(body, scalars.Guard) and not body.lookups else None
+    if limits is None or pieces <= 1:
+        with b.unless_empty(*(a.extent for a in stage.axes)):
+            _emit_pointwise(k, simplify(stage))
+        return
+    whole, lows, highs, others = limits
+
+    def emit(side: Scalar, start: Size, count: Size, pieces: int) -> None:
+        if count != 0:
+            part = axis(whole.name, count)
+            axes = tuple(part if other is whole else other for other in stage.axes)
+            _emit_pieces(k, substituted(replace(stage, body=side), axes, {whole: start + part}), pieces)
+
+    start = b.define(minimum(maximum(*lows, 0), whole.extent))
+    end = b.define(clamp(minimum(*highs), start, whole.extent)) if highs else whole.extent
+    after = b.define(whole.extent - end)
+    fails = body.args[1]
+    shares_code = not isinstance(start, int) and not isinstance(after, int) and isinstance(fails, scalars.Literal)
+    if not shares_code:
+        emit(fails, 0, start, pieces // 2)
+    emit(scalars.guard(others, *body.args), start, b.define(end - start), pieces - 1 if others else pieces // 2)
+    if shares_code:
+        with b.loop(2) as is_after:
+            emit(fails, b.define(is_after * end), b.define(select(is_after, after, start)), 1)
+    else:
+        emit(fails, end, after, pieces // 2)
+
+
+def _limits(
+    axes: tuple[Axis, ...], conditions: Sequence[Size]
+) -> tuple[Axis, list[Size], list[Size], list[Size]] | None:
+    """An axis that some conditions depend on alone, the starts and the ends that they give it, and the others."""
+    along: Axis | None = None
+    lows, highs, others = [], [], []
+    for condition in conditions:
+        moving = [a for a in axes if a in symbols_of(condition)]
+        linear = linear_in(condition, moving[0]) if len(moving) == 1 and along in (None, moving[0]) else None
         if linear is None or not isinstance(linear[0], int):
+            others.append(condition)
             continue
-        whole = moving[0]
+        along = moving[0]
         slope = linear[0]
         rest = linear[1]
         # The condition is slope * i + rest >= 0.
-        crossing = ceil_div(-rest, slope) if slope > 0 else rest // -slope + 1
-        cut = b.define(clamp(crossing, 0, whole.extent))
-        parts = [(0, cut), (cut, b.define(whole.extent - cut))]
-        holds = scalars.guard([c for c in body.sizes if c is not condition], *body.args)
-        fails = body.args[1]
-        sides = (fails, holds) if slope > 0 else (holds, fails)
-        found = []
-        for (start, count), side in zip(parts, sides):
-            if count != 0:
-                part = axis(whole.name, count)
-                axes = tuple(part if other is whole else other for other in stage.axes)
-                piece = substituted(replace(stage, body=side), axes, {whole: start + part})
-                has_more_conditions = side is holds and len(body.sizes) > 1
-                found += _split_at_guards(b, piece, pieces - 1 if has_more_conditions else pieces // 2)
-        return found
-    return [stage]
+        if slope > 0:
+            lows.append(ceil_div(-rest, slope))
+        else:
+            highs.append(rest // -slope + 1)
+    return None if along is None else (along, lows, highs, others)
 
 
 def _cheapest_inner_axes(k: KernelBuilder, stage: Stage, lanes: int, instructions: int) -> tuple[Axis, ...]:

@@ -48,30 +48,38 @@ def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
 
 
 @contextmanager
-def _scheduling(enabled: bool) -> Iterator[None]:
-    """The options hold for the whole process, so only one thread generates code at a time."""
+def _options(*, as_written: bool) -> Iterator[None]:
+    """They hold for the whole process, so only one thread generates code at a time."""
     with LLVM_LOCK:
-        for option in ("-enable-post-misched=false", "-post-RA-scheduler=false", f"-enable-misched={int(enabled)}"):
+        for option in ("-enable-post-misched=false", "-post-RA-scheduler=false"):
             llvm.set_option("planish", option)
+        _leave_as_written(as_written)
         try:
             yield
         finally:
-            llvm.set_option("planish", "-enable-misched=1")
+            _leave_as_written(False)
 
 
-def object_code(functions: Sequence[Function], cpu: Processor, *, in_order: bool = False) -> bytes:
-    """`in_order` keeps wide vectors interleaved, which LLVM's scheduler undoes: on Zen 3 a quarter of a sine's time.
+def _leave_as_written(is_left: bool) -> None:
+    """Turns off two passes that a kernel's loops do not need, where the processor reorders instructions well.
 
-    Register tiles do need the scheduler, or they spill.
+    The scheduler undoes the interleaving of wide vectors: on Zen 3 a quarter of a sine's time. Strength reduction is
+    nearly half of LLVM's time, and the builder has already put each term of an address in its own loop.
     """
-    return object_from_text(llvm_text(functions, cpu), cpu, in_order=in_order)
+    llvm.set_option("planish", f"-enable-misched={int(not is_left)}")
+    llvm.set_option("planish", f"-disable-lsr={int(is_left)}")
+
+
+def object_code(functions: Sequence[Function], cpu: Processor) -> bytes:
+    return object_from_text(llvm_text(functions, cpu), cpu)
 
 
 def object_from_text(text: str, cpu: Processor, *, in_order: bool = False) -> bytes:
-    with _scheduling(not (in_order and cpu.family.reorders_well)):
+    """`in_order` suits kernels. Register tiles do need LLVM's scheduler, or they spill."""
+    with _options(as_written=in_order and cpu.family.reorders_well):
         return _machine(cpu).emit_object(_optimised(text, cpu))
 
 
 def assembly(functions: Sequence[Function], cpu: Processor) -> str:
-    with _scheduling(True):
+    with _options(as_written=False):
         return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))
