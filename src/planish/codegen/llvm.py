@@ -7,6 +7,7 @@ from itertools import count
 
 import numpy as np
 
+from planish.base.digests import digest
 from planish.base.dtypes import BF16, BOOL, F16, F32, F64, DType
 from planish.ir.kernel import POINTER, Block, Conditional, Function, Instruction, Loop, Reg
 
@@ -69,15 +70,9 @@ def typed(value: Reg) -> str:
 def render(functions: Sequence[Function], vector_bits: int, module: "Module | None" = None) -> str:
     """A module that defines these functions, for a processor whose vectors are so wide."""
     module = module or Module()
-    defined = {function.name for function in functions}
     for function in functions:
         module.define(function)
-    declarations = [text for name, text in module.declarations.items() if name not in defined]
-    footer = [
-        f"attributes #0 = {{ {_ATTRIBUTES.format(bits=vector_bits)} }}",
-        '!0 = !{!"branch_weights", i32 1, i32 100000}',
-    ]
-    return "\n".join([*module.lines, *module.tables.values(), *declarations, *footer, ""])
+    return module.text(vector_bits)
 
 
 class Module:
@@ -86,11 +81,21 @@ class Module:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.declarations: dict[str, str] = {}
-        self.tables: dict[bytes, str] = {}
+        self.tables: dict[str, str] = {}
         self.serials = count()
         self.exits: list[str] = []
+        self.defined: set[str] = set()
+
+    def text(self, vector_bits: int) -> str:
+        declarations = [text for name, text in self.declarations.items() if name not in self.defined]
+        footer = [
+            f"attributes #0 = {{ {_ATTRIBUTES.format(bits=vector_bits)} }}",
+            '!0 = !{!"branch_weights", i32 1, i32 100000}',
+        ]
+        return "\n".join([*self.lines, *self.tables.values(), *declarations, *footer, ""])
 
     def define(self, function: Function) -> None:
+        self.defined.add(function.name)
         self.serials = count()
         returns = element_type(function.returns) if function.returns else "void"
         self.lines += [
@@ -283,9 +288,10 @@ class Module:
         return f"alloca [{i.length} x i8], align 64"
 
     def _table(self, i: Instruction) -> str:
+        name = f"@table_{digest([i.contents])}"  # so that functions of one text do the same, in any module
         contents = "".join(f"\\{byte:02X}" for byte in i.contents)
-        definition = f'@table{len(self.tables)} = private constant [{len(i.contents)} x i8] c"{contents}", align 64'
-        return f"getelementptr i8, ptr {self.tables.setdefault(i.contents, definition).split()[0]}, i64 0"
+        self.tables[name] = f'{name} = private constant [{len(i.contents)} x i8] c"{contents}", align 64'
+        return f"getelementptr i8, ptr {name}, i64 0"
 
     def _function(self, i: Instruction) -> str:
         self.declarations.setdefault(i.callee, f"declare void @{i.callee}()")

@@ -30,11 +30,13 @@ class Canonicaliser:
         self._stand_ins: dict[Hashable, Tensor] = {}
 
     def _stand_in(self, real: Tensor, position: int) -> Tensor:
-        fresh = replace(real, name=f"a{position}")
-        if real.constant is not None:
-            fresh = replace(fresh, constant=np.empty(0), traits=traits_of(real.constant))
-        key = position, real.type, real.dimensions, real.panel, real.room, real.constant is None, fresh.traits
-        return self._stand_ins.setdefault(key, fresh)
+        is_constant = real.constant is not None
+        traits = real.traits if real.constant is None else traits_of(real.constant)
+        key = position, real.type, real.dimensions, real.panel, real.room, is_constant, traits
+        if key not in self._stand_ins:
+            constant = np.empty(0) if is_constant else None
+            self._stand_ins[key] = replace(real, name=f"a{position}", constant=constant, traits=traits)
+        return self._stand_ins[key]
 
     def __call__(self, group: Group) -> Canonical:
         tensors: dict[Tensor, Tensor] = {}

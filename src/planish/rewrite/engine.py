@@ -79,8 +79,9 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> None:
     for region in graph.with_regions():
         for _ in range(_MAX_SWEEPS):
             sweep = _Sweep(region, table)
-            if not sweep.run():
-                break
+            with building(region):
+                if not sweep.run():
+                    break
         else:
             raise VerificationError("the rewrite rules do not reach a fixed point")
         for origins, declining, reason in sweep.refusals:  # only those that still stand
@@ -99,15 +100,16 @@ class _Sweep:
         changed = False
         for node in graph.prune():
             if node not in self.dead and node.op.kind not in (Kind.HOST, Kind.SOURCE):
-                with building(graph, node.origins):
-                    changed |= self._visit(node)
+                graph.origins = node.origins
+                changed |= self._visit(node)
         return changed
 
     def _visit(self, node: Node) -> bool:
         """Whether the node was replaced. The first rule that applies wins."""
         if self._share_or_fold(node):
             return True
-        return any(self._try(each, node) for each in self.table.get(node.op.name, ()))
+        rules = self.table.get(node.op.name)
+        return bool(rules and any(self._try(each, node) for each in rules))
 
     def _share_or_fold(self, node: Node) -> bool:
         provenance = self.graph.provenance

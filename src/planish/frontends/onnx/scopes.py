@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,13 +25,16 @@ from planish.frontends.onnx.structure import (
     name_of,
     needed_nodes,
     opsets_of,
+    subgraphs,
 )
 from planish.frontends.onnx.survey import function_key, local_functions
 from planish.ir.graph import Value
+from planish.operators.primitives.sources import Constant, Sizes
 
 # A loop's body is read again when it shows that a size changes, and nested loops multiply that.
 MAX_READINGS = 64
 _SPARE_READINGS = 10_000
+_SMALL_NODE = 1024  # bytes
 
 Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -120,6 +123,7 @@ class Scope:
         self._narrow: dict[str, NarrowInteger | None] = {}
         self._outer = outer
         self._graph = ops.current()
+        self._known_results: dict[Hashable, Sequence[Item | None]] = {}
         self.producers: dict[str, Origins] = {}
 
     def __contains__(self, name: object) -> bool:
@@ -167,7 +171,7 @@ class Scope:
         recording = nullcontext(NO_ORIGINS) if context.is_definition else ops.source_operation(*context.identity(node))
         with recording as origins:
             try:
-                results = self._apply(node)
+                results = self._apply_or_recall(node)
             except ModelError as error:
                 if isinstance(error, NeedsValuesError) or context.is_definition:
                     raise
@@ -176,6 +180,33 @@ class Scope:
             if name:
                 self._values[name] = results[number] if context.is_definition else _named(results[number], name)
                 self.producers[name] = origins
+
+    def _apply_or_recall(self, node: onnx.NodeProto) -> Sequence[Item | None]:
+        """Exporters repeat the same constants and the same arithmetic on shapes, often in most of a model's nodes."""
+        graph = self._graph
+        key = self._key_if_known(node)
+        if key in self._known_results:
+            graph.provenance.folded.update(graph.origins)
+            self._narrow.update(dict.fromkeys(node.output))
+            return self._known_results[key]
+        requirements = len(graph.requirements)
+        results = self._apply(node)
+        is_plain = len(graph.requirements) == requirements and not any(map(self._narrow.get, node.output))
+        if key and is_plain and all(map(_is_known, results)):
+            self._known_results[key] = results
+        return results
+
+    def _key_if_known(self, node: onnx.NodeProto) -> Hashable:
+        """All that decides the results of a standard op on known inputs, and None for any other node."""
+        inputs = [self._values.get(name) for name in node.input]
+        if not all(map(_is_known, inputs)) or any(map(self._narrow_type, node.input)):
+            return None
+        if node.domain or node.ByteSize() > _SMALL_NODE or function_key(node) in self._context.reading.functions:
+            return None
+        if subgraphs(node):
+            return None
+        attributes = [attribute.SerializeToString() for attribute in node.attribute]
+        return node.op_type, *inputs, *attributes, *map(bool, node.output)
 
     def _apply(self, node: onnx.NodeProto) -> Sequence[Item | None]:
         context = self._context
@@ -240,6 +271,11 @@ class Scope:
         if attribute.type == attribute.STRINGS:
             return [item.decode(errors="replace") for item in value]
         return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _is_known(x: Item | None) -> bool:
+    """Whether it is a constant, or a tensor of sizes."""
+    return isinstance(x, Value) and x.node is not None and isinstance(x.node.op, (Constant, Sizes))
 
 
 def _named(x: Item | None, name: str) -> Item | None:

@@ -114,13 +114,15 @@ def capture(value: Value, graph: Graph | None = None) -> Value:
 
 def fold(op: Op, inputs: list[Value], type: TensorType) -> Value | None:
     """The result as a constant or as symbolic sizes, where the operands allow."""
-    if symbols_of(*type.shape):
-        return None
     size = type.size
-    assert isinstance(size, int)
+    if not isinstance(size, int) or symbols_of(*type.shape):
+        return None
     if size == 0:
         return constant(np.zeros(type.shape, type.dtype.numpy))
-    if not all(value.node and isinstance(value.node.op, Constant | Sizes) for value in inputs) or op.symbols():
+    for value in inputs:
+        if not (value.node and isinstance(value.node.op, (Constant, Sizes))):
+            return None
+    if op.symbols():
         return None
     arrays = [value.constant for value in inputs if value.constant is not None]
     try:

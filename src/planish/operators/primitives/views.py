@@ -188,6 +188,8 @@ class Reindex(View):
     def evaluate(self, x: Array, fill: Array) -> Array:
         shape = numbers(self.shape)
         grid = dict(zip(self.places(len(shape)), np.indices(shape, sparse=True)))
+        if not self.conditions and 0 not in shape:
+            return np.broadcast_to(x[tuple(evaluate(i, grid) for i in self.source)], shape).copy()
         inside = np.ones(shape, bool)
         for condition in self.conditions:
             inside &= evaluate(condition, grid) >= 0

@@ -11,7 +11,20 @@ from planish.ir.scalars import RangeCheck
 from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, TensorType, axis
 from planish.runtime.cpu.abi import ALIGNMENT, MAX_THREADS, Cell
-from planish.symbolic import Size, Symbol, ceil_div, hint, interval, maximum, minimum, product, proves_at_most, round_up
+from planish.symbolic import (
+    Expr,
+    Size,
+    Symbol,
+    ceil_div,
+    hint,
+    interval,
+    maximum,
+    minimum,
+    product,
+    proves_at_most,
+    remembering,
+    round_up,
+)
 from planish.targets.cpu.machine.processor import Processor
 from planish.targets.cpu.prefetching import Stream
 
@@ -29,8 +42,11 @@ class Derived(Symbol):
 
 
 def derived(size: Size) -> Size:
-    if isinstance(size, int | Symbol):
-        return size
+    return size if isinstance(size, (int, Symbol)) else _derived(size)
+
+
+@remembering(1 << 12)
+def _derived(size: Expr) -> Derived:
     low, high = (bound if isinstance(bound, int) else None for bound in interval(size))
     return Derived._intern((f"${size.digest % (1 << 32):x}", low, high, hint(size), size), "$", None)
 

@@ -7,16 +7,18 @@ from functools import partial
 from typing import Self
 
 from planish.base.background import Background, Job
+from planish.base.digests import digest
 from planish.base.progress import announce
+from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
-from planish.report.records import llvm_functions
+from planish.ir.verify import verified
 from planish.system.forks import in_forked_children
 from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.processor import Processor
 
 _Callees = dict[str, Callable[[], Function]]
 
-_KERNELS_AT_ONCE = 6  # in one LLVM module, whose memory is freed before the next is built
+_LINES_AT_ONCE = 2000  # in one LLVM module, whose memory is freed before the next is built
 _compiled_routines: dict[tuple[Processor, str], tuple[_Callees, bytes]] = {}  # each is compiled once in a process
 # LLVM's thread takes Python's lock between its calls, and by default waits 5 ms for it: a sixth of ResNet's compile.
 _SWITCH_SECONDS = 0.0002
@@ -32,7 +34,9 @@ class CodeGenerator:
         self._keeps_kernels = keeps_kernels
         self.listings: dict[str, str] = {}
         self._kernels: list[Function] = []
-        self._batches: list[Job[bytes]] = []
+        self._names: dict[str, str] = {}  # by the digest of the code
+        self._module = Module()
+        self._batches: list[tuple[Job[bytes], int]] = []  # each with the number of kernels up to its end
         self._routines: dict[str, tuple[_Callees, bytes | Job[bytes]]] = {}
         self._routine_builders: _Callees = {}
 
@@ -40,9 +44,21 @@ class CodeGenerator:
         return self._kernels + [build() for build in self._routine_builders.values()]
 
     def add_kernel(self, function: Function) -> None:
-        self._kernels.append(function)
-        self.add_routines(function.callees.items())
-        if len(self._kernels) % _KERNELS_AT_ONCE == 0:
+        """A kernel whose code equals an earlier one's takes that one's name. Their arguments may still differ."""
+        lines = self._module.lines
+        start = len(lines)
+        self._module.define(verified(function))
+        listing = "\n".join(lines[start:]).rstrip()
+        function.name = self._names.setdefault(digest([listing.partition("(")[2].encode()]), function.name)
+        if function.name in self.listings:
+            del lines[start:]
+        else:
+            self.listings[function.name] = listing
+            self._kernels.append(function)
+            self.add_routines(function.callees.items())
+        if not self._keeps_kernels:
+            function.empty()
+        if len(lines) >= _LINES_AT_ONCE:
             announce(f"Scheduling kernels: {len(self._kernels)} so far")
             self.flush()
 
@@ -62,21 +78,18 @@ class CodeGenerator:
         return self._llvm.submit(partial(llvm.object_from_text, text, self.cpu, in_order=in_order))
 
     def flush(self) -> None:
-        if waiting := self._kernels[len(self.listings) :]:
-            text = llvm.llvm_text(waiting, self.cpu)
-            self.listings |= llvm_functions(text)
-            self._batches.append(self._submit(text, in_order=True))
-            if not self._keeps_kernels:
-                for kernel in waiting:
-                    kernel.empty()
+        if self._module.lines:
+            job = self._submit(llvm.module_text(self._module, self.cpu), in_order=True)
+            self._batches.append((job, len(self._kernels)))
+            self._module = Module()
 
     def finish(self) -> tuple[list[bytes], dict[str, bytes]]:
         """The object code of the kernels, and of each routine."""
         objects = []
         routines = {}
-        for number, batch in enumerate(self._batches):
-            announce(f"Generating code: {number * _KERNELS_AT_ONCE} of {len(self._kernels)} kernels")
-            objects.append(batch.result())
+        for job, kernels in self._batches:
+            announce(f"Generating code: {kernels} of {len(self._kernels)} kernels")
+            objects.append(job.result())
         for name, (callees, code) in self._routines.items():
             routines[name] = code if isinstance(code, bytes) else code.result()
             _compiled_routines[self.cpu, name] = callees, routines[name]

@@ -8,7 +8,7 @@ from functools import cache
 import llvmlite.binding as llvm
 
 from planish.base.llvm import LLVM_LOCK, run_passes
-from planish.codegen.llvm import render
+from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
 from planish.targets.cpu.machine.processor import Processor
@@ -29,7 +29,14 @@ def _header(cpu: Processor) -> str:
 
 
 def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
-    text = _header(cpu) + render([*map(verified, functions)], 8 * cpu.vector_bytes)
+    module = Module()
+    for function in functions:
+        module.define(verified(function))
+    return module_text(module, cpu)
+
+
+def module_text(module: Module, cpu: Processor) -> str:
+    text = _header(cpu) + module.text(8 * cpu.vector_bytes)
     if cpu.llvm_name != cpu.name:
         text = text.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
     for name, definition in c_library(cpu.triple).adapters:
