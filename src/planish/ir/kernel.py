@@ -203,6 +203,8 @@ class Function:
     returns: DType | None = None
     callees: dict[str, Callable[[], Function]] = field(default_factory=dict)
     """The shared routines that it calls, and how to build each."""
+    steps_its_pointers: bool = False
+    """Whether its inner loops already do what strength reduction would make of them."""
 
     def empty(self) -> None:
         """Drops its code. Registers and their blocks hold each other, and would wait for Python's collector."""

@@ -113,6 +113,7 @@ def _build(tile: Microkernel) -> Function:
     if tile.has_prefetch_list:
         parameters.append(POINTER)
     b = Builder(tile.name, parameters)
+    b.function.steps_its_pointers = True
     left, row_table, row_count, tap_table, tap_count, step_count = b.parameters[:6]
     right, out, out_stride, accumulate, upcoming = b.parameters[6:11]
     dot = tile.dot
@@ -138,15 +139,16 @@ def _build(tile: Microkernel) -> Function:
             shift = b.load(tap_table, tap, I64) if tile.has_taps else 0
             rows = [b.address(origin, shift, dot.left) for origin in origins]
             panels = [b.address(p, tap * steps * tile.step_elements, stored) for p in (right, upcoming)[: tile.panels]]
-            with b.loop(steps // unroll) as i:
+            cursor = _Cursor(b, tile, rows, panels)
+            with b.loop(steps // unroll):
                 if tile.panels == 1:
                     prefetcher.advance(unroll)
                 if listed:
                     listed.advance()
-                _steps(b, tile, sums, rows, panels, i * unroll, unroll)
+                cursor.add_steps(sums, unroll)
             if unroll > 1:
-                with b.loop(steps % unroll) as i:
-                    _steps(b, tile, sums, rows, panels, steps // unroll * unroll + i, 1)
+                with b.loop(steps % unroll):
+                    cursor.add_steps(sums, 1)
 
         row_stride = b.name(out_stride)
         starts = [b.address(out, (start + r) * row_stride, dot.total) for r in range(height)]
@@ -168,31 +170,40 @@ def _build(tile: Microkernel) -> Function:
     return b.finished()
 
 
-def _steps(
-    b: Builder,
-    tile: Microkernel,
-    sums: list[list[Variable]],
-    rows: list[Reg],
-    panels: list[Reg],
-    first: Size,
-    count: int,
-) -> None:
-    """Adds so many dot products to every sum."""
-    dot = tile.dot
-    width = tile.lanes * dot.terms
-    row_step = tile.stride * dot.terms
-    rows = [b.address(row, first * row_step, dot.left) for row in rows]
-    panels = [b.address(panel, first * tile.step_elements, tile.weights.stored) for panel in panels]
-    values = [[total.get() for total in totals] for totals in sums]
-    for step in range(count):
-        places = [step * tile.step_elements + v * width for v in range(tile.vectors)]
-        stored = [b.load(panel, place, tile.weights.stored, width) for panel in panels for place in places]
-        columns = [convert(b, column, dot.right) for column in stored]
-        for number, row in enumerate(rows):
-            terms = broadcast_terms(b, dot, b.address(row, step * row_step, dot.left), tile.lanes)
-            values[number] = [dot.emit(b, value, terms, column) for value, column in zip(values[number], columns)]
-    for total, value in zip(chain(*sums), chain(*values)):
-        total.set(value)
+class _Cursor:
+    """A place along the sums of a tile: one index for all its rows, and a pointer into each panel."""
+
+    def __init__(self, b: Builder, tile: Microkernel, rows: list[Reg], panels: list[Reg]) -> None:
+        self.b = b
+        self.tile = tile
+        self.rows = rows
+        self.index = b.variable(0, I64)
+        self.panels = [b.variable(panel) for panel in panels]
+
+    def add_steps(self, sums: list[list[Variable]], count: int) -> None:
+        """Adds so many dot products to every sum, and moves on."""
+        b = self.b
+        tile = self.tile
+        dot = tile.dot
+        stored = tile.weights.stored
+        width = tile.lanes * dot.terms
+        row_step = tile.stride * dot.terms
+        index = self.index.get()
+        rows = [b.address(row, index, dot.left) for row in self.rows]
+        panels = [panel.get() for panel in self.panels]
+        values = [[total.get() for total in totals] for totals in sums]
+        for step in range(count):
+            places = [step * tile.step_elements + v * width for v in range(tile.vectors)]
+            loaded = [b.load(panel, place, stored, width) for panel in panels for place in places]
+            columns = [convert(b, column, dot.right) for column in loaded]
+            for number, row in enumerate(rows):
+                terms = broadcast_terms(b, dot, b.address(row, step * row_step, dot.left), tile.lanes)
+                values[number] = [dot.emit(b, value, terms, column) for value, column in zip(values[number], columns)]
+        for total, value in zip(chain(*sums), chain(*values)):
+            total.set(value)
+        self.index.set(index + count * row_step)
+        for variable, panel in zip(self.panels, panels):
+            variable.set(b.address(panel, count * tile.step_elements, stored))
 
 
 def broadcast_terms(b: Builder, dot: DotProduct, pointer: Reg, lanes: int) -> Reg:

@@ -19,6 +19,8 @@ from planish.targets.cpu.machine.processor import Processor
 _Callees = dict[str, Callable[[], Function]]
 
 _LINES_AT_ONCE = 2000  # in one LLVM module, whose memory is freed before the next is built
+# The builder has put each term of an address in its own loop, which leaves strength reduction little to do.
+_KERNEL_PASSES = llvm.Passes(scheduler=False, strength_reduction=False)
 _compiled_routines: dict[tuple[Processor, str], tuple[_Callees, bytes]] = {}  # each is compiled once in a process
 # LLVM's thread takes Python's lock between its calls, and by default waits 5 ms for it: a sixth of ResNet's compile.
 _SWITCH_SECONDS = 0.0002
@@ -72,14 +74,14 @@ class CodeGenerator:
     def _start(self, routine: Function) -> tuple[_Callees, Job[bytes]]:
         text = llvm.llvm_text([routine], self.cpu)
         routine.empty()
-        return routine.callees, self._submit(text, in_order=False)
+        return routine.callees, self._submit(text, llvm.Passes(strength_reduction=not routine.steps_its_pointers))
 
-    def _submit(self, text: str, *, in_order: bool) -> Job[bytes]:
-        return self._llvm.submit(partial(llvm.object_from_text, text, self.cpu, in_order=in_order))
+    def _submit(self, text: str, passes: llvm.Passes) -> Job[bytes]:
+        return self._llvm.submit(partial(llvm.object_from_text, text, self.cpu, passes=passes))
 
     def flush(self) -> None:
         if self._module.lines:
-            job = self._submit(llvm.module_text(self._module, self.cpu), in_order=True)
+            job = self._submit(llvm.module_text(self._module, self.cpu), _KERNEL_PASSES)
             self._batches.append((job, len(self._kernels)))
             self._module = Module()
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -54,39 +55,45 @@ def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
     return module
 
 
+class Passes(NamedTuple):
+    """Two passes of LLVM that some code does better without, where the processor reorders instructions well."""
+
+    scheduler: bool = True
+    """It undoes the interleaving of wide vectors: on Zen 3 a quarter of a sine's time. Without it, tiles spill."""
+    strength_reduction: bool = True
+    """It is up to half of LLVM's time."""
+
+
+EVERY_PASS = Passes()
+
+
 @contextmanager
-def _options(*, as_written: bool) -> Iterator[None]:
-    """They hold for the whole process, so only one thread generates code at a time."""
+def _running(passes: Passes) -> Iterator[None]:
+    """The options hold for the whole process, so only one thread generates code at a time."""
     with LLVM_LOCK:
         for option in ("-enable-post-misched=false", "-post-RA-scheduler=false"):
             llvm.set_option("planish", option)
-        _leave_as_written(as_written)
+        _choose(passes)
         try:
             yield
         finally:
-            _leave_as_written(False)
+            _choose(EVERY_PASS)
 
 
-def _leave_as_written(is_left: bool) -> None:
-    """Turns off two passes that a kernel's loops do not need, where the processor reorders instructions well.
-
-    The scheduler undoes the interleaving of wide vectors: on Zen 3 a quarter of a sine's time. Strength reduction is
-    nearly half of LLVM's time, and the builder has already put each term of an address in its own loop.
-    """
-    llvm.set_option("planish", f"-enable-misched={int(not is_left)}")
-    llvm.set_option("planish", f"-disable-lsr={int(is_left)}")
+def _choose(passes: Passes) -> None:
+    llvm.set_option("planish", f"-enable-misched={int(passes.scheduler)}")
+    llvm.set_option("planish", f"-disable-lsr={int(not passes.strength_reduction)}")
 
 
 def object_code(functions: Sequence[Function], cpu: Processor) -> bytes:
     return object_from_text(llvm_text(functions, cpu), cpu)
 
 
-def object_from_text(text: str, cpu: Processor, *, in_order: bool = False) -> bytes:
-    """`in_order` suits kernels. Register tiles do need LLVM's scheduler, or they spill."""
-    with _options(as_written=in_order and cpu.family.reorders_well):
+def object_from_text(text: str, cpu: Processor, passes: Passes = EVERY_PASS) -> bytes:
+    with _running(passes if cpu.family.reorders_well else EVERY_PASS):
         return _machine(cpu).emit_object(_optimised(text, cpu))
 
 
 def assembly(functions: Sequence[Function], cpu: Processor) -> str:
-    with _options(as_written=False):
+    with _running(EVERY_PASS):
         return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))
