@@ -289,7 +289,7 @@ class Builder:
         self.symbols[symbol] = value
         return symbol
 
-    def define(self, size: Size, low: int = 0) -> Size:
+    def define(self, size: Size, low: int | None = 0) -> Size:
         """A size as one symbol, to keep the expressions that are built on it small."""
         if isinstance(size, int | Symbol):
             return size

@@ -207,4 +207,8 @@ def _attention(core: loops.Attention, points: _Points) -> Array:
     weights /= weights.sum(1, keepdims=True)
     if core.zero_undefined:
         weights = np.nan_to_num(weights)
+    if core.band:
+        distance, feature = (pairs(scalars.index_value(i)) for i in (core.keys - core.queries, core.features))
+        first = pairs(scalars.index_value(core.features.extent - len(core.band)))
+        values = values + ((feature >= first) & (distance == core.band[0] + feature - first)).reshape(values.shape)
     return convert((weights * values).sum(1), core.dtype)

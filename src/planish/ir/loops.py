@@ -151,7 +151,8 @@ class ScaledContraction(Contraction):
 class Attention(Core):
     """softmax(score) times `value`, along `keys`, where `score` reads the sum of query * key over `depth` as `Result`.
 
-    With `zero_undefined`, a row whose softmax is NaN weighs nothing.
+    With `zero_undefined`, a row whose softmax is NaN weighs nothing. With a `band`, the last features are instead the
+    weights of the keys at those distances from the query, and 0 where there is no such key.
     """
 
     batch: tuple[Axis, ...]
@@ -164,6 +165,7 @@ class Attention(Core):
     value: Scalar
     score: Scalar
     zero_undefined: bool
+    band: range = range(0)
 
     @property
     def dtype(self) -> DType:

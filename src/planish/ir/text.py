@@ -83,6 +83,8 @@ def _core_lines(core: loops.Core, serials: Iterator[int]) -> list[str]:
         title = f"contraction with weights of {core.format}"
     elif isinstance(core, loops.Reduction | loops.Scan | loops.Scatter | loops.Forest) and core.combine:
         title += f" {core.combine}"
+    elif isinstance(core, loops.Attention) and core.band:
+        title += f", and last its weights at the distances {core.band[0]} to {core.band[-1]},"
     ranges = str(core.along) if isinstance(core, loops.Scan) else _ranges(core.inner_axes)
     windows = core.windows if isinstance(core, loops.Contraction) else ()
     positions = [f"{w.position} = {w.row * w.stride + w.tap * w.dilation}" for w in windows]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from planish import operators as ops
+from planish.base.origins import Decision
 from planish.ir.graph import Value
 from planish.ir.types import typical
 from planish.operators.primitives.composites import Attention, ScoreStep, Softmax
@@ -13,9 +14,10 @@ from planish.rewrite.engine import Declined, Outcome, rule
 from planish.rewrite.matching import is_shared, number
 
 _MAX_STEPS = 8
+_NEEDED_ELSEWHERE = "the scores or the weights are needed elsewhere"
 
 
-def _is_matmul(y: Value) -> bool:
+def is_matmul(y: Value) -> bool:
     op = y.op(Contract)
     return op is not None and op.is_matmul and all(x.dtype.compute is y.dtype for x in y.operands("contract"))
 
@@ -24,8 +26,8 @@ def _is_product(y: Value) -> bool:
     return y.op(Contract) is not None and all(x.dtype.compute is y.dtype for x in y.operands("contract"))
 
 
-def _score_chain(
-    score: Value, is_start: Callable[[Value], bool] = _is_matmul, depth: int = _MAX_STEPS
+def score_chain(
+    score: Value, is_start: Callable[[Value], bool] = is_matmul, depth: int = _MAX_STEPS
 ) -> list[Value] | None:
     """The values from a matrix product to `score`, each an elementwise function of the one before."""
     if is_start(score):
@@ -33,7 +35,7 @@ def _score_chain(
     op = score.op(Elementwise)
     operands = score.operands(op.name) if op and depth else []
     for x in operands:
-        if x.type == score.type and operands.count(x) == 1 and (chain := _score_chain(x, is_start, depth - 1)):
+        if x.type == score.type and operands.count(x) == 1 and (chain := score_chain(x, is_start, depth - 1)):
             return [*chain, score]
     return None
 
@@ -65,13 +67,25 @@ def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
         if undefined.operands("isnan") != [probabilities] or number(zero) != 0:
             return None
         inner.append(undefined)
-    if not _is_matmul(y) or probabilities.op(Softmax) != Softmax((y.rank - 1,)):
+    if not is_matmul(y) or probabilities.op(Softmax) != Softmax((y.rank - 1,)):
         return None
-    chain = _score_chain(probabilities.source)
+    chain = score_chain(probabilities.source)
     if chain is None:
         return None
     if is_shared(*inner, *chain) or probabilities.use_count > len(inner):
-        return Declined("the scores or the weights are needed elsewhere")
+        return Declined(_NEEDED_ELSEWHERE)
+    return attention_of(chain, value, zero_undefined=bool(chosen))
+
+
+def withdraw_refusal(y: Value) -> None:
+    """For a product that `recognise_attention` declined, once another rule has made attention of it after all."""
+    assert y.node is not None
+    refusal = Decision(y.node.origins, recognise_attention.refusal, _NEEDED_ELSEWHERE)
+    y.graph.provenance.decisions.pop(refusal, None)
+
+
+def attention_of(chain: list[Value], value: Value, *, zero_undefined: bool = False, band: range = range(0)) -> Value:
+    """`chain` is a `score_chain`."""
     query, key = chain[0].operands("contract")
     while len(chain) > 1 and (scaled := _scale_query(query, *chain[:2])):
         query = scaled
@@ -81,8 +95,8 @@ def recognise_attention(y: Value, weights: Value, value: Value) -> Outcome:
     for before, after in pairwise(chain):
         assert after.node is not None
         steps.append(ScoreStep(after.node.op.name, len(after.node.inputs), after.node.inputs.index(before)))
-        others += [ops.with_rank(x, y.rank) for x in after.node.inputs if x is not before]
-    return ops.emit(Attention(tuple(steps), bool(chosen)), *map(ops.widen, (query, key, value)), *others)
+        others += [ops.with_rank(x, after.rank) for x in after.node.inputs if x is not before]
+    return ops.emit(Attention(tuple(steps), zero_undefined, band), *map(ops.widen, (query, key, value)), *others)
 
 
 @rule("contract", commutative=True)
@@ -91,10 +105,10 @@ def spell_attention_with_matmuls(y: Value, weights: Value, value: Value) -> Outc
     softmax = weights.op(Softmax)
     if softmax is None or len(softmax.axes) != 1 or not _is_product(y) or weights is value:
         return None
-    chain = _score_chain(weights.source, _is_product)
+    chain = score_chain(weights.source, _is_product)
     if chain is None or is_shared(weights, *chain):
         return None
-    is_usual = _is_matmul(y) and _is_matmul(chain[0]) and softmax.axes == (y.rank - 1,)
+    is_usual = is_matmul(y) and is_matmul(chain[0]) and softmax.axes == (y.rank - 1,)
     if is_usual and weights is y.source:
         return None
 

@@ -36,6 +36,10 @@ class Rule:
         return self.apply.__name__.replace("_", " ")
 
     @property
+    def refusal(self) -> str:
+        return f"did not {self.title}"
+
+    @property
     def identity(self) -> str:
         return " ".join((self.apply.__doc__ or "").split())
 
@@ -85,7 +89,7 @@ def rewrite(graph: Graph, rules: Iterable[Rule]) -> None:
         else:
             raise VerificationError("the rewrite rules do not reach a fixed point")
         for origins, declining, reason in sweep.refusals:  # only those that still stand
-            graph.provenance.decide(origins, f"did not {declining.title}", reason)
+            graph.provenance.decide(origins, declining.refusal, reason)
 
 
 class _Sweep:

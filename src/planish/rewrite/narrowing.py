@@ -91,7 +91,7 @@ def _operand_axes(node: Node, axis: int) -> list[int | None] | None:
         return [None if d is None or x.shape[d] == 1 else d for x, d in zip(node.inputs, places)]
     if isinstance(op, ScaledProduct) and axis != y.rank - 1:
         return [axis, *[None] * (len(node.inputs) - 1)]
-    if isinstance(op, Attention) and axis == y.rank - 2:
+    if isinstance(op, Attention) and not op.band and axis == y.rank - 2:
         return [axis, None, None, *map(aligned, node.inputs[3:])]
     return None
 

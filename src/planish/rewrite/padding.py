@@ -1,5 +1,6 @@
 """Products with an operand that is mostly padding, as a table of relative positions is on a long input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from planish import operators as ops
@@ -90,7 +91,14 @@ def skip_padding(y: Value, *operands: Value) -> Value | None:
     return None
 
 
-def skip_padding_in_products(graph: Graph) -> None:
-    nodes = (node for region in graph.with_regions() for node in region.nodes())
-    if any(isinstance(node.op, Contract) and any(map(_padding_of, node.inputs)) for node in nodes):
-        rewrite(graph, [Rule(skip_padding, ("contract",))])
+def skip_padding_in_products(graph: Graph, rules: Sequence[Rule] = ()) -> None:
+    """`rules` are for larger patterns around such a product, and are tried first."""
+
+    def pads_a_product() -> bool:
+        nodes = (node for region in graph.with_regions() for node in region.nodes())
+        return any(isinstance(node.op, Contract) and any(map(_padding_of, node.inputs)) for node in nodes)
+
+    for each in (rules, [Rule(skip_padding, ("contract",))]):
+        if not pads_a_product():
+            return
+        rewrite(graph, each)

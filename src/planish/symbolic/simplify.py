@@ -84,6 +84,11 @@ def _divmod_reduced(size: Size, divisor: int) -> tuple[Size, Size]:
         if _within(fine, factor):
             quotient, remainder = _divmod(coarse, divisor // factor)
             return quotient, remainder * factor + fine
+    # A skew: ((n - 1) * i + j) // n = i, where 0 <= j - i < n.
+    nearest = from_terms({monomial: (c + divisor // 2) // divisor for monomial, c in terms_of(size) if monomial})
+    for whole in (nearest, nearest - 1) if nearest != 0 else ():
+        if _within(size - whole * divisor, divisor):
+            return whole, size - whole * divisor
     if isinstance(size, Mod) and isinstance(size.right, int) and size.right % divisor == 0:
         quotient, remainder = _divmod(size.left, divisor)
         return modulo(quotient, size.right // divisor), remainder

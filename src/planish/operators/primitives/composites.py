@@ -15,7 +15,7 @@ from planish.operators.primitives.build import emit
 from planish.operators.primitives.contractions import matmul
 from planish.operators.primitives.pointwise import cast, common_shape, elementwise, where, widen
 from planish.operators.primitives.reductions import Axes, count_of, reduce
-from planish.operators.primitives.views import normalise_axes, squeeze
+from planish.operators.primitives.views import concat, normalise_axes, reindex, squeeze
 from planish.symbolic import Size
 
 
@@ -91,11 +91,13 @@ class Attention(Op):
 
     steps: tuple[ScoreStep, ...]
     zero_undefined: bool
+    band: range = range(0)
+    """After its features, a row also gives the weights of the keys at these distances from its query, or else 0."""
     kind = Kind.COMPOSITE
 
     def infer(self, query: TensorType, key: TensorType, value: TensorType, *others: TensorType) -> TensorType:
         batch = common_shape(query.shape[:-2], key.shape[:-2], value.shape[:-2])
-        return TensorType(query.dtype, (*batch, query.shape[-2], value.shape[-1]))
+        return TensorType(query.dtype, (*batch, query.shape[-2], value.shape[-1] + len(self.band)))
 
     def _score(self, apply: Any, score: Any, others: Sequence[Any]) -> Any:
         remaining = iter(others)
@@ -105,7 +107,13 @@ class Attention(Op):
 
     def expand(self, query: Value, key: Value, value: Value, *others: Value) -> Value:
         weights = Softmax((query.rank - 1,)).expand(self._score(elementwise, matmul(query, key), others))
-        return matmul(where(elementwise("isnan", weights), 0, weights) if self.zero_undefined else weights, value)
+        if self.zero_undefined:
+            weights = where(elementwise("isnan", weights), 0, weights)
+        if not self.band:
+            return matmul(weights, value)
+        shape = (*weights.shape[:-1], len(self.band))
+        band = reindex(weights, shape, lambda *i: [*i[:-1], i[-2] + i[-1] + self.band[0]], 0)
+        return concat([matmul(weights, value), band], -1)
 
     def can_be_tiled(self, node: Node) -> bool:
         query, key, value = node.inputs[:3]
@@ -123,8 +131,13 @@ class Attention(Op):
             return x.load(broadcast_index((*batch, row, column), x.shape))
 
         score = self._score(scalars.apply, scalars.result(F32, "product"), [read(x, queries, keys) for x in others])
-        operands = read(query, queries, depth), read(key, depth, keys), read(value, keys, features)
-        return loops.Attention(axes_in(batch), queries, keys, depth, features, *operands, score, self.zero_undefined)
+        values = read(value, keys, features)
+        if self.band:
+            values = scalars.guard([value.shape[-1] - 1 - features], values, scalars.literal(0, F32))
+        operands = read(query, queries, depth), read(key, depth, keys), values, score
+        return loops.Attention(
+            axes_in(batch), queries, keys, depth, features, *operands, self.zero_undefined, self.band
+        )
 
     def element(self, node: Node, index: Index) -> Scalar:
         return scalars.result(F32)

@@ -19,6 +19,7 @@ from planish.rewrite.fixed_point import simplify_fixed_point
 from planish.rewrite.integers import run_in_integers
 from planish.rewrite.narrowing import narrow_to_what_is_read
 from planish.rewrite.padding import skip_padding_in_products
+from planish.rewrite.relative_attention import RELATIVE_ATTENTION
 from planish.runtime.cpu.abi import ENTRY
 from planish.runtime.cpu.artifact import Artifact
 from planish.runtime.cpu.native import NativeExecutable
@@ -42,7 +43,7 @@ def apply_rules(graph: Graph, options: Options, cpu: Processor | None = None) ->
     narrow_scales(graph)
     if options.fusion == "full":
         run_in_integers(graph)
-        skip_padding_in_products(graph)
+        skip_padding_in_products(graph, RELATIVE_ATTENTION)
         narrow_to_what_is_read(graph)
         nodes = (node for region in graph.with_regions() for node in region.nodes())
         if any(node.op.kind is Kind.CONTRACTION and node.output.dtype is I32 for node in nodes):

@@ -15,6 +15,8 @@ def schedule_attention(k: KernelBuilder, stage: Stage) -> Kernel:
     assert isinstance(core, Attention)
     queries = core.queries.extent
     fewest, most = interval(queries)
+    if core.band:
+        return k.finish("attention", TiledAttention(k, stage).emit())
     if most <= _FEW_QUERIES:
         return k.finish("attention", RowAttention(k, stage).emit())
     if fewest > _FEW_QUERIES or core.keys.extent == queries:  # with no cache, few queries are little work anyway

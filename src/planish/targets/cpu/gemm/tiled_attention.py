@@ -73,7 +73,8 @@ class TiledAttention:
         width = self.width
         self.keys_at_once = k.cpu.l1_bytes // 2 // (4 * width)
         self.depth = core.depth.extent
-        self.features = core.features.extent
+        self.results = core.features.extent  # of one query: its features, and then its band
+        self.features = self.results - len(core.band)
         self.keys = core.keys.extent
 
         panels = ceil_div(core.queries.extent, width)
@@ -92,7 +93,7 @@ class TiledAttention:
         self.key = k.scratch(F32, self.keys * self.depth)
         self.value = k.scratch(F32, self.keys * round_up(self.features, _SLAB))
         self.query = k.scratch(F32, most * self.depth * width)
-        self.output = k.scratch(F32, most * self.features * width)
+        self.output = k.scratch(F32, most * self.results * width)
         self.scores = k.scratch(F32, (self.keys_at_once + self.keys_together) * width)
         self.peaks = k.scratch(F32, most * width)
         self.totals = k.scratch(F32, most * width)
@@ -177,8 +178,28 @@ class TiledAttention:
         b.store(k.pointer(self.peaks), panel * self.width, b.constant(-math.inf, F32, self.width))
         b.store(k.pointer(self.totals), panel * self.width, b.constant(0, F32, self.width))
         with b.loop(self.features) as feature:
-            row = panel * self.features + feature
+            row = panel * self.results + feature
             b.store(k.pointer(self.output), row * self.width, b.constant(0, F32, self.width))
+        if core.band:
+            with b.loop(len(core.band)) as row:
+                b.store(self._band(panel), row * self.width, b.constant(-math.inf, F32, self.width))
+
+    def _band(self, panel: Size) -> Reg:
+        """It holds scores until the panel is finished."""
+        return self.b.address(self.k.pointer(self.output), (panel * self.results + self.features) * self.width, F32)
+
+    def _keep_band(self, panel: Size, first: Size, count: Size) -> None:
+        """Copies the scores of this block that lie in the band."""
+        b = self.b
+        band = self.core.band
+        with b.loop(len(band)) as row:
+            first_key = b.define(self.queries.start + panel * self.width + band[0] + row - first, None)
+            start = b.define(clamp(-first_key, 0, self.width))
+            with b.loop(b.define(clamp(count - first_key, start, self.width) - start)) as number:
+                column = start + number
+                place = (first_key + column) * self.width + column
+                score = b.load(self.k.pointer(self.scores), place, F32, changing=True)
+                b.store(self._band(panel), row * self.width + column, score)
 
     def _scorer(self, panel: Size, first: Size, count: Size) -> Scorer:
         """Stages what varies with the query, as a mask may, for one block of keys."""
@@ -224,7 +245,7 @@ class TiledAttention:
             count = self._keys_that_matter(panel, count, score)
         with self.b.unless_empty(count):
             self._multiply_keys(panel, first, count)
-            fading = self._update_softmax(panel, count, score)
+            fading = self._update_softmax(panel, first, count, score)
             self._add_values(panel, first, count, fading)
 
     def _read(self, pointer: Reg, row: Size) -> Reg:
@@ -252,7 +273,7 @@ class TiledAttention:
             with b.otherwise(has_terms), b.loop(count) as key:
                 b.store(scores, key * width, b.constant(0, F32, width))
 
-    def _update_softmax(self, panel: Size, count: Size, score: Scorer) -> Reg:
+    def _update_softmax(self, panel: Size, first: Size, count: Size, score: Scorer) -> Reg:
         """Turns the products into weights. Gives the factor by which a higher maximum scales all earlier weights."""
         k = self.k
         b = self.b
@@ -266,6 +287,8 @@ class TiledAttention:
                 b.store(scores, key * width, value)
             peak.set(b.op("max", value, peak.get()))
         b.store(k.pointer(self.peaks), panel * width, peak.get())
+        if self.core.band:
+            self._keep_band(panel, first, count)
         # While every score is -inf, each weight must come out as 0 and not as NaN.
         shift = b.select(peak.get() > -math.inf, peak.get(), 0)
         total = self._exponentiate(count, shift)
@@ -279,7 +302,7 @@ class TiledAttention:
         b = self.b
         width = self.width
         scores = k.pointer(self.scores)
-        output = b.address(k.pointer(self.output), panel * self.features * width, F32)
+        output = b.address(k.pointer(self.output), panel * self.results * width, F32)
         with b.when(b.any(fading.differs(1)) & (b.size(first) > 0)), b.loop(self.features) as feature:
             b.store(output, feature * width, self._read(output, feature) * fading)
         with b.unless_empty(self.features):
@@ -318,8 +341,13 @@ class TiledAttention:
         width = self.width
         total = b.load(k.pointer(self.totals), panel * width, F32, width, changing=True)
         is_defined = total > 0 if core.zero_undefined else b.size(self.keys) > 0
+        if core.band:
+            peak = self._read(k.pointer(self.peaks), panel)
+            with b.loop(len(core.band)) as row:
+                weight = Maths(b, F32).weight(self._read(self._band(panel), row) - peak)
+                b.store(self._band(panel), row * width, weight * (1 / total))
         with b.loop(self.features) as feature:
-            place = (panel * self.features + feature) * width
+            place = (panel * self.results + feature) * width
             summed = b.load(k.pointer(self.output), place, F32, width, changing=True)
             # Weights that are all 0 still let a value that is not finite through.
             weightless = b.variable(b.select(total.equals(0), summed, 0))
@@ -332,5 +360,5 @@ class TiledAttention:
         column = axis("c", width if is_whole else b.define(minimum(width, self.queries.count - panel * width), 1))
         at = self.head | {core.queries: self.queries.start + panel * width + column}
         stage = substituted(replace(self.stage, core=None), (column, core.features), at)
-        result = scalars.load(self.output, [(panel * self.features + core.features) * width + column])
+        result = scalars.load(self.output, [(panel * self.results + core.features) * width + column])
         emit_stage(k, replace(stage, body=scalars.replace_parts(stage.body, {scalars.result(F32): result})))
