@@ -51,6 +51,7 @@ def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
+    passes.add_loop_simplify_pass()  # gives each loop a block to hoist into, even without strength reduction
     run_passes(passes, module, _machine(cpu))
     return module
 
