@@ -1,6 +1,9 @@
 """Using LLVM, whose state belongs to the whole process, from a process that lasts."""
 
+import ctypes
+import threading
 from contextlib import AbstractContextManager
+from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi, newpassmanagers
@@ -10,7 +13,11 @@ from planish.system.forks import make_forks_wait_for
 LLVM_LOCK: AbstractContextManager[None] = ffi.lib._lock
 """llvmlite takes this for each call. Hold it to keep several calls together."""
 
+OPTIONS_LOCK: AbstractContextManager[Any] = threading.RLock()
+"""Hold it to change LLVM's options, and to generate code, which reads them. Take it before `LLVM_LOCK`."""
+
 make_forks_wait_for(LLVM_LOCK)
+make_forks_wait_for(OPTIONS_LOCK)
 
 
 def run_passes(passes: llvm.ModulePassManager, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
@@ -18,3 +25,18 @@ def run_passes(passes: llvm.ModulePassManager, module: llvm.ModuleRef, machine: 
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     newpassmanagers.NewPassManager._dispose(passes)
     passes.detach()
+
+
+def emit_beside_others(machine: llvm.TargetMachine, module: llvm.ModuleRef) -> bytes:
+    """As `machine.emit_object`, but without llvmlite's lock, which would let only one thread generate code.
+
+    LLVM allows this where threads share neither a context nor a machine, and the options do not change.
+    """
+    with ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, True, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)

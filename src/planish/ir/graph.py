@@ -10,6 +10,7 @@ import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -283,11 +284,10 @@ class Node:
         self.inputs = list(inputs)
         self.origins = origins
         self._symbols: tuple[Op, frozenset[Symbol]] | None = None
-        self.outputs = [Value(graph, type, self) for type in types]
+        self.outputs = [Value(graph, each, self) for each in types]
         for value in inputs:
             value.users[self] = None
-        if op.regions:
-            graph.may_have_regions = True
+        graph.op_classes.add(type(op))
 
     @property
     def output(self) -> Value:
@@ -339,8 +339,8 @@ class Graph:
         self.table: dict[Any, Node] = {}
         self.origins: Origins = NO_ORIGINS
         """Given to the nodes that are built now."""
-        self.may_have_regions = False
-        """Whether any node with regions was ever made. Otherwise no walk need look for them."""
+        self.op_classes: set[type[Op]] = parent.op_classes if parent else set()
+        """Of every node that was ever made, in any region. No walk need look for another."""
         self.created: list[Node] | None = None
 
     def add_input(self, name: str, type: TensorType) -> Value:
@@ -365,9 +365,16 @@ class Graph:
         return [self.binders[s] for s in sorted(bound, key=lambda s: s.rank)] if bound else []
 
     def predecessors(self, node: Node) -> list[Node]:
+        return self._predecessors({}, node)
+
+    def _predecessors(self, binders: dict[frozenset[Symbol], list[Node]], node: Node) -> list[Node]:
+        """`binders` remembers those of each set of symbols, for one walk."""
         found = [value.node for value in node.inputs if value.node]
-        if self.binders and not self.binders.keys().isdisjoint(symbols := node.symbols()):
-            found += self.binders_of(symbols)
+        if self.binders:
+            symbols = node.symbols()
+            if symbols not in binders:
+                binders[symbols] = self.binders_of(symbols)
+            found += binders[symbols]
         return found
 
     def nodes(self) -> list[Node]:
@@ -375,7 +382,7 @@ class Graph:
         # Requirements come first and in their order, so that each is checked before any node that relies on it.
         roots = [binder for check in self.requirements for binder in self.binders_of(check.symbols)]
         roots += [value.node for value in self.outputs if value.node]
-        return operands_first(roots, self.predecessors)
+        return operands_first(roots, partial(self._predecessors, {}))
 
     def prune(self) -> list[Node]:
         """Forgets dead nodes, so that use counts are exact, and returns the live ones in order."""
@@ -438,7 +445,11 @@ class Graph:
     def with_regions(self) -> list[Graph]:
         """This graph and every region inside it."""
         graphs = [self]
-        for graph in graphs:
-            if graph.may_have_regions:
+        if any(each.regions is not Op.regions for each in self.op_classes):
+            for graph in graphs:
                 graphs += [region for node in graph.nodes() for region in node.op.regions]
         return graphs
+
+    def may_hold(self, *kinds: type[Op]) -> bool:
+        """False only if no node in any region has an op of these classes. It spares a pass its walk."""
+        return any(issubclass(each, kinds) for each in self.op_classes)

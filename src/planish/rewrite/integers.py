@@ -173,8 +173,7 @@ def _scales_as_data(graph: Graph) -> None:
 
 
 def run_in_integers(graph: Graph) -> None:
-    regions = graph.with_regions()
-    if any(isinstance(node.op, Dequantise) for region in regions for node in region.nodes()):
+    if graph.may_hold(Dequantise):
         products = [Rule(multiply_bytes, ("contract",)), Rule(convolve_bytes, ("conv",))]
         rewrite(graph, [*products, merge_reshapes])
         rewrite(graph, [Rule(join_scales, ("quantise",))])

@@ -25,7 +25,8 @@ def name_of(node: onnx.NodeProto) -> str:
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    attributes = node.attribute
+    return [attribute.g for attribute in attributes if attribute.HasField("g")] if attributes else []
 
 
 def nested_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:

@@ -70,7 +70,7 @@ def build(
         generator.flush()
         observe("kernels", lambda: "\n".join(map(format_function, generator.functions())))
         observe("llvm", lambda: llvm.llvm_text(generator.functions(), cpu))
-        observe("assembly", lambda: llvm.assembly(generator.functions(), cpu))
+        observe("assembly", generator.assembly)
         announce("Packing weights")
         weights = assembler.weights.write()
         artifact = Artifact(cpu.triple, cpu.name, cpu.required_features, *generator.finish(), table, weights)

@@ -4,7 +4,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from planish.base.llvm import run_passes
+from planish.base.llvm import OPTIONS_LOCK, run_passes
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _PROCESSOR = "sm_80"
@@ -35,4 +35,5 @@ def optimised(text: str) -> llvm.ModuleRef:
 
 
 def ptx(module: llvm.ModuleRef) -> str:
-    return _machine().emit_assembly(module)
+    with OPTIONS_LOCK:
+        return _machine().emit_assembly(module)

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from planish.base.dtypes import DType
 from planish.base.errors import UnsupportedError
-from planish.base.llvm import LLVM_LOCK, run_passes
+from planish.base.llvm import OPTIONS_LOCK, run_passes
 from planish.codegen.llvm import Module, render
 from planish.ir.kernel import Function, Reg
 from planish.ir.loops import Group
@@ -99,14 +99,14 @@ class Device:
         return module
 
     def object_from_text(self, text: str) -> bytes:
-        with LLVM_LOCK:  # a compile for the host changes LLVM's options while it holds this
+        with OPTIONS_LOCK:  # a compile for the host changes LLVM's options while it holds this
             return self.machine.emit_object(self._optimised(text))
 
     def object_code(self, functions: Sequence[Function]) -> bytes:
         return self.object_from_text(self.llvm_text(functions))
 
     def assembly(self, functions: Sequence[Function]) -> str:
-        with LLVM_LOCK:
+        with OPTIONS_LOCK:
             return self.machine.emit_assembly(self._optimised(self.llvm_text(functions)))
 
 

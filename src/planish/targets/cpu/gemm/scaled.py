@@ -39,8 +39,10 @@ def has_packed_weights(core: Core | None) -> bool:
 
 def narrow_scales(graph: Graph) -> None:
     """Holds scales in 16 bits where that loses nothing. With 4-bit weights, it saves a tenth of the bytes."""
+    if not graph.may_hold(ScaledProduct, ScaledRows):
+        return
     for region in graph.with_regions():
-        takers = [node for node in region.nodes() if isinstance(node.op, ScaledProduct | ScaledRows)]
+        takers = [node for node in region.prune() if isinstance(node.op, ScaledProduct | ScaledRows)]
         narrowed: dict[Value, Value] = {}
         for node in takers:
             scales = node.inputs[2]
@@ -48,8 +50,7 @@ def narrow_scales(graph: Graph) -> None:
                 with ops.building(region, node.origins):
                     narrowed[scales] = ops.constant(scales.constant, exact_half(scales.constant))
             node.inputs[2] = narrowed.get(scales, scales)
-        if takers:
-            region.prune()
+        region.prune()
 
 
 def interleave_weights(block: Block, cpu: Processor) -> None:

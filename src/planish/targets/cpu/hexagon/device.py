@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from planish.base.dtypes import F32, I32, I64, U32, U64
 from planish.base.errors import InputError
+from planish.base.llvm import OPTIONS_LOCK
 from planish.codegen.llvm import render
 from planish.ir import host
 from planish.ir.kernel import Function
@@ -131,7 +132,8 @@ class HexagonDevice(Device):
         """Code for the DSP is loaded as a shared library, so it must not depend on its address."""
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
-        llvm.set_option("planish", "-hexagon-packetize-volatiles=false")
+        with OPTIONS_LOCK:
+            llvm.set_option("planish", "-hexagon-packetize-volatiles=false")
         target = llvm.Target.from_triple(self.cpu.triple)
         return target.create_target_machine(
             self.cpu.name, self.cpu.llvm_features, opt=2, reloc="pic", codemodel="small"

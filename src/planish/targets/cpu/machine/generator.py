@@ -1,20 +1,16 @@
-"""Turns kernels into object code on a second thread, while Python goes on scheduling and packing."""
+"""Turns kernels into object code on other threads, while Python goes on scheduling and packing."""
 
-import math
-import sys
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Self
 
-from planish.base.background import Background, Job
 from planish.base.digests import digest
 from planish.base.progress import announce
 from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
-from planish.system.forks import in_forked_children
 from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.processor import Processor
+from planish.targets.cpu.machine.workers import Code, Workers
 
 _Callees = dict[str, Callable[[], Function]]
 
@@ -22,9 +18,6 @@ _LINES_AT_ONCE = 2000  # in one LLVM module, whose memory is freed before the ne
 # The builder has put each term of an address in its own loop, which leaves strength reduction little to do.
 _KERNEL_PASSES = llvm.Passes(scheduler=False, strength_reduction=False)
 _compiled_routines: dict[tuple[Processor, str], tuple[_Callees, bytes]] = {}  # each is compiled once in a process
-# LLVM's thread takes Python's lock between its calls, and by default waits 5 ms for it: a sixth of ResNet's compile.
-_SWITCH_SECONDS = 0.0002
-_usual_switch_seconds: list[float] = []  # from before a compile last lowered it
 
 
 class CodeGenerator:
@@ -38,12 +31,19 @@ class CodeGenerator:
         self._kernels: list[Function] = []
         self._names: dict[str, str] = {}  # by the digest of the code
         self._module = Module()
-        self._batches: list[tuple[Job[bytes], int]] = []  # each with the number of kernels up to its end
-        self._routines: dict[str, tuple[_Callees, bytes | Job[bytes]]] = {}
+        self._batches: list[tuple[Code, int]] = []  # each with the number of kernels up to its end
+        self._routines: dict[str, tuple[_Callees, bytes | Code]] = {}
         self._routine_builders: _Callees = {}
 
     def functions(self) -> list[Function]:
         return self._kernels + [build() for build in self._routine_builders.values()]
+
+    def assembly(self) -> str:
+        """Of all its `functions`, each with the passes that it is really compiled with."""
+        parts = [llvm.assembly(self._kernels, self.cpu, _KERNEL_PASSES)]
+        for routine in self.functions()[len(self._kernels) :]:
+            parts.append(llvm.assembly([routine], self.cpu, _passes_for(routine)))
+        return "".join(parts)
 
     def add_kernel(self, function: Function) -> None:
         """A kernel whose code equals an earlier one's takes that one's name. Their arguments may still differ."""
@@ -71,17 +71,14 @@ class CodeGenerator:
                 self._routines[name] = _compiled_routines.get((self.cpu, name)) or self._start(build())
                 self.add_routines(self._routines[name][0].items())
 
-    def _start(self, routine: Function) -> tuple[_Callees, Job[bytes]]:
+    def _start(self, routine: Function) -> tuple[_Callees, Code]:
         text = llvm.llvm_text([routine], self.cpu)
         routine.empty()
-        return routine.callees, self._submit(text, llvm.Passes(strength_reduction=not routine.steps_its_pointers))
-
-    def _submit(self, text: str, passes: llvm.Passes) -> Job[bytes]:
-        return self._llvm.submit(partial(llvm.object_from_text, text, self.cpu, passes=passes))
+        return routine.callees, self._workers.submit(text, _passes_for(routine))
 
     def flush(self) -> None:
         if self._module.lines:
-            job = self._submit(llvm.module_text(self._module, self.cpu), _KERNEL_PASSES)
+            job = self._workers.submit(llvm.module_text(self._module, self.cpu), _KERNEL_PASSES)
             self._batches.append((job, len(self._kernels)))
             self._module = Module()
 
@@ -98,24 +95,12 @@ class CodeGenerator:
         return objects, routines
 
     def __enter__(self) -> Self:
-        usual = sys.getswitchinterval()
-        self._hurries = usual > 2 * _SWITCH_SECONDS  # otherwise another compile lowered it, and will restore it
-        if self._hurries:
-            _usual_switch_seconds[:] = [usual]
-            sys.setswitchinterval(_SWITCH_SECONDS)
-        self._llvm = Background("planish-llvm")
+        self._workers = Workers(self.cpu)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._hurries:
-            _restore_switch_interval()
-        self._llvm.close()
+        self._workers.close()
 
 
-def _restore_switch_interval() -> None:
-    """Unless the user has set another since."""
-    if _usual_switch_seconds and math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS, rel_tol=0.01):
-        sys.setswitchinterval(_usual_switch_seconds[0])
-
-
-in_forked_children(_restore_switch_interval)
+def _passes_for(routine: Function) -> llvm.Passes:
+    return llvm.Passes(strength_reduction=not routine.steps_its_pointers)

@@ -8,25 +8,40 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from planish.base.llvm import LLVM_LOCK, run_passes
+from planish.base.llvm import OPTIONS_LOCK, emit_beside_others, run_passes
 from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
 from planish.targets.cpu.machine.processor import Processor
 from planish.targets.cpu.machine.triples import c_library
 
+_idle_machines: dict[Processor, list[llvm.TargetMachine]] = {}
+
+
+@contextmanager
+def _machine(cpu: Processor) -> Iterator[llvm.TargetMachine]:
+    """One that no other thread is using."""
+    idle = _idle_machines.setdefault(cpu, [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        target = _target(cpu.triple)
+        machine = target.create_target_machine(cpu.llvm_name, cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
+    yield machine
+    idle.append(machine)
+
 
 @cache
-def _machine(cpu: Processor) -> llvm.TargetMachine:
+def _target(triple: str) -> llvm.Target:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    target = llvm.Target.from_triple(cpu.triple)
-    return target.create_target_machine(cpu.llvm_name, cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
+    return llvm.Target.from_triple(triple)
 
 
 @cache
 def _header(cpu: Processor) -> str:
-    return f'target triple = "{cpu.triple}"\ntarget datalayout = "{_machine(cpu).target_data}"\n\n'
+    with _machine(cpu) as machine:
+        return f'target triple = "{cpu.triple}"\ntarget datalayout = "{machine.target_data}"\n\n'
 
 
 def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
@@ -45,14 +60,14 @@ def module_text(module: Module, cpu: Processor) -> str:
     return text
 
 
-def _optimised(text: str, cpu: Processor) -> llvm.ModuleRef:
+def _optimised(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(text, llvm.create_context())
     module.verify()  # an invalid module would end the process later on
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_simplify_pass()  # gives each loop a block to hoist into, even without strength reduction
-    run_passes(passes, module, _machine(cpu))
+    run_passes(passes, module, machine)
     return module
 
 
@@ -69,12 +84,12 @@ EVERY_PASS = Passes()
 
 
 @contextmanager
-def _running(passes: Passes) -> Iterator[None]:
-    """The options hold for the whole process, so only one thread generates code at a time."""
-    with LLVM_LOCK:
+def running(passes: Passes, cpu: Processor) -> Iterator[None]:
+    """Sets LLVM's options, which hold for the whole process."""
+    with OPTIONS_LOCK:
         for option in ("-enable-post-misched=false", "-post-RA-scheduler=false"):
             llvm.set_option("planish", option)
-        _choose(passes)
+        _choose(passes if cpu.family.reorders_well else EVERY_PASS)
         try:
             yield
         finally:
@@ -90,11 +105,17 @@ def object_code(functions: Sequence[Function], cpu: Processor) -> bytes:
     return object_from_text(llvm_text(functions, cpu), cpu)
 
 
-def object_from_text(text: str, cpu: Processor, passes: Passes = EVERY_PASS) -> bytes:
-    with _running(passes if cpu.family.reorders_well else EVERY_PASS):
-        return _machine(cpu).emit_object(_optimised(text, cpu))
+def object_from_text(text: str, cpu: Processor) -> bytes:
+    with running(EVERY_PASS, cpu):
+        return emit(text, cpu)
 
 
-def assembly(functions: Sequence[Function], cpu: Processor) -> str:
-    with _running(EVERY_PASS):
-        return _machine(cpu).emit_assembly(_optimised(llvm_text(functions, cpu), cpu))
+def emit(text: str, cpu: Processor) -> bytes:
+    """Object code. Several threads may call this at once, while one of them is `running` the passes."""
+    with _machine(cpu) as machine:
+        return emit_beside_others(machine, _optimised(text, machine))
+
+
+def assembly(functions: Sequence[Function], cpu: Processor, passes: Passes = EVERY_PASS) -> str:
+    with running(passes, cpu), _machine(cpu) as machine:
+        return machine.emit_assembly(_optimised(llvm_text(functions, cpu), machine))
