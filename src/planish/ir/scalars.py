@@ -22,6 +22,7 @@ from planish.symbolic import (
     atoms_of,
     map_atoms,
     proves_nonnegative,
+    remembering,
     substitute,
     symbols_of,
 )
@@ -359,6 +360,11 @@ def _parts(expression: Scalar) -> tuple[Scalar, ...]:
 
 
 def loads_in(*roots: Scalar) -> list[Load]:
+    return list(_loads_in(roots))
+
+
+@remembering(1 << 12)
+def _loads_in(roots: tuple[Scalar, ...]) -> list[Load]:
     return [part for part in walk(*roots) if isinstance(part, Load)]
 
 

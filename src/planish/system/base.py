@@ -82,6 +82,9 @@ class System(ABC):
     def drop_pages(self, mapped_file: mmap.mmap) -> None:
         """Takes a read-only mapping out of memory. It is read again as it is touched."""
 
+    def trim_heap(self) -> None:  # noqa: B027
+        """Gives the system back what the C library holds of freed memory, if it can be asked to."""
+
     def map_over(self, address: int, size: int, descriptor: int) -> None:
         """Makes these addresses show an open file, read-only."""
         raise OSError("this system cannot replace a mapping")

@@ -26,6 +26,10 @@ class Linux(Posix):
     def memory_bytes(self) -> int:
         return min([super().memory_bytes(), *control_groups.memory_limits()])
 
+    def trim_heap(self) -> None:
+        if hasattr(libc(), "malloc_trim"):  # musl has none, and needs none
+            libc().malloc_trim(0)
+
     def arm_features(self) -> set[str]:
         read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", libc()))
         return {name for name, (entry, bit) in _ARM_FEATURES.items() if read(entry) >> bit & 1}

@@ -25,6 +25,7 @@ from planish.runtime.cpu.artifact import Artifact
 from planish.runtime.cpu.native import NativeExecutable
 from planish.runtime.signature import Signature
 from planish.symbolic import Size, symbols_of
+from planish.system import HOST
 from planish.targets.base import Built, Observer, Options
 from planish.targets.cpu.gemm.horizontal_fusion import fuse_horizontally
 from planish.targets.cpu.gemm.scaled import interleave_weights, narrow_scales
@@ -36,6 +37,8 @@ from planish.targets.cpu.machine import llvm
 from planish.targets.cpu.machine.generator import CodeGenerator
 from planish.targets.cpu.machine.processor import Processor, processor_named
 from planish.targets.cpu.schedule import Scheduler
+
+_LARGE_WEIGHTS = 16 << 20  # bytes
 
 
 def apply_rules(graph: Graph, options: Options, cpu: Processor | None = None) -> None:
@@ -74,6 +77,8 @@ def build(
         announce("Packing weights")
         weights = assembler.weights.write()
         artifact = Artifact(cpu.triple, cpu.name, cpu.required_features, *generator.finish(), table, weights)
+    if len(weights) > _LARGE_WEIGHTS:
+        HOST.trim_heap()  # LLVM and packing leave tens of megabytes behind
     records = []
     for launch in program.launches:
         kernel = assembler.scheduled[launch.id].kernel

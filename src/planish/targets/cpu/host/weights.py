@@ -18,6 +18,7 @@ from planish.system.memory import allocate_zeros, release
 from planish.targets.cpu.kernel import Packed
 
 _BYTES_AT_ONCE = 2 << 20
+_NEAR_BYTES = 4 << 20
 _BYTES_FOR_A_THREAD = 16 << 20
 _MOST_THREADS = 4  # more would only wait for memory
 
@@ -50,6 +51,10 @@ class _Piece:
     type: TensorType
     write: Callable[[Array], None]
     sources: list[Array]
+
+    @property
+    def source_address(self) -> int:
+        return self.sources[0].ctypes.data if self.sources else 0
 
 
 @dataclass
@@ -88,23 +93,28 @@ class Weights:
         """Fills the block, once everything has been placed."""
         block = allocate_zeros(self.size)
         # Pages take memory only once they are written. So the largest go first, while there is room for their sources.
-        pieces = sorted(self._pieces, key=lambda piece: -piece.bytes)
+        pieces = sorted(self._pieces, key=lambda piece: (-max(piece.bytes, _BYTES_AT_ONCE), piece.source_address))
         threads = min(HOST.cores(), _MOST_THREADS, 1 + self.size // _BYTES_FOR_A_THREAD)
         share_out("planish-pack", [partial(_write_run, run, block) for run in _runs(pieces)], threads)
         return block
 
 
 def _runs(pieces: list[_Piece]) -> Iterator[list[_Piece]]:
-    """Small pieces go together, since each release of a file's pages costs a system call."""
-    run = []
+    """Small pieces go together, since each release of a file's pages costs a system call.
+
+    They must be near each other: to touch one byte of a file may bring in megabytes.
+    """
+    run: list[_Piece] = []
     size = 0
     for piece in pieces:
-        run.append(piece)
-        size += piece.bytes
-        if size > _BYTES_AT_ONCE or piece is pieces[-1]:
+        if run and (size > _BYTES_AT_ONCE or abs(piece.source_address - run[0].source_address) > _NEAR_BYTES):
             yield run
             run = []
             size = 0
+        run.append(piece)
+        size += piece.bytes
+    if run:
+        yield run
 
 
 def _write_run(run: list[_Piece], block: Array) -> None:
