@@ -1,7 +1,7 @@
 """Kernel IR as LLVM text."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import count
 
@@ -117,7 +117,7 @@ class Module:
     def block(self, block: Block) -> None:
         for statement in block.statements:
             if isinstance(statement, Instruction):
-                text = getattr(self, f"_{statement.op}", self._arithmetic)(statement, *statement.operands)
+                text = _method_for(type(self), statement.op)(self, statement, *statement.operands)
                 if text:
                     result = statement.result
                     self.lines.append(f"  {text}" if result is None else f"  %v{result.number} = {text}")
@@ -325,3 +325,8 @@ class Module:
 
     def _return(self, i: Instruction, *values: Reg) -> None:
         self.emit(f"ret {typed(values[0]) if values else 'void'}", f"unreached{next(self.serials)}:")
+
+
+@cache
+def _method_for(renderer: type[Module], op: str) -> Callable[..., str | None]:
+    return getattr(renderer, f"_{op}", renderer._arithmetic)

@@ -20,7 +20,7 @@ from planish.operators.primitives.views import Pad, Reshape, Slice, Transpose
 from planish.rewrite.attention import attention_of, is_matmul, score_chain, withdraw_refusal
 from planish.rewrite.engine import Rule
 from planish.rewrite.matching import is_shared, number, same_axis
-from planish.symbolic import Size, Symbol, symbols_of
+from planish.symbolic import Size, Symbol, substitute, symbols_of
 
 _MOST_VIEWS = 12  # in one skew
 _LEAST_GROWTH = 3  # of the length over the table's. Below it, the padded table is hardly more work
@@ -75,7 +75,7 @@ class _Skew:
         self._renaming: dict[Symbol, Size] = {}
         if isinstance(length, Symbol):
             self._renaming[length] = Symbol("@length", 1)
-        self.length = self._renaming.get(length, length)  # type: ignore[arg-type]
+        self.length = substitute(length, self._renaming)
         self.batch = loop_index("b", result.shape[:-2])
         self.query = axis("q", self.length)
         self.key = axis("k", self.length)

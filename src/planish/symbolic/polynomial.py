@@ -56,7 +56,7 @@ class Expr:
     def __sub__(self, other: Size) -> Size:
         return _subtract(self, other) if isinstance(other, Expr) else _add(self, -int(other))
 
-    def __rsub__(self, other: Size) -> Size:
+    def __rsub__(self, other: int) -> Size:
         return _subtract(int(other), self)
 
     def __floordiv__(self, other: Size) -> Size:
@@ -372,7 +372,7 @@ def sum_of_products(terms: Iterable[tuple[int, Sequence[Size]]]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[type-var]
+    return math.prod(sizes)
 
 
 def split_on(size: Size, atom: Atom) -> tuple[Size, Size]:

@@ -25,7 +25,6 @@ from planish.frontends.onnx.structure import (
     name_of,
     needed_nodes,
     opsets_of,
-    subgraphs,
 )
 from planish.frontends.onnx.survey import function_key, local_functions
 from planish.ir.graph import Value
@@ -198,15 +197,17 @@ class Scope:
 
     def _key_if_known(self, node: onnx.NodeProto) -> Hashable:
         """All that decides the results of a standard op on known inputs, and None for any other node."""
-        inputs = [self._values.get(name) for name in node.input]
-        if not all(map(_is_known, inputs)) or any(map(self._narrow_type, node.input)):
+        names = node.input[:]
+        inputs = [*map(self._values.get, names)]
+        if not all(map(_is_known, inputs)) or any(map(self._narrow_type, names)):
             return None
         if node.domain or node.ByteSize() > _SMALL_NODE or function_key(node) in self._context.reading.functions:
             return None
-        if subgraphs(node):
+        attributes = node.attribute[:]
+        if any(attribute.HasField("g") for attribute in attributes):
             return None
-        attributes = [attribute.SerializeToString() for attribute in node.attribute]
-        return node.op_type, *inputs, *attributes, *map(bool, node.output)
+        texts = [attribute.SerializeToString() for attribute in attributes]
+        return node.op_type, *inputs, *texts, *map(bool, node.output[:])
 
     def _apply(self, node: onnx.NodeProto) -> Sequence[Item | None]:
         context = self._context

@@ -56,12 +56,14 @@ class _Survey:
         count = levels = 0
         for node in nodes:
             inner = [self.visit(graph.node, opsets, depth + 1) for graph in subgraphs(node)]
-            if function_key(node) in self._functions:
+            if self._functions and function_key(node) in self._functions:
                 inner.append(self._function(function_key(node), opsets, depth + 1))
             else:
                 self._note(node, opsets, depth)
-            count += 1 + sum(size for size, _ in inner)
-            levels = max([levels, *(below + 1 for _, below in inner)])
+            count += 1
+            for size, below in inner:
+                count += size
+                levels = max(levels, below + 1)
         _check_depth(depth + levels)
         return count, levels
 

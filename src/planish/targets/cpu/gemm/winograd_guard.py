@@ -114,7 +114,7 @@ class Guard:
 class _Extents(NamedTuple):
     """One axis of a box, as the search is told of it."""
 
-    count: Size  # of outputs
+    length: Size  # in outputs
     phases: Size
     outputs: Size  # of one tile
     reach: Size  # of one tile, in taps
@@ -152,12 +152,12 @@ class _Search:
             first = []
             for a in self.axes:
                 unit = a.outputs * a.phases
-                group = stack.enter_context(b.loop(b.define(ceil_div(a.count, unit), 1)))
+                group = stack.enter_context(b.loop(b.define(ceil_div(a.length, unit), 1)))
                 first.append(b.define(group * unit + stack.enter_context(b.loop(a.phases))))
             peak = self._peak(first, [a.reach for a in self.axes])
             output = []
             for a, start in zip(self.axes, first):
-                inside = clamp(ceil_div(a.count - start, a.phases), 0, a.outputs)  # a tile may reach past the box
+                inside = clamp(ceil_div(a.length - start, a.phases), 0, a.outputs)  # a tile may reach past the box
                 output.append(b.define(start + stack.enter_context(b.loop(b.define(inside))) * a.phases))
             with b.when(_is_exposed(self._peak(output, [a.taps for a in self.axes]), peak)):
                 self._note(output)
