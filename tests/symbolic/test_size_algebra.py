@@ -148,3 +148,11 @@ def test_a_broadcast_extent_is_the_one_that_is_not_one_and_does_not_nest():
     for extent in (0, 1, 5):
         for given in itertools.product((1, extent), repeat=3):
             assert (evaluate(all_three, dict(zip((a, b, c), given))),) == np.broadcast_shapes(*given)
+
+
+def test_a_skewed_index_of_fixed_sizes_needs_no_division():
+    row, column = axis("row", 70), axis("column", 70)
+    position = 139 * row + column + 69
+    assert (position // 140, position % 140) == (row, column - row + 69)
+    assert (position - 140) // 140 == row - 1
+    assert isinstance((position + 2) // 140, symbolic.FloorDiv)  # the last of row 0 is now the first of row 1

@@ -110,3 +110,21 @@ def test_padding_to_a_multiple_is_size_arithmetic():
     body = "s = Shape(x) m = Neg(s) r = Mod(m, eight) p = Concat<axis = 0>(zero, r) y = Pad(x, p)"
     model = parse("(float[T] x) => (float[?] y)", body, eight=[8], zero=[0])
     assert launch_count(matches_peer(model, (normal(5),), (normal(16),))) == 1
+
+
+def test_repeated_nodes_on_constants_are_told_apart():
+    """By their attributes, their inputs' types and the outputs that they give."""
+    body = """
+        table = Constant<value = float[2,2] {1, 2, 3, 4}>()
+        same = Constant<value = float[2,2] {1, 2, 3, 4}>()
+        rows = Concat<axis = 0>(table, same)
+        again = Concat<axis = 0>(same, table)
+        wide = Concat<axis = 1>(table, same)
+        columns = Transpose(wide)
+        a, b = Split<axis = 0, num_outputs = 2>(rows)
+        c, d, e, f = Split<axis = 0, num_outputs = 4>(again)
+        y = Concat<axis = 0>(x, rows, again, columns, b, f)
+    """
+    program = matches_peer(parse("(float[N,2] x) => (float[M,2] y)", body), [normal(3, 2)])
+    fates = {operation["name"]: operation["fate"] for operation in program.report.to_dict()["operations"]}
+    assert fates["same"] == fates["again"] == "folded"

@@ -58,3 +58,14 @@ def test_axes_that_are_split_and_then_merged(after):
 def test_a_large_table_is_copied_in_pieces(monkeypatch):
     monkeypatch.setattr("planish.targets.cpu.host.weights._BYTES_AT_ONCE", 1000)
     check(lambda x: x + weights(101, 19), "f32[101,19]")
+
+
+def test_padding_whose_amounts_are_sizes(cpu):
+    """The two sides share one loop. An amount may cut, and may cut all."""
+
+    def model(x, before, after):
+        amounts = [(2, n - 3) for n in (before.shape[0], after.shape[0])]
+        return ops.pad(ops.pad(x, (0, 0), (0, 6), 2), *amounts, 7)
+
+    sizes = [{"A": 2, "B": b, "L": left, "R": right} for b in (0, 1, 40) for left in (0, 3, 30) for right in (0, 3, 21)]
+    check(model, MATRIX, "f32[L]", "f32[R]", sizes=sizes, cpu=cpu)
