@@ -19,10 +19,13 @@ test-ops: $(VENV)/.installed-dev
 	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/onnx/test_ml.py tests/frontends/onnx/test_standard.py tests/targets/gpu/test_whole_suites.py
 	$(BIN)/pytest -n auto --dist worksteal -m slow tests/frontends/tflite tests/frontends/keras/test_keras.py tests/targets/cortex_m tests/targets/hexagon tests/product/test_manual.py
 
-# TensorFlow holds some packages back, so it gets an environment of its own.
+# TensorFlow holds some packages back, so it gets an environment of its own: with the lowest versions, then the latest.
+LOWEST_TENSORFLOW = $(shell grep -oE '(keras|tensorflow)>=[0-9.]+' pyproject.toml | sed 's/>=/==/; s/tensorflow/&-cpu/')
 test-tensorflow:
 	$(PYTHON) -m venv build/tensorflow
-	build/tensorflow/bin/pip install -q -e ".[tflite,keras]" tensorflow-cpu ai-edge-litert tflite-micro pytest
+	build/tensorflow/bin/pip install -q -e ".[tflite,keras]" $(LOWEST_TENSORFLOW) ai-edge-litert tflite-micro pytest
+	build/tensorflow/bin/pytest tests/frontends/keras/test_tensorflow.py
+	build/tensorflow/bin/pip install -q --upgrade tensorflow-cpu keras
 	build/tensorflow/bin/pytest tests/frontends/keras/test_tensorflow.py
 
 # The tests of the CPU's kernels, cross-compiled and run under QEMU.

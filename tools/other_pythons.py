@@ -199,7 +199,7 @@ class Lowest(Python):
     slow = (*LARGE_MODELS, "tests/product/test_manual.py::test_its_code_runs[c.md]", "tests/product/test_c_output.py")
 
     def requirements(self) -> list[str]:
-        """PyTorch is left out, since the ordinary tests run on its lowest version. So is Keras, which needs it."""
+        """PyTorch is left out, since the ordinary tests run on its lowest version. Keras goes with TensorFlow."""
         optional = [each for each in extras("all") if not each.startswith(("torch", "keras"))]
         declared = [*PROJECT["dependencies"], *optional]
         return [*(each.replace(">=", "==") for each in declared), *TEST_TOOLS]

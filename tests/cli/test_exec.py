@@ -54,3 +54,15 @@ def test_workers_and_their_workers_get_planish_and_can_send_back_the_script_s_cl
 def test_a_script_that_is_not_there(cli):
     done = cli("exec", "absent.py")
     assert done.status == 1 and "no file or command 'absent.py'" in done.err
+
+
+def test_a_launcher_such_as_pip_installs_on_windows(python, tmp_path):
+    (tmp_path / "speaker-1.dist-info").mkdir()
+    (tmp_path / "speaker-1.dist-info/METADATA").write_text("Name: speaker\nVersion: 1\n")
+    (tmp_path / "speaker-1.dist-info/entry_points.txt").write_text("[console_scripts]\nspeak = speaker:main\n")
+    (tmp_path / "speaker.py").write_text(
+        "import sys, onnxruntime\ndef main(): print(onnxruntime.InferenceSession.__module__, *sys.argv[1:])"
+    )
+    (tmp_path / "speak.exe").write_bytes(b"MZ\x90\x00")
+    module, word = python("-m", "planish", "exec", "speak.exe", "hello", cwd=tmp_path).split()
+    assert module.startswith("planish.") and word == "hello"

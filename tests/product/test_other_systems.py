@@ -27,12 +27,13 @@ def build(cli, tmp_path):
 
 
 @pytest.mark.parametrize("triple", TRIPLES)
-def test_a_file_runs_or_says_how_to_build_it_again(triple, build):
+def test_a_file_runs_or_says_how_to_build_it_again(triple, build, cli, tmp_path):
     file = build("--triple", triple)
     if system_of(triple) is not HOST or triple.startswith("x86_64") == IS_ARM:
         with pytest.raises(planish.PlanishError, match=f"compiled for {triple}, and this machine is") as refusal:
             planish.load(file)
-        file = build(*re.search(r"planish build MODEL (--triple \S+)", str(refusal.value))[1].split())
+        command = re.search(r"anywhere with planish (.*)", str(refusal.value))[1].split()
+        assert cli(*({"MODEL": tmp_path / "m.onnx", "FILE": file}.get(word, word) for word in command)).status == 0
     assert_is_layer(planish.load(file, threads=2))
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from planish import PlanishError
 from planish.runtime.cpu.linker import Library
 from planish.system import HOST, macos, system_of
 from planish.system.bsd import FREEBSD
@@ -62,6 +63,19 @@ def test_code_with_a_large_stack_frame_runs():
     cpu = this_processor()
     library = Library([object_from_text(f'target triple = "{cpu.triple}"\n{text}', cpu)], ["deep"])
     assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(library["deep"])(7) == 7
+
+
+@pytest.mark.skipif(HOST is not WINDOWS, reason="for Windows' own loader")
+def test_code_that_calls_what_windows_lacks_is_refused():
+    """As does a file that was cross-compiled before Planish ran on Windows."""
+    text = """declare i32 @clock_gettime(i32, ptr)
+    define i32 @now(ptr %time) nounwind {
+        %error = call i32 @clock_gettime(i32 1, ptr %time)
+        ret i32 %error
+    }"""
+    cpu = this_processor()
+    with pytest.raises(PlanishError, match=r"calls clock_gettime, which this system lacks: build it again"):
+        Library([object_from_text(f'target triple = "{cpu.triple}"\n{text}', cpu)], ["now"])
 
 
 M1 = {

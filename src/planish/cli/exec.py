@@ -5,12 +5,16 @@ import shutil
 import sys
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
+from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from planish.base.errors import InputError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 SETTINGS = {"allow_interspersed_args": False}  # whatever follows the program's name is the program's
 
@@ -26,7 +30,7 @@ def command(
     """Run a Python program with Planish in onnxruntime's place."""
     from planish.session.children import install_with_children
 
-    script = None if is_module else _script(program)
+    script, entry = (None, None) if is_module else _script(program)
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(script)) if script else os.getcwd()
     sys.argv = [script or "-m", *(arguments or [])]
@@ -34,6 +38,8 @@ def command(
     # Unlike runpy's, this module stays in its place for threads and exit handlers that outlive its last line.
     main = ModuleType("__main__")
     try:
+        if entry:
+            sys.exit(entry.load()())
         if script:
             main.__file__ = os.path.abspath(script)
             main.__loader__ = SourceFileLoader("__main__", main.__file__)
@@ -62,15 +68,24 @@ def _fill_from_module(main: ModuleType, name: str) -> CodeType:
     return code
 
 
-def _script(name: str) -> str:
+def _script(name: str) -> tuple[str, "EntryPoint | None"]:
+    """Its file; and, for one of the launchers that pip installs on Windows, the function that this would call."""
     found = name if os.path.isfile(name) else shutil.which(name)
     if found is None:
         raise InputError(f"there is no file or command '{name}'; for a module, give -m")
-    if found != name:
-        with open(found, "rb") as file:
-            if not file.readline().startswith(b"#!"):
-                raise InputError(f"{found} is not a Python script: give the script alone, as in `planish exec app.py`")
-    return found
+    if found.lower().endswith(".exe"):
+        from importlib.metadata import entry_points
+
+        for entry in entry_points(group="console_scripts", name=Path(found).stem):
+            return found, entry
+    elif found == name or _starts_like_a_script(found):
+        return found, None
+    raise InputError(f"{found} is not a Python script: give the script alone, as in `planish exec app.py`")
+
+
+def _starts_like_a_script(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
 
 
 def _show(error: Exception) -> None:

@@ -41,6 +41,10 @@ class CLibrary:
     wake_all: str = "pthread_cond_broadcast"
 
 
+class MissingFunctionError(OSError):
+    """Code that is being loaded calls a function of this name, which the system does not have."""
+
+
 @dataclass(frozen=True)
 class System(ABC):
     """The fields describe code for the system, from any machine. The methods are only for the one that is running."""

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from planish.system import coff
-from planish.system.base import CLibrary, System
+from planish.system.base import CLibrary, MissingFunctionError, System
 
 _PAGE_EXECUTE_READ = 0x20
 _DACL_SECURITY_INFORMATION = 4
@@ -196,7 +196,7 @@ def _address_of(function: str) -> int:
     for name in ("ucrtbase", "kernel32", "ntdll"):
         if found := getattr(_library(name), function, None):
             return ctypes.cast(found, ctypes.c_void_p).value or 0
-    raise OSError(f"the system has no function {function}")
+    raise MissingFunctionError(function)
 
 
 # Given another spelling, such as x86_64-w64-mingw32, LLVM would make code for Linux.

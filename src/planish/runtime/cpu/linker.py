@@ -15,6 +15,7 @@ from planish.runtime.cpu.abi import ENTRY
 from planish.runtime.cpu.artifact import Artifact
 from planish.runtime.cpu.resources import new_pool
 from planish.system import HOST, System, system_of
+from planish.system.base import MissingFunctionError
 from planish.system.memory import keep_forever
 
 HOST_ROUTINES = (ENTRY, "planish_grow", "planish_share_out", "planish_worker")
@@ -32,7 +33,13 @@ class Library:
             )
         self._memory: object = None
         self._linked: Any
-        if loaded := HOST.load_objects(objects):
+        try:
+            loaded = HOST.load_objects(objects)
+        except MissingFunctionError as error:
+            raise UnsupportedError(
+                f"this program calls {error}, which this system lacks: {_how_to_rebuild()}"
+            ) from None
+        if loaded:
             self._memory, self._linked = loaded
         else:
             self._linked = self._link_by_llvm(objects, names)
@@ -96,14 +103,19 @@ def _platform(triple: str) -> tuple[str, System | None]:
     return triple.partition("-")[0].replace("arm64", "aarch64"), system_of(triple)
 
 
+def _how_to_rebuild() -> str:
+    return (
+        "build it again from its model, here with planish build MODEL -o FILE, "
+        f"or anywhere with planish build MODEL -o FILE --triple {llvm.get_process_triple()}"
+    )
+
+
 def check_can_run(artifact: Artifact) -> None:
     """Refuses code for another system, or with instructions that this processor lacks."""
     here = llvm.get_process_triple()
     if _platform(artifact.triple) != _platform(here):
-        raise UnsupportedError(
-            f"this program was compiled for {artifact.triple}, and this machine is {here}: build it again from its "
-            f"model, here with planish build MODEL, or anywhere with planish build MODEL --triple {here}"
-        )
+        problem = f"this program was compiled for {artifact.triple}, and this machine is {here}"
+        raise UnsupportedError(f"{problem}: {_how_to_rebuild()}")
     if missing := [name for name in artifact.features if not host_features().get(name)]:
         raise UnsupportedError(
             f"this program was compiled for {artifact.processor}, and this CPU lacks {', '.join(missing)}: "

@@ -29,8 +29,27 @@ static inline void planish_free_slot_(void *memory) { _aligned_free(memory); }
 #include <pthread.h>
 #include <unistd.h>
 
+#ifdef __APPLE__
+/* Under _POSIX_C_SOURCE, Apple's headers hide both this and the names that sysconf would need. */
+#ifdef __cplusplus
+extern "C"
+#endif
+int sysctlbyname(const char *, void *, size_t *, void *, size_t);
+
+static inline int64_t planish_memory_(void) {
+    int64_t bytes;
+    size_t size = sizeof bytes;
+    return sysctlbyname("hw.memsize", &bytes, &size, NULL, 0) ? INT64_MAX : bytes;
+}
+static inline int planish_cores_(void) {
+    int cores;
+    size_t size = sizeof cores;
+    return sysctlbyname("hw.activecpu", &cores, &size, NULL, 0) ? 1 : cores;
+}
+#else
 static inline int64_t planish_memory_(void) { return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 static inline int planish_cores_(void) { return (int)sysconf(_SC_NPROCESSORS_ONLN); }
+#endif
 static inline uint64_t planish_process_(void) { return (uint64_t)getpid(); }
 static inline int64_t planish_count_(int64_t *counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
 static inline void planish_free_slot_(void *memory) { free(memory); }
