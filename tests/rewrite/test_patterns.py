@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support.graphs import check, launches
 from support.rewrites import assert_left_alone, assert_rewrites, ops_after_rewriting
 
 from planish import operators as ops
@@ -166,6 +167,19 @@ def test_attention_whose_undefined_weights_are_zero():
 @pytest.mark.parametrize("slip", [{"axis": 0}, {"undefined": 1}, {"leaks": True}], ids=str)
 def test_almost_attention(slip):
     assert_left_alone(attention.recognise_attention, partial(attend, **slip), *HEADS)
+
+
+@pytest.mark.parametrize("mask", ["f32[B,1,T,T]", "f32[B,1,1,T]", "f32[3,T,T]", "f32[T,T]"])
+def test_attention_whose_heads_are_split_from_the_batch_for_a_mask(mask):
+    def function(q, k, v, mask):
+        q, k, v = (ops.reshape(x, (x.shape[0] * 3, *x.shape[2:])) for x in (q, k, v))
+        scores = ops.matmul(q, k)
+        split = ops.reshape(scores, (scores.shape[0] // 3, 3, *scores.shape[1:]))
+        return ops.matmul(ops.softmax(ops.reshape(elementwise("max", split + mask, -2), scores.shape)), v)
+
+    sizes = [{"B": 1, "T": 1}, {"B": 2, "T": 37}]
+    program = check(function, "f32[B,3,T,4]", "f32[B,3,4,T]", "f32[B,3,T,5]", mask, sizes=sizes)
+    assert launches(program) == ["attention"]
 
 
 def test_a_mask_that_adds_a_batch_is_not_taken_into_attention():

@@ -2,8 +2,9 @@
 
 import ctypes
 import threading
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi, newpassmanagers
@@ -18,6 +19,38 @@ OPTIONS_LOCK: AbstractContextManager[Any] = threading.RLock()
 
 make_forks_wait_for(LLVM_LOCK)
 make_forks_wait_for(OPTIONS_LOCK)
+
+
+class Passes(NamedTuple):
+    """Parts of LLVM's code generator that options turn on and off, for the whole process."""
+
+    scheduler: bool = True
+    late_scheduler: bool = False
+    """The same scheduler again, once registers are assigned."""
+    late_list_scheduler: bool = False
+    strength_reduction: bool = True
+
+
+@contextmanager
+def running(passes: Passes) -> Iterator[None]:
+    """Every target generates code within this. An option cannot be unset, so none may count on a default."""
+    with OPTIONS_LOCK:
+        _choose(passes)
+        try:
+            yield
+        finally:
+            _choose(Passes())  # for other users of llvmlite, such as Numba
+
+
+def _choose(passes: Passes) -> None:
+    options = {
+        "enable-misched": passes.scheduler,
+        "enable-post-misched": passes.late_scheduler,
+        "post-RA-scheduler": passes.late_list_scheduler,
+        "disable-lsr": not passes.strength_reduction,
+    }
+    for name, is_set in options.items():
+        llvm.set_option("planish", f"-{name}={int(is_set)}")
 
 
 def run_passes(passes: llvm.ModulePassManager, module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:

@@ -10,8 +10,10 @@ from planish.ir.types import typical
 from planish.operators.primitives.composites import Attention, ScoreStep, Softmax
 from planish.operators.primitives.contractions import Contract
 from planish.operators.primitives.pointwise import Elementwise
+from planish.operators.primitives.views import Reshape
 from planish.rewrite.engine import Declined, Outcome, rule
 from planish.rewrite.matching import is_shared, number
+from planish.symbolic import product
 
 _MAX_STEPS = 8
 _NEEDED_ELSEWHERE = "the scores or the weights are needed elsewhere"
@@ -97,6 +99,30 @@ def attention_of(chain: list[Value], value: Value, *, zero_undefined: bool = Fal
         steps.append(ScoreStep(after.node.op.name, len(after.node.inputs), after.node.inputs.index(before)))
         others += [ops.with_rank(x, after.rank) for x in after.node.inputs if x is not before]
     return ops.emit(Attention(tuple(steps), zero_undefined, band), *map(ops.widen, (query, key, value)), *others)
+
+
+@rule("reshape")
+def mask_scores_in_their_own_shape(y: Value, masked: Value) -> Value | None:
+    """softmax(reshape(f(reshape(s), mask)))  ->  softmax(f(s, reshape(mask))), where only the batch is split up"""
+    if y.rank < 3 or masked.shape[-2:] != y.shape[-2:] or not any(isinstance(user.op, Softmax) for user in y.users):
+        return None
+    if product(masked.shape[:-2]) != product(y.shape[:-2]):
+        return None
+    chain = score_chain(masked, lambda x: bool(x.op(Reshape)) and x.source.shape == y.shape)
+    if chain is None or is_shared(*chain) or score_chain(chain[0].source) is None:
+        return None
+
+    def regrouped(x: Value) -> Value:
+        own = ops.with_rank(x, masked.rank).shape[-2:]
+        if all(extent == 1 for extent in x.shape[:-2]):
+            return ops.reshape(x, own)
+        return ops.emit(Reshape((*y.shape[:-2], *own)), ops.broadcast_to(x, (*masked.shape[:-2], *own)))
+
+    score = chain[0].source
+    for before, after in pairwise(chain):
+        assert after.node is not None
+        score = ops.emit(after.node.op, *(score if x is before else regrouped(x) for x in after.node.inputs))
+    return score
 
 
 @rule("contract", commutative=True)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support.graphs import Built, check, weights
+from support.text_onnx import parsed, saved
 
 import planish
 from planish import operators as ops
@@ -51,3 +52,20 @@ def test_the_code_is_the_same_on_any_number_of_threads(monkeypatch):
     alone = objects(1)
     assert len(alone) > 8
     assert objects(4) == alone
+
+
+def test_a_compile_for_the_host_leaves_the_code_of_other_targets_alone(python, tmp_path):
+    """LLVM's options hold for the whole process."""
+    code = """if True:
+        import sys, planish
+        from planish.targets.cpu.device.device import Device
+
+        emit = Device.object_from_text
+        Device.object_from_text = lambda *arguments: print((code := emit(*arguments)).hex()) or code
+        for target in ("cortex-m", "hexagon", "cpu", "cortex-m", "hexagon"):
+            planish.compile(sys.argv[1], target=target, inputs={"x": "f32[5,64]"}, cache=False)
+    """
+    model = parsed("g (float[N,64] x) => (float[N,64] y) { e = Exp(x)  y = Mul(e, x) }")
+    objects = python("-c", code, saved(model, tmp_path / "m.onnx")).split()
+    half = len(objects) // 2
+    assert half >= 2 and objects[:half] == objects[half:]

@@ -99,6 +99,9 @@ class Attention(Op):
         batch = common_shape(query.shape[:-2], key.shape[:-2], value.shape[:-2])
         return TensorType(query.dtype, (*batch, query.shape[-2], value.shape[-1] + len(self.band)))
 
+    def attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in super().attributes().items() if name != "band" or self.band}
+
     def _score(self, apply: Any, score: Any, others: Sequence[Any]) -> Any:
         remaining = iter(others)
         for step in self.steps:

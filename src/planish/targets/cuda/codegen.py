@@ -4,7 +4,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from planish.base.llvm import OPTIONS_LOCK, run_passes
+from planish.base.llvm import Passes, run_passes, running
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _PROCESSOR = "sm_80"
@@ -35,5 +35,5 @@ def optimised(text: str) -> llvm.ModuleRef:
 
 
 def ptx(module: llvm.ModuleRef) -> str:
-    with OPTIONS_LOCK:
+    with running(Passes(scheduler=False)):  # the driver schedules
         return _machine().emit_assembly(module)

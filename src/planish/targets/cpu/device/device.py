@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from planish.base.dtypes import DType
 from planish.base.errors import UnsupportedError
-from planish.base.llvm import OPTIONS_LOCK, run_passes
+from planish.base.llvm import Passes, run_passes, running
 from planish.codegen.llvm import Module, render
 from planish.ir.kernel import Function, Reg
 from planish.ir.loops import Group
@@ -67,6 +67,11 @@ class Device:
     def renderer(self) -> Module:
         return Module()
 
+    @property
+    def passes(self) -> Passes:
+        """Those that LLVM would choose for it."""
+        return Passes(late_scheduler=True)
+
     def add_passes(self, passes: llvm.ModulePassManager) -> None:
         passes.add_sroa_pass()
         passes.add_sccp_pass()
@@ -99,14 +104,14 @@ class Device:
         return module
 
     def object_from_text(self, text: str) -> bytes:
-        with OPTIONS_LOCK:  # a compile for the host changes LLVM's options while it holds this
+        with running(self.passes):
             return self.machine.emit_object(self._optimised(text))
 
     def object_code(self, functions: Sequence[Function]) -> bytes:
         return self.object_from_text(self.llvm_text(functions))
 
     def assembly(self, functions: Sequence[Function]) -> str:
-        with OPTIONS_LOCK:
+        with running(self.passes):
             return self.machine.emit_assembly(self._optimised(self.llvm_text(functions)))
 
 

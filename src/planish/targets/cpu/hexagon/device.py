@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from planish.base.dtypes import F32, I32, I64, U32, U64
 from planish.base.errors import InputError
-from planish.base.llvm import OPTIONS_LOCK
+from planish.base.llvm import OPTIONS_LOCK, Passes
 from planish.codegen.llvm import render
 from planish.ir import host
 from planish.ir.kernel import Function
@@ -126,6 +126,10 @@ class HexagonDevice(Device):
 
     def llvm_text(self, functions: Sequence[Function]) -> str:
         return render(self.lower(functions).functions, 8 * BYTES, HvxModule())
+
+    @property
+    def passes(self) -> Passes:
+        return Passes(late_list_scheduler=True)
 
     @cached_property
     def machine(self) -> llvm.TargetMachine:

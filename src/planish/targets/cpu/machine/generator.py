@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Self
 
 from planish.base.digests import digest
+from planish.base.llvm import Passes
 from planish.base.progress import announce
 from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
@@ -15,8 +16,6 @@ from planish.targets.cpu.machine.workers import Code, Workers
 _Callees = dict[str, Callable[[], Function]]
 
 _LINES_AT_ONCE = 2000  # in one LLVM module, whose memory is freed before the next is built
-# The builder has put each term of an address in its own loop, which leaves strength reduction little to do.
-_KERNEL_PASSES = llvm.Passes(scheduler=False, strength_reduction=False)
 _compiled_routines: dict[tuple[Processor, str], tuple[_Callees, bytes]] = {}  # each is compiled once in a process
 
 
@@ -40,9 +39,9 @@ class CodeGenerator:
 
     def assembly(self) -> str:
         """Of all its `functions`, each with the passes that it is really compiled with."""
-        parts = [llvm.assembly(self._kernels, self.cpu, _KERNEL_PASSES)]
+        parts = [llvm.assembly(self._kernels, self.cpu, llvm.passes_for(self.cpu, is_kernel=True))]
         for routine in self.functions()[len(self._kernels) :]:
-            parts.append(llvm.assembly([routine], self.cpu, _passes_for(routine)))
+            parts.append(llvm.assembly([routine], self.cpu, self._passes_for(routine)))
         return "".join(parts)
 
     def add_kernel(self, function: Function) -> None:
@@ -74,11 +73,16 @@ class CodeGenerator:
     def _start(self, routine: Function) -> tuple[_Callees, Code]:
         text = llvm.llvm_text([routine], self.cpu)
         routine.empty()
-        return routine.callees, self._workers.submit(text, _passes_for(routine))
+        return routine.callees, self._workers.submit(text, self._passes_for(routine))
+
+    def _passes_for(self, routine: Function) -> Passes:
+        return llvm.passes_for(self.cpu, steps_its_pointers=routine.steps_its_pointers)
 
     def flush(self) -> None:
         if self._module.lines:
-            job = self._workers.submit(llvm.module_text(self._module, self.cpu), _KERNEL_PASSES)
+            job = self._workers.submit(
+                llvm.module_text(self._module, self.cpu), llvm.passes_for(self.cpu, is_kernel=True)
+            )
             self._batches.append((job, len(self._kernels)))
             self._module = Module()
 
@@ -100,7 +104,3 @@ class CodeGenerator:
 
     def __exit__(self, *_: object) -> None:
         self._workers.close()
-
-
-def _passes_for(routine: Function) -> llvm.Passes:
-    return llvm.Passes(strength_reduction=not routine.steps_its_pointers)

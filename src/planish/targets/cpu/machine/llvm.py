@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from planish.base.llvm import OPTIONS_LOCK, emit_beside_others, run_passes
+from planish.base.llvm import Passes, emit_beside_others, run_passes, running
 from planish.codegen.llvm import Module
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
@@ -71,34 +70,16 @@ def _optimised(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
-class Passes(NamedTuple):
-    """Two passes of LLVM that some code does better without, where the processor reorders instructions well."""
+def passes_for(cpu: Processor, *, is_kernel: bool = False, steps_its_pointers: bool = False) -> Passes:
+    """Where the processor reorders instructions well, some code does better without two of LLVM's passes.
 
-    scheduler: bool = True
-    """It undoes the interleaving of wide vectors: on Zen 3 a quarter of a sine's time. Without it, tiles spill."""
-    strength_reduction: bool = True
-    """It is up to half of LLVM's time."""
-
-
-EVERY_PASS = Passes()
-
-
-@contextmanager
-def running(passes: Passes, cpu: Processor) -> Iterator[None]:
-    """Sets LLVM's options, which hold for the whole process."""
-    with OPTIONS_LOCK:
-        for option in ("-enable-post-misched=false", "-post-RA-scheduler=false"):
-            llvm.set_option("planish", option)
-        _choose(passes if cpu.family.reorders_well else EVERY_PASS)
-        try:
-            yield
-        finally:
-            _choose(EVERY_PASS)
-
-
-def _choose(passes: Passes) -> None:
-    llvm.set_option("planish", f"-enable-misched={int(passes.scheduler)}")
-    llvm.set_option("planish", f"-disable-lsr={int(not passes.strength_reduction)}")
+    The scheduler undoes a kernel's interleaving of wide vectors, on Zen 3 a quarter of a sine's time. Register tiles do
+    need it, or they spill. Strength reduction is nearly half of LLVM's time, and gains nothing in a kernel, whose
+    builder adds each term of an address in its own loop.
+    """
+    if not cpu.family.reorders_well:
+        return Passes()
+    return Passes(scheduler=not is_kernel, strength_reduction=not (is_kernel or steps_its_pointers))
 
 
 def object_code(functions: Sequence[Function], cpu: Processor) -> bytes:
@@ -106,7 +87,7 @@ def object_code(functions: Sequence[Function], cpu: Processor) -> bytes:
 
 
 def object_from_text(text: str, cpu: Processor) -> bytes:
-    with running(EVERY_PASS, cpu):
+    with running(Passes()):
         return emit(text, cpu)
 
 
@@ -116,6 +97,6 @@ def emit(text: str, cpu: Processor) -> bytes:
         return emit_beside_others(machine, _optimised(text, machine))
 
 
-def assembly(functions: Sequence[Function], cpu: Processor, passes: Passes = EVERY_PASS) -> str:
-    with running(passes, cpu), _machine(cpu) as machine:
+def assembly(functions: Sequence[Function], cpu: Processor, passes: Passes) -> str:
+    with running(passes), _machine(cpu) as machine:
         return machine.emit_assembly(_optimised(llvm_text(functions, cpu), machine))

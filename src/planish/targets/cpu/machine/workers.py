@@ -5,6 +5,7 @@ import sys
 from functools import partial
 
 from planish.base.background import Background, Job, share_out
+from planish.base.llvm import Passes, running
 from planish.system import HOST
 from planish.system.forks import in_forked_children
 from planish.targets.cpu.machine import llvm
@@ -35,7 +36,7 @@ class Workers:
     def __init__(self, cpu: Processor) -> None:
         self._cpu = cpu
         self._threads = min(HOST.cores(), _MOST_THREADS)
-        self._waiting: list[tuple[llvm.Passes, Job[bytes]]] = []
+        self._waiting: list[tuple[Passes, Job[bytes]]] = []
         usual = sys.getswitchinterval()
         self._hurries = usual > 2 * _SWITCH_SECONDS  # otherwise another compile lowered it, and will restore it
         if self._hurries:
@@ -43,7 +44,7 @@ class Workers:
             sys.setswitchinterval(_SWITCH_SECONDS)
         self._rounds = Background("planish-llvm")
 
-    def submit(self, text: str, passes: llvm.Passes) -> Code:
+    def submit(self, text: str, passes: Passes) -> Code:
         job = Job(partial(llvm.emit, text, self._cpu))
         self._waiting.append((passes, job))
         return Code(job, self._rounds.submit(self._run_round))
@@ -56,7 +57,7 @@ class Workers:
         chosen = [entry for entry in waiting if entry[0] == passes][: self._threads * _MODULES_FOR_A_THREAD]
         for entry in chosen:
             self._waiting.remove(entry)
-        with llvm.running(passes, self._cpu):
+        with running(passes):
             share_out("planish-llvm", [job.run for _, job in chosen], self._threads)
 
     def close(self) -> None:
