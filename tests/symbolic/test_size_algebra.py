@@ -4,6 +4,9 @@ import itertools
 import operator
 import pickle
 import random
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -156,3 +159,19 @@ def test_a_skewed_index_of_fixed_sizes_needs_no_division():
     assert (position // 140, position % 140) == (row, column - row + 69)
     assert (position - 140) // 140 == row - 1
     assert isinstance((position + 2) // 140, symbolic.FloorDiv)  # the last of row 0 is now the first of row 1
+
+
+def test_threads_that_make_equal_sizes_get_one_object():
+    def make(_):
+        ready.wait()
+        return [Symbol(f"raced{n}") * 3 + n for n in range(20_000)]
+
+    ready = threading.Barrier(4)
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            first, *others = pool.map(make, range(4))
+    finally:
+        sys.setswitchinterval(usual)
+    assert all(sizes == first for sizes in others)

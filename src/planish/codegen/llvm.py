@@ -114,10 +114,15 @@ class Module:
         self.emit(f"{name} = {text}")
         return name
 
+    @classmethod
+    @cache
+    def _method_for(cls, op: str) -> Callable[..., str | None]:
+        return getattr(cls, f"_{op}", cls._arithmetic)
+
     def block(self, block: Block) -> None:
         for statement in block.statements:
             if isinstance(statement, Instruction):
-                text = _method_for(type(self), statement.op)(self, statement, *statement.operands)
+                text = self._method_for(statement.op)(self, statement, *statement.operands)
                 if text:
                     result = statement.result
                     self.lines.append(f"  {text}" if result is None else f"  %v{result.number} = {text}")
@@ -325,8 +330,3 @@ class Module:
 
     def _return(self, i: Instruction, *values: Reg) -> None:
         self.emit(f"ret {typed(values[0]) if values else 'void'}", f"unreached{next(self.serials)}:")
-
-
-@cache
-def _method_for(renderer: type[Module], op: str) -> Callable[..., str | None]:
-    return getattr(renderer, f"_{op}", renderer._arithmetic)

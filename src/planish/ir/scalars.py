@@ -6,11 +6,11 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeGuard
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from planish.base.dtypes import BOOL, I64, DType
+from planish.base.interning import InternTable
 from planish.base.origins import Origins
 from planish.base.walks import operands_first
 from planish.ir.tensors import Tensor
@@ -28,7 +28,7 @@ from planish.symbolic import (
 )
 from planish.symbolic.polynomial import abbreviated
 
-_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_interned = InternTable()
 
 
 class Scalar:
@@ -66,7 +66,7 @@ class Scalar:
             )
             digests = [getattr(part, "digest", part) for part in args + sizes]
             found.digest = hash((zlib.crc32(label.encode(errors="replace")), *digests))
-            found = _interned.setdefault(key, found)
+            found = _interned.add(key, found)
         return found
 
     def rebuild(self, args: tuple[Scalar, ...], sizes: tuple[Size, ...]) -> Scalar:

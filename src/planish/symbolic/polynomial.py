@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, NoReturn, Protocol, Self, TypeAlias
-from weakref import WeakValueDictionary
 
+from planish.base.interning import InternTable
 from planish.symbolic.caching import remembering
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -18,7 +18,7 @@ DEFAULT_HINT = 128
 _LONGEST_TEXT = 400
 _NO_SYMBOLS: frozenset[Any] = frozenset()
 
-_interned: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+_interned = InternTable()
 
 
 class Expr:
@@ -112,7 +112,7 @@ class Atom(Expr):
             found._digest = hash((zlib.crc32(label.encode(errors="replace")), *map(_digest, fields)))
             found.leaves = sum(map(_leaves, fields)) if issubclass(cls, Binary) else 1
             found.rank = (label, found._digest)
-            found = _interned.setdefault(key, found)
+            found = _interned.add(key, found)
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -313,7 +313,7 @@ def _from_ordered(terms: Terms) -> Size:
         found.interval = None
         found.nested_atoms = None
         found.symbols = _NO_SYMBOLS.union(*[atom.symbols for monomial, _ in terms for atom in monomial])
-        found = _interned.setdefault(terms, found)
+        found = _interned.add(terms, found)
     return found
 
 
