@@ -23,7 +23,7 @@ def embedder():
 
 
 def test_one_compile_of_minilm_serves_every_size(embedder, compilations, monkeypatch):
-    monkeypatch.delattr(codegen, "object_from_text")
+    monkeypatch.delattr(codegen, "emit")
     peer = session(minilm())
     for size in [(1, 1), (3, 7), (1, 129), (8, 33), (1, 512)]:
         feeds = minilm_feeds(*size)

@@ -88,7 +88,8 @@ def traces(folder):
     from planish.base.errors import UnsupportedError
 
     L, rng = keras.layers, np.random.default_rng(0)
-    model = keras.Sequential([keras.Input((5, 3)), L.Lambda(lambda x: x * x), L.Dense(4, name="head")])
+    # The converter names the last op after the output, so the layer whose name is looked for comes before it.
+    model = keras.Sequential([keras.Input((5, 3)), L.Dense(4, name="head"), L.Lambda(lambda x: x * x)])
     recurrent = keras.Sequential([keras.Input((None, 3)), L.GRU(4, return_sequences=True), L.LSTM(4)])
     model.export(f"{folder}/plain", verbose=False)
     recurrent.export(f"{folder}/recurrent", verbose=False)
