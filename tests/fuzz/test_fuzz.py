@@ -14,7 +14,7 @@ from fuzz.oracle import Oracle
 from fuzz.shrink import shrink
 from fuzz.stages import results_by_stage
 from planish.codegen.maths import Maths
-from planish.operators.primitives.views import Slice, Transpose
+from planish.operators.primitives.view_ops import Slice, Transpose
 from planish.rewrite import RULES, Rule
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")

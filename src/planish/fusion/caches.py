@@ -9,7 +9,7 @@ from planish.ir.tensors import Tensor
 from planish.ir.types import Axis, Shape
 from planish.operators.primitives.build import building, is_known_nonnegative
 from planish.operators.primitives.indexing import Scatter
-from planish.operators.primitives.views import Concat, Pad, Slice
+from planish.operators.primitives.view_ops import Concat, Pad, Slice
 from planish.symbolic import Symbol, maximum, symbols_of
 
 

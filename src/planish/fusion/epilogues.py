@@ -7,7 +7,7 @@ from planish.fusion.partition import Partition
 from planish.ir.graph import Kind, Node, Value
 from planish.ir.types import Index, loop_index, reshape_index
 from planish.operators.primitives.composites import Attention
-from planish.operators.primitives.views import Reshape, Transpose
+from planish.operators.primitives.view_ops import Reshape, Transpose
 
 _MAX_MEMBERS = 48
 

@@ -10,7 +10,7 @@ from planish.ir.types import typical
 from planish.operators.primitives.composites import Attention, ScoreStep, Softmax
 from planish.operators.primitives.contractions import Contract
 from planish.operators.primitives.pointwise import Elementwise
-from planish.operators.primitives.views import Reshape
+from planish.operators.primitives.view_ops import Reshape
 from planish.rewrite.engine import Declined, Outcome, rule
 from planish.rewrite.matching import is_shared, number
 from planish.symbolic import product

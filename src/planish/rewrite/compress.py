@@ -19,7 +19,7 @@ from planish.ir.types import TensorType
 from planish.operators.primitives.contractions import Contract, Conv
 from planish.operators.primitives.indexing import Gather
 from planish.operators.primitives.scaled import QuantisedMatrix
-from planish.operators.primitives.views import Broadcast
+from planish.operators.primitives.view_ops import Broadcast
 from planish.rewrite.engine import rewrite
 from planish.rewrite.tables import is_computed_table
 from planish.system.memory import release

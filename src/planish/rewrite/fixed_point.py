@@ -11,7 +11,7 @@ from planish.ir.graph import Graph, Value
 from planish.ir.types import Shape
 from planish.operators.library.fixed_point import compact
 from planish.operators.primitives.contractions import Contract, Conv
-from planish.operators.primitives.views import Transpose
+from planish.operators.primitives.view_ops import Transpose
 from planish.rewrite.byte_sums import fit_one_rounding
 from planish.rewrite.engine import Rule, rewrite
 from planish.rewrite.matching import is_shared, number, same_axis

@@ -16,7 +16,7 @@ from planish.operators.library.quantised import integer_conv, integer_matmul
 from planish.operators.primitives.contractions import Contract, Conv
 from planish.operators.primitives.quantisation import Dequantise, Quantise, dequantise
 from planish.operators.primitives.sources import Constant
-from planish.operators.primitives.views import Reshape
+from planish.operators.primitives.view_ops import Reshape
 from planish.rewrite.engine import Declined, Outcome, Rule, rewrite
 from planish.rewrite.matching import number
 from planish.rewrite.quantised import bytes_behind, weights_of_product

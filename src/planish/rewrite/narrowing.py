@@ -12,7 +12,7 @@ from planish.operators.primitives.pointwise import Cast, Elementwise
 from planish.operators.primitives.quantisation import Dequantise, Quantise
 from planish.operators.primitives.reductions import Reduce
 from planish.operators.primitives.scaled import ScaledProduct
-from planish.operators.primitives.views import Reshape, Slice, Transpose
+from planish.operators.primitives.view_ops import Reshape, Slice, Transpose
 from planish.rewrite.matching import same_axis
 from planish.symbolic import Size
 

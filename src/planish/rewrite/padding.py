@@ -8,7 +8,7 @@ from planish.base.dtypes import BOOL
 from planish.ir.graph import Graph, Value
 from planish.ir.types import typical
 from planish.operators.primitives.contractions import Contract
-from planish.operators.primitives.views import Pad, Reshape, Transpose
+from planish.operators.primitives.view_ops import Pad, Reshape, Transpose
 from planish.rewrite.engine import Rule, rewrite
 from planish.rewrite.matching import number, same_axis
 from planish.symbolic import Size, maximum, minimum

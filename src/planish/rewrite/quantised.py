@@ -13,7 +13,7 @@ from planish.operators.primitives.indexing import Gather
 from planish.operators.primitives.quantisation import Dequantise, dequantise
 from planish.operators.primitives.reductions import Reduce
 from planish.operators.primitives.scaled import QuantisedMatrix
-from planish.operators.primitives.views import Broadcast, Pad, Reindex, Reshape, Slice, Transpose
+from planish.operators.primitives.view_ops import Broadcast, Pad, Reindex, Reshape, Slice, Transpose
 from planish.rewrite.engine import rule
 from planish.rewrite.matching import number, same_axis
 

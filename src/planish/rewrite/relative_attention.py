@@ -16,7 +16,7 @@ from planish.ir.scalars import Scalar
 from planish.ir.types import Index, axis, loop_index, typical
 from planish.operators.primitives.composites import Softmax
 from planish.operators.primitives.sources import numbers
-from planish.operators.primitives.views import Pad, Reshape, Slice, Transpose
+from planish.operators.primitives.view_ops import Pad, Reshape, Slice, Transpose
 from planish.rewrite.attention import attention_of, is_matmul, score_chain, withdraw_refusal
 from planish.rewrite.engine import Rule
 from planish.rewrite.matching import is_shared, number, same_axis

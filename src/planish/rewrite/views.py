@@ -8,7 +8,7 @@ from planish.ir.graph import Value
 from planish.operators.primitives.build import FOLDED_VIEW_ELEMENTS
 from planish.operators.primitives.contractions import Contract
 from planish.operators.primitives.pointwise import Elementwise, common_shape
-from planish.operators.primitives.views import Reshape, Transpose
+from planish.operators.primitives.view_ops import Reshape, Transpose
 from planish.rewrite.engine import rule
 
 

@@ -16,7 +16,7 @@ from planish.operators.primitives.control import If, Loop
 from planish.operators.primitives.indexing import Scatter
 from planish.operators.primitives.pointwise import Bitcast, Cast
 from planish.operators.primitives.routines import Run
-from planish.operators.primitives.views import Concat
+from planish.operators.primitives.view_ops import Concat
 
 
 def carry_halves_in_f32(graph: Graph) -> None:

@@ -18,7 +18,7 @@ from planish.frontends.trace.recording import TraceError
 from planish.frontends.trace.windows import Window
 from planish.ir.graph import Graph, Node, Value
 from planish.operators.primitives.indexing import Gather
-from planish.operators.primitives.views import Reshape, Slice
+from planish.operators.primitives.view_ops import Reshape, Slice
 
 
 class LayoutError(TraceError):

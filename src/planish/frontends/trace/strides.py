@@ -3,7 +3,7 @@
 from planish.ir.graph import Node
 from planish.ir.types import Shape
 from planish.operators.primitives.indexing import Gather
-from planish.operators.primitives.views import Reshape, Slice, Transpose
+from planish.operators.primitives.view_ops import Reshape, Slice, Transpose
 from planish.symbolic import Size, Symbol, product
 
 Strides = tuple[Size, ...]

@@ -7,7 +7,7 @@ from planish.frontends.trace.recording import active
 from planish.ir.graph import Node, Value
 from planish.ir.types import Shape
 from planish.operators.primitives.indexing import OUT_OF_RANGE, Gather
-from planish.operators.primitives.views import Reshape, Slice, Transpose
+from planish.operators.primitives.view_ops import Reshape, Slice, Transpose
 from planish.symbolic import Size, is_less
 
 

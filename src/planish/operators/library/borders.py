@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from planish.base.errors import ModelError
 from planish.ir.graph import Value
 from planish.operators.primitives.build import require
-from planish.operators.primitives.views import broadcast_to, concat, reindex, replaced, reshape, unsqueeze
+from planish.operators.primitives.view_ops import replaced
+from planish.operators.primitives.views import broadcast_to, concat, reindex, reshape, unsqueeze
 from planish.symbolic import Size, clamp, maximum, minimum
 
 MODES = ("edge", "reflect", "wrap")

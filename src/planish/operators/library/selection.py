@@ -19,17 +19,8 @@ from planish.operators.primitives.control import read_size
 from planish.operators.primitives.indexing import gather, scatter, take_along
 from planish.operators.primitives.pointwise import as_value, cast, elementwise, where
 from planish.operators.primitives.reductions import argsort, cumulate, identity_of, positions, reduce
-from planish.operators.primitives.views import (
-    flip,
-    full,
-    narrow,
-    normalise_axis,
-    pad,
-    replaced,
-    reshape,
-    stack,
-    unsqueeze,
-)
+from planish.operators.primitives.view_ops import replaced
+from planish.operators.primitives.views import flip, full, narrow, normalise_axis, pad, reshape, stack, unsqueeze
 from planish.symbolic import Size, ceil_div, maximum, product
 
 _EXACT_INTEGERS = {F32: 1 << 24, F64: 1 << 53}

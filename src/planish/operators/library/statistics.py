@@ -12,7 +12,8 @@ from planish.operators.primitives.control import loop, read_size
 from planish.operators.primitives.indexing import gather, scatter, take_along
 from planish.operators.primitives.pointwise import cast, elementwise, equal, maximum, minimum, where, widen
 from planish.operators.primitives.reductions import arg_extreme, argsort, cumulate, positions, reduce
-from planish.operators.primitives.views import full, narrow, normalise_axis, pad, replaced, reshape
+from planish.operators.primitives.view_ops import replaced
+from planish.operators.primitives.views import full, narrow, normalise_axis, pad, reshape
 from planish.symbolic import Size
 from planish.symbolic import maximum as larger
 

@@ -15,13 +15,13 @@ from planish.ir.scalars import Scalar
 from planish.ir.types import Index, Shape, TensorType, axes_in, axis, loop_index
 from planish.operators.primitives.build import emit, escaped, require, require_equal
 from planish.operators.primitives.pointwise import cast, convert
+from planish.operators.primitives.view_ops import replaced
 from planish.operators.primitives.views import (
     align,
     assume_shape,
     full,
     match_shape,
     pad,
-    replaced,
     reshape,
     simplest,
     squeeze,

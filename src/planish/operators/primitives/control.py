@@ -22,7 +22,8 @@ from planish.operators.primitives.build import (
 from planish.operators.primitives.pointwise import Cast, Elementwise, cast, maximum
 from planish.operators.primitives.sources import numbers
 from planish.operators.primitives.trips import most_trips
-from planish.operators.primitives.views import Concat, Reshape, Slice, narrow, reshape
+from planish.operators.primitives.view_ops import Concat, Reshape, Slice
+from planish.operators.primitives.views import narrow, reshape
 from planish.symbolic import Size, Symbol, symbols_of
 from planish.symbolic import maximum as larger
 

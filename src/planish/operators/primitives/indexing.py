@@ -15,7 +15,8 @@ from planish.ir.types import Index, Shape, TensorType, axes_in, broadcast_index,
 from planish.operators.primitives.build import emit, is_known_nonnegative, require, size_array
 from planish.operators.primitives.pointwise import cast, common_shape, evaluate_function
 from planish.operators.primitives.reductions import positions
-from planish.operators.primitives.views import align, broadcast_to, full, normalise_axis, replaced, reshape, window
+from planish.operators.primitives.view_ops import replaced
+from planish.operators.primitives.views import align, broadcast_to, full, normalise_axis, reshape, window
 from planish.symbolic import Opaque, Size, product
 
 OUT_OF_RANGE = "index {} is out of range for an axis of {} elements"

@@ -10,7 +10,8 @@ from planish.ir.graph import Kind, Op, Value
 from planish.ir.types import TensorType
 from planish.operators.primitives.build import constant, emit
 from planish.operators.primitives.pointwise import cast, common_shape, elementwise, widen
-from planish.operators.primitives.views import match_shape, normalise_axis, reindex, replaced, reshape
+from planish.operators.primitives.view_ops import replaced
+from planish.operators.primitives.views import match_shape, normalise_axis, reindex, reshape
 from planish.symbolic import ceil_div
 
 

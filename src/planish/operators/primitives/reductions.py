@@ -16,7 +16,8 @@ from planish.ir.types import Axis, Index, TensorType, axes_in, axis, loop_index
 from planish.operators.primitives.build import emit, iota, require
 from planish.operators.primitives.pointwise import FUNCTIONS, bitcast, cast, convert, elementwise, equal, where, widen
 from planish.operators.primitives.sources import numbers
-from planish.operators.primitives.views import full, normalise_axes, normalise_axis, replaced, reshape, squeeze
+from planish.operators.primitives.view_ops import replaced
+from planish.operators.primitives.views import full, normalise_axes, normalise_axis, reshape, squeeze
 from planish.symbolic import Size, product
 
 Axes = int | Sequence[int] | None

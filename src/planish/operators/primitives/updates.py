@@ -9,7 +9,7 @@ from planish.ir.graph import Kind, Node, Op, Value
 from planish.ir.scalars import Scalar
 from planish.ir.types import Index, TensorType, axes_in, loop_index
 from planish.operators.primitives.build import emit
-from planish.operators.primitives.views import Slice
+from planish.operators.primitives.view_ops import Slice
 from planish.symbolic import Size
 
 
