@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -19,6 +20,13 @@ OPTIONS_LOCK: AbstractContextManager[Any] = threading.RLock()
 
 make_forks_wait_for(LLVM_LOCK)
 make_forks_wait_for(OPTIONS_LOCK)
+
+
+@cache
+def target_of(triple: str) -> llvm.Target:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(triple)
 
 
 class Passes(NamedTuple):

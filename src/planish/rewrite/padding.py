@@ -1,6 +1,5 @@
 """Products with an operand that is mostly padding, as a table of relative positions is on a long input."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from planish import operators as ops
@@ -42,10 +41,9 @@ class _Padding:
 def _padding_of(x: Value) -> _Padding | None:
     if pad := x.op(Pad):
         source, fill = x.operands("pad")
-        padded = [d for d, amounts in enumerate(zip(pad.before, pad.after)) if amounts != (0, 0)]
-        if len(padded) != 1:
+        axis = pad.only_axis
+        if axis is None:
             return None
-        (axis,) = padded
         content = source.shape[axis]
         extent = x.shape[axis]
         if not isinstance(content, int) or typical(extent) < max(_LEAST_GROWTH * content, content + _LEAST_PADDING):
@@ -91,14 +89,11 @@ def skip_padding(y: Value, *operands: Value) -> Value | None:
     return None
 
 
-def skip_padding_in_products(graph: Graph, rules: Sequence[Rule] = ()) -> None:
-    """`rules` are for larger patterns around such a product, and are tried first."""
+def pads_a_product(graph: Graph) -> bool:
+    nodes = (node for region in graph.with_regions() for node in region.nodes())
+    return any(isinstance(node.op, Contract) and any(map(_padding_of, node.inputs)) for node in nodes)
 
-    def pads_a_product() -> bool:
-        nodes = (node for region in graph.with_regions() for node in region.nodes())
-        return any(isinstance(node.op, Contract) and any(map(_padding_of, node.inputs)) for node in nodes)
 
-    for each in (rules, [Rule(skip_padding, ("contract",))]):
-        if not pads_a_product():
-            return
-        rewrite(graph, each)
+def skip_padding_in_products(graph: Graph) -> None:
+    if pads_a_product(graph):
+        rewrite(graph, [Rule(skip_padding, ("contract",))])

@@ -11,15 +11,16 @@ import numpy as np
 from planish import operators as ops
 from planish.base.dtypes import BOOL, Array
 from planish.ir import scalars
-from planish.ir.graph import Value, ValueLoad
+from planish.ir.graph import Graph, Value, ValueLoad
 from planish.ir.scalars import Scalar
 from planish.ir.types import Index, axis, loop_index, typical
 from planish.operators.primitives.composites import Softmax
 from planish.operators.primitives.sources import numbers
 from planish.operators.primitives.view_ops import Pad, Reshape, Slice, Transpose
 from planish.rewrite.attention import attention_of, is_matmul, score_chain, withdraw_refusal
-from planish.rewrite.engine import Rule
+from planish.rewrite.engine import Rule, rewrite
 from planish.rewrite.matching import is_shared, number, same_axis
+from planish.rewrite.padding import pads_a_product
 from planish.symbolic import Size, Symbol, substitute, symbols_of
 
 _MOST_VIEWS = 12  # in one skew
@@ -39,14 +40,14 @@ def _table_in(padded: Value, length: Size) -> _Table | None:
     """The table, if `padded` is one with zeros around it, for all distances from 1 - `length` on."""
     if pad := padded.op(Pad):
         rows, fill = padded.operands("pad")
-        axes = [d for d, amounts in enumerate(zip(pad.before, pad.after)) if amounts != (0, 0)]
-        if len(axes) != 1 or rows.constant is None or number(fill) != 0:
+        along = pad.only_axis
+        if along is None or rows.constant is None or number(fill) != 0:
             return None
-        first = pad.before[axes[0]] - (length - 1)
-        count = rows.constant.shape[axes[0]]
+        first = pad.before[along] - (length - 1)
+        count = rows.constant.shape[along]
         if not isinstance(first, int) or not 0 < _LEAST_GROWTH * count <= typical(length):
             return None
-        return _Table(rows.constant, axes[0], range(first, first + count))
+        return _Table(rows.constant, along, range(first, first + count))
     transpose = padded.op(Transpose)
     table = _table_in(padded.source, length) if transpose or padded.op(Reshape) else None
     if table is None:
@@ -159,7 +160,8 @@ def _only_moves(skew: _Skew) -> bool:
     return is_moved and skew.element(before) is zero and skew.element(after) is zero
 
 
-RELATIVE_ATTENTION = [
-    Rule(look_up_relative_scores, ("slice", "reshape")),
-    Rule(recognise_relative_attention, ("add",), commutative=True),
-]
+def shorten_relative_attention(graph: Graph) -> None:
+    """It must come before `skip_padding_in_products`, which would take its patterns apart."""
+    if pads_a_product(graph):
+        scores = Rule(look_up_relative_scores, ("slice", "reshape"))
+        rewrite(graph, [scores, Rule(recognise_relative_attention, ("add",), commutative=True)])

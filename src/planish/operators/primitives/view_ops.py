@@ -128,6 +128,12 @@ class Pad(View):
     before: Index
     after: Index
 
+    @property
+    def only_axis(self) -> int | None:
+        """The axis that it changes, if there is just one."""
+        changed = [d for d, amounts in enumerate(zip(self.before, self.after)) if amounts != (0, 0)]
+        return changed[0] if len(changed) == 1 else None
+
     def infer(self, x: TensorType, fill: TensorType) -> TensorType:
         return TensorType(x.dtype, tuple(map(sum, zip(self.before, x.shape, self.after))))
 

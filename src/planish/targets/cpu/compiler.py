@@ -19,7 +19,7 @@ from planish.rewrite.fixed_point import simplify_fixed_point
 from planish.rewrite.integers import run_in_integers
 from planish.rewrite.narrowing import narrow_to_what_is_read
 from planish.rewrite.padding import skip_padding_in_products
-from planish.rewrite.relative_attention import RELATIVE_ATTENTION
+from planish.rewrite.relative_attention import shorten_relative_attention
 from planish.runtime.cpu.abi import ENTRY
 from planish.runtime.cpu.artifact import Artifact
 from planish.runtime.cpu.native import NativeExecutable
@@ -46,7 +46,8 @@ def apply_rules(graph: Graph, options: Options, cpu: Processor | None = None) ->
     narrow_scales(graph)
     if options.fusion == "full":
         run_in_integers(graph)
-        skip_padding_in_products(graph, RELATIVE_ATTENTION)
+        shorten_relative_attention(graph)
+        skip_padding_in_products(graph)
         narrow_to_what_is_read(graph)
         nodes = (node for region in graph.with_regions() for node in region.nodes())
         if any(node.op.kind is Kind.CONTRACTION and node.output.dtype is I32 for node in nodes):

@@ -4,7 +4,7 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from planish.base.llvm import Passes, run_passes, running
+from planish.base.llvm import Passes, run_passes, running, target_of
 
 _TRIPLE = "nvptx64-nvidia-cuda"
 _PROCESSOR = "sm_80"
@@ -13,9 +13,7 @@ _PTX_VERSION = "+ptx70"  # the driver compiles this for any later GPU
 
 @cache
 def _machine() -> llvm.TargetMachine:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(_TRIPLE).create_target_machine(_PROCESSOR, _PTX_VERSION, opt=2, codemodel="small")
+    return target_of(_TRIPLE).create_target_machine(_PROCESSOR, _PTX_VERSION, opt=2, codemodel="small")
 
 
 def with_header(text: str) -> str:

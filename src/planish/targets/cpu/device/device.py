@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from planish.base.dtypes import DType
 from planish.base.errors import UnsupportedError
-from planish.base.llvm import Passes, run_passes, running
+from planish.base.llvm import Passes, run_passes, running, target_of
 from planish.codegen.llvm import Module, render
 from planish.ir.kernel import Function, Reg
 from planish.ir.loops import Group
@@ -36,6 +36,8 @@ class Device:
     """Of the emulator's counter. The denominator is a power of two."""
     alignment: int
     """Of the arena, and of each tensor, weight and piece of scratch memory."""
+    passes = Passes(late_scheduler=True)
+    """Those that LLVM would choose for it."""
     slack = 0
     """How many bytes past the end of a tensor a kernel may read."""
     slack_before = 0
@@ -67,11 +69,6 @@ class Device:
     def renderer(self) -> Module:
         return Module()
 
-    @property
-    def passes(self) -> Passes:
-        """Those that LLVM would choose for it."""
-        return Passes(late_scheduler=True)
-
     def add_passes(self, passes: llvm.ModulePassManager) -> None:
         passes.add_sroa_pass()
         passes.add_sccp_pass()
@@ -80,10 +77,8 @@ class Device:
 
     @cached_property
     def machine(self) -> llvm.TargetMachine:
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
         cpu = self.cpu
-        target = llvm.Target.from_triple(cpu.triple)
+        target = target_of(cpu.triple)
         return target.create_target_machine(cpu.name, cpu.llvm_features, opt=2, reloc="static", codemodel="small")
 
     def lowered(self, function: Function) -> Function:

@@ -15,11 +15,10 @@ def schedule_attention(k: KernelBuilder, stage: Stage) -> Kernel:
     assert isinstance(core, Attention)
     queries = core.queries.extent
     fewest, most = interval(queries)
-    if core.band:
-        return k.finish("attention", TiledAttention(k, stage).emit())
-    if most <= _FEW_QUERIES:
+    if most <= _FEW_QUERIES and not core.band:  # only the tiles give a band
         return k.finish("attention", RowAttention(k, stage).emit())
-    if fewest > _FEW_QUERIES or core.keys.extent == queries:  # with no cache, few queries are little work anyway
+    # With no cache, few queries are little work anyway.
+    if core.band or fewest > _FEW_QUERIES or core.keys.extent == queries:
         return k.finish("attention", TiledAttention(k, stage).emit())
     has_many = derived(is_less(_FEW_QUERIES, queries))
     with k.b.when(k.b.size(has_many).equals(0)) as choice:

@@ -95,20 +95,12 @@ class Guard:
             for number, d in enumerate(tiling.dimensions):
                 one_tap = [d.window.dilation * (number == other) for other in range(rank)]
                 taps += d.window.taps, self.staged.offset(one_tap)
-            b.call(
-                b.routine(_summing_name(tile, rank), partial(_build_summing, tile, rank)),
-                *(k.pointer(self.staged.tensor), self.windows, k.pointer(self.results.tensor), self.places),
-                *(
-                    panels,
-                    weights,
-                    spare,
-                    b.table(slices),
-                    b.table(factors),
-                    spare if prefetch_list is None else prefetch_list,
-                ),
-                *(count, ceil_div(tiling.chunk.count, tile.columns), panel_elements, tiling.depth, slices.shape[1]),
-                *taps,
-            )
+            routine = b.routine(_summing_name(tile, rank), partial(_build_summing, tile, rank))
+            grids = k.pointer(self.staged.tensor), self.windows, k.pointer(self.results.tensor), self.places
+            tables = b.table(slices), b.table(factors)
+            listed = spare if prefetch_list is None else prefetch_list  # a tile without a list reads none
+            sizes = count, ceil_div(tiling.chunk.count, tile.columns), panel_elements, tiling.depth, slices.shape[1]
+            b.call(routine, *grids, panels, weights, spare, *tables, listed, *sizes, *taps)
 
 
 class _Extents(NamedTuple):

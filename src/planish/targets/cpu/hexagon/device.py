@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 
 from planish.base.dtypes import F32, I32, I64, U32, U64
 from planish.base.errors import InputError
-from planish.base.llvm import OPTIONS_LOCK, Passes
+from planish.base.llvm import OPTIONS_LOCK, Passes, target_of
 from planish.codegen.llvm import render
 from planish.ir import host
 from planish.ir.kernel import Function
@@ -79,6 +79,7 @@ class HexagonDevice(Device):
     alignment = BYTES
     slack = slack_before = 4 * BYTES  # the widest vector of a loop, of which one lane may be wanted
     has_local_memory = True
+    passes = Passes(late_list_scheduler=True)
     functions = OWN_FUNCTIONS
     helpers = _HELPERS
 
@@ -127,18 +128,12 @@ class HexagonDevice(Device):
     def llvm_text(self, functions: Sequence[Function]) -> str:
         return render(self.lower(functions).functions, 8 * BYTES, HvxModule())
 
-    @property
-    def passes(self) -> Passes:
-        return Passes(late_list_scheduler=True)
-
     @cached_property
     def machine(self) -> llvm.TargetMachine:
         """Code for the DSP is loaded as a shared library, so it must not depend on its address."""
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
         with OPTIONS_LOCK:
             llvm.set_option("planish", "-hexagon-packetize-volatiles=false")
-        target = llvm.Target.from_triple(self.cpu.triple)
+        target = target_of(self.cpu.triple)
         return target.create_target_machine(
             self.cpu.name, self.cpu.llvm_features, opt=2, reloc="pic", codemodel="small"
         )

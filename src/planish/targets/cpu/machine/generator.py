@@ -40,7 +40,8 @@ class CodeGenerator:
     def assembly(self) -> str:
         """Of all its `functions`, each with the passes that it is really compiled with."""
         parts = [llvm.assembly(self._kernels, self.cpu, llvm.passes_for(self.cpu, is_kernel=True))]
-        for routine in self.functions()[len(self._kernels) :]:
+        for build in self._routine_builders.values():
+            routine = build()
             parts.append(llvm.assembly([routine], self.cpu, self._passes_for(routine)))
         return "".join(parts)
 

@@ -7,8 +7,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
-from planish.base.llvm import Passes, emit_beside_others, run_passes, running
-from planish.codegen.llvm import Module
+from planish.base.llvm import Passes, emit_beside_others, run_passes, running, target_of
+from planish.codegen.llvm import Module, render
 from planish.ir.kernel import Function
 from planish.ir.verify import verified
 from planish.targets.cpu.machine.processor import Processor
@@ -24,17 +24,10 @@ def _machine(cpu: Processor) -> Iterator[llvm.TargetMachine]:
     try:
         machine = idle.pop()
     except IndexError:
-        target = _target(cpu.triple)
+        target = target_of(cpu.triple)
         machine = target.create_target_machine(cpu.llvm_name, cpu.llvm_features, opt=2, reloc="pic", codemodel="small")
     yield machine
     idle.append(machine)
-
-
-@cache
-def _target(triple: str) -> llvm.Target:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple)
 
 
 @cache
@@ -44,14 +37,15 @@ def _header(cpu: Processor) -> str:
 
 
 def llvm_text(functions: Sequence[Function], cpu: Processor) -> str:
-    module = Module()
-    for function in functions:
-        module.define(verified(function))
-    return module_text(module, cpu)
+    return _completed(render([*map(verified, functions)], 8 * cpu.vector_bytes), cpu)
 
 
 def module_text(module: Module, cpu: Processor) -> str:
-    text = _header(cpu) + module.text(8 * cpu.vector_bytes)
+    return _completed(module.text(8 * cpu.vector_bytes), cpu)
+
+
+def _completed(body: str, cpu: Processor) -> str:
+    text = _header(cpu) + body
     if cpu.llvm_name != cpu.name:
         text = text.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{cpu.name}"')
     for name, definition in c_library(cpu.triple).adapters:
